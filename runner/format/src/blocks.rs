@@ -1,0 +1,99 @@
+//! Where nodes lie, and runs of data blocks that are read, written and encrypted together.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use crate::cipher::{self, Entry};
+use crate::header::INLINE_SIZE;
+use crate::{Error, NODE_SIZE, Result};
+
+/// A tree node is followed by this many data blocks, whose entries it holds.
+pub(crate) const GROUP_BLOCKS: u64 = 96;
+pub(crate) const GROUP_SIZE: usize = GROUP_BLOCKS as usize * NODE_SIZE;
+pub(crate) const BLOCK: u64 = NODE_SIZE as u64;
+
+pub(crate) fn tree_offset(group: u64) -> u64 {
+    (1 + (GROUP_BLOCKS + 1) * group) * BLOCK
+}
+
+pub(crate) fn block_offset(block: u64) -> u64 {
+    (2 + block + block / GROUP_BLOCKS) * BLOCK
+}
+
+/// The number of data blocks behind `size` bytes of plaintext.
+pub(crate) fn block_count(size: u64) -> u64 {
+    size.saturating_sub(INLINE_SIZE as u64).div_ceil(BLOCK)
+}
+
+pub(crate) fn sealed_size(size: u64) -> u64 {
+    block_count(size).checked_sub(1).map_or(0, block_offset) + BLOCK
+}
+
+/// Calls `read` with the unfilled rest and the count so far, until `bytes` is full or the source ends.
+pub fn fill(
+    bytes: &mut [u8],
+    mut read: impl FnMut(&mut [u8], u64) -> io::Result<usize>,
+) -> io::Result<usize> {
+    let mut done = 0;
+    while done < bytes.len() {
+        match read(&mut bytes[done..], done as u64) {
+            Ok(0) => break,
+            Ok(count) => done += count,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(done)
+}
+
+pub(crate) fn read_nodes(file: &File, bytes: &mut [u8], offset: u64) -> Result<()> {
+    match fill(bytes, |rest, done| file.read_at(rest, offset + done))? {
+        count if count == bytes.len() => Ok(()),
+        count => {
+            Err(Error::Truncated { expected: offset + bytes.len() as u64, actual: offset + count as u64 })
+        }
+    }
+}
+
+/// Adjacent data blocks of one group, so adjacent on disk too.
+#[derive(Default)]
+pub(crate) struct Run {
+    pub first: u64,
+    pub entries: Vec<Entry>,
+    buffer: Vec<u8>,
+}
+
+impl Run {
+    /// Makes this the run of `count` blocks from `first`. Its bytes are left over from earlier use.
+    pub fn select(&mut self, first: u64, count: usize) {
+        self.first = first;
+        self.entries.resize(count, Entry::default());
+        if self.buffer.len() < count * NODE_SIZE {
+            self.buffer.resize(count * NODE_SIZE, 0);
+        }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.buffer[..self.entries.len() * NODE_SIZE]
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.buffer[..self.entries.len() * NODE_SIZE]
+    }
+
+    pub fn encrypt(&mut self) -> Result<()> {
+        cipher::fill_random(self.entries.as_flattened_mut().as_flattened_mut())?;
+        for ([key, tag], block) in self.entries.iter_mut().zip(self.buffer.chunks_exact_mut(NODE_SIZE)) {
+            *tag = cipher::encrypt(key, block);
+        }
+        Ok(())
+    }
+
+    pub fn decrypt(&mut self) -> Result<()> {
+        let blocks = self.entries.iter().zip(self.buffer.chunks_exact_mut(NODE_SIZE));
+        (self.first..).zip(blocks).try_for_each(|(number, (entry, block))| {
+            cipher::decrypt(entry, block).ok_or(Error::DamagedBlock { offset: block_offset(number) })
+        })
+    }
+}

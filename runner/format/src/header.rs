@@ -1,0 +1,155 @@
+//! Node 0, which names the file's key and authenticates all of its content.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use ring::digest::{SHA256, digest};
+
+use crate::cipher::{self, Entry, Key};
+use crate::{Error, NODE_SIZE, Result, blocks};
+
+/// A batch id, then a file id.
+pub type KeyId = [u8; 32];
+/// SHA-256 of node 0.
+pub type Identity = [u8; 32];
+
+/// One byte of the field is kept for the terminator that Gramine expects.
+pub const MAX_PATH_BYTES: usize = PATH.end - 1;
+pub(crate) const INLINE_SIZE: usize = 3072;
+/// Keeps every offset in the sealed file within `i64`.
+pub(crate) const MAX_SIZE: u64 = 1 << 62;
+
+const MAGIC: &[u8] = b"GRAFS_PF";
+const VERSION: usize = 8;
+const NONCE: Range<usize> = 10..42;
+const TAG: Range<usize> = 42..58;
+const FLAGS: usize = 58;
+const KEY_ID: Range<usize> = NODE_SIZE - 32..NODE_SIZE;
+
+// Fields of the encrypted part.
+const PATH: Range<usize> = 0..772;
+const SIZE: Range<usize> = 772..780;
+const ROOT: Range<usize> = 780..812;
+const INLINE: Range<usize> = 812..812 + INLINE_SIZE;
+
+/// Node 0 as stored. Nothing in it can be trusted until `open` succeeds.
+pub struct RawHeader(pub [u8; NODE_SIZE]);
+
+/// Node 0, decrypted and authentic.
+#[derive(Clone)]
+pub struct Header {
+    path: Vec<u8>,
+    pub(crate) size: u64,
+    pub(crate) root: Entry,
+    pub(crate) inline: Box<[u8; INLINE_SIZE]>,
+}
+
+impl RawHeader {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        if !bytes.starts_with(MAGIC) {
+            return Err(Error::NotSealed);
+        }
+        let truncated = Error::Truncated { expected: NODE_SIZE as u64, actual: bytes.len() as u64 };
+        bytes.first_chunk().map(|node| Self(*node)).ok_or(truncated)
+    }
+
+    pub fn read(file: &File) -> Result<Self> {
+        let mut node = [0; NODE_SIZE];
+        let length = blocks::fill(&mut node, |rest, done| file.read_at(rest, done))?;
+        Self::parse(&node[..length])
+    }
+
+    pub fn write(&self, file: &File) -> io::Result<()> {
+        file.write_all_at(&self.0, 0)
+    }
+
+    pub fn key_id(&self) -> KeyId {
+        field(&self.0, KEY_ID)
+    }
+
+    /// Names the key in the padding, which Gramine ignores and nothing authenticates.
+    pub fn stamped(mut self, key_id: &KeyId) -> Self {
+        self.0[KEY_ID].copy_from_slice(key_id);
+        self
+    }
+
+    pub fn identity(&self) -> Identity {
+        field(digest(&SHA256, &self.0).as_ref(), 0..32)
+    }
+
+    pub fn open(&self, key: &Key) -> Result<Header> {
+        let start = match self.0[VERSION] {
+            1 => FLAGS,
+            2 if self.0[FLAGS] & 1 != 0 => return Err(Error::Interrupted),
+            2 => FLAGS + 1,
+            other => return Err(Error::UnsupportedVersion(other)),
+        };
+        let mut part: [u8; INLINE.end] = field(&self.0, start..start + INLINE.end);
+        let entry = [cipher::header_key(key, &self.0[NONCE]), field(&self.0, TAG)];
+        cipher::decrypt(&entry, &mut part).ok_or(Error::WrongKey)?;
+
+        let size = u64::from_le_bytes(field(&part, SIZE));
+        let path_length = part[PATH].iter().position(|&byte| byte == 0);
+        let (Some(path_length), ..=MAX_SIZE) = (path_length, size) else {
+            return Err(Error::DamagedBlock { offset: 0 });
+        };
+        let root = &part[ROOT];
+        Ok(Header {
+            path: part[..path_length].to_vec(),
+            size,
+            root: [field(root, 0..16), field(root, 16..32)],
+            inline: Box::new(field(&part, INLINE)),
+        })
+    }
+}
+
+impl Header {
+    pub(crate) fn empty(path: &[u8]) -> Result<Self> {
+        Self { path: Vec::new(), size: 0, root: Entry::default(), inline: Box::new([0; INLINE_SIZE]) }
+            .bound_to(path)
+    }
+
+    /// The path that the file is bound to.
+    pub fn path(&self) -> &[u8] {
+        &self.path
+    }
+
+    /// The size of the plaintext.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub fn bound_to(self, path: &[u8]) -> Result<Self> {
+        if path.len() > MAX_PATH_BYTES {
+            return Err(Error::PathTooLong(path.len()));
+        }
+        if path.contains(&0) {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "a path cannot hold a NUL byte").into());
+        }
+        Ok(Self { path: path.to_vec(), ..self })
+    }
+
+    /// Encrypts under a fresh nonce. The body's keys are inside, so this alone re-keys a file.
+    pub fn seal(&self, key: &Key) -> io::Result<RawHeader> {
+        let mut node = [0; NODE_SIZE];
+        node[..MAGIC.len()].copy_from_slice(MAGIC);
+        node[VERSION] = 2;
+        cipher::fill_random(&mut node[NONCE])?;
+        let header_key = cipher::header_key(key, &node[NONCE]);
+
+        let part = &mut node[FLAGS + 1..][..INLINE.end];
+        part[..self.path.len()].copy_from_slice(&self.path);
+        part[SIZE].copy_from_slice(&self.size.to_le_bytes());
+        part[ROOT].copy_from_slice(self.root.as_flattened());
+        part[INLINE].copy_from_slice(&self.inline[..]);
+        let tag = cipher::encrypt(&header_key, part);
+        node[TAG].copy_from_slice(&tag);
+        Ok(RawHeader(node))
+    }
+}
+
+fn field<const N: usize>(bytes: &[u8], range: Range<usize>) -> [u8; N] {
+    bytes[range].try_into().expect("the range has the field's length")
+}

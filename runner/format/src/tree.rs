@@ -1,0 +1,110 @@
+//! The tree of keys and tags over the data blocks, behind a cache of bounded size.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use crate::blocks::{GROUP_BLOCKS, read_nodes, tree_offset};
+use crate::cipher::{self, Entry};
+use crate::{Error, Result};
+
+const CHILDREN: u64 = 32;
+const ENTRIES: usize = (GROUP_BLOCKS + CHILDREN) as usize;
+const CACHED_NODES: usize = 64;
+
+struct Node {
+    entries: Box<[Entry; ENTRIES]>,
+    dirty: bool,
+}
+
+/// A cached node's ancestors are cached too: they have lower numbers, and the highest leave first.
+pub(crate) struct Tree {
+    /// The entry of node 0 of the tree; current only after `flush`.
+    pub root: Entry,
+    node_count: u64,
+    cache: BTreeMap<u64, Node>,
+}
+
+/// The parent of a node, and the node's slot in it.
+fn parent(number: u64) -> Option<(u64, usize)> {
+    number.checked_sub(1).map(|n| (n / CHILDREN, (GROUP_BLOCKS + n % CHILDREN) as usize))
+}
+
+impl Tree {
+    pub fn new(root: Entry, block_count: u64) -> Self {
+        Self { root, node_count: block_count.div_ceil(GROUP_BLOCKS), cache: BTreeMap::new() }
+    }
+
+    /// The entries from `block` to the end of its group.
+    pub fn entries(&mut self, file: &File, block: u64) -> Result<&[Entry]> {
+        let node = self.node(file, block / GROUP_BLOCKS)?;
+        Ok(&node.entries[(block % GROUP_BLOCKS) as usize..GROUP_BLOCKS as usize])
+    }
+
+    pub fn set_entries(&mut self, file: &File, block: u64, entries: &[Entry]) -> Result<()> {
+        let node = self.node(file, block / GROUP_BLOCKS)?;
+        node.entries[(block % GROUP_BLOCKS) as usize..][..entries.len()].copy_from_slice(entries);
+        node.dirty = true;
+        Ok(())
+    }
+
+    pub fn shrink(&mut self, block_count: u64) {
+        self.node_count = block_count.div_ceil(GROUP_BLOCKS);
+        self.cache.split_off(&self.node_count);
+    }
+
+    pub fn flush(&mut self, file: &File) -> Result<()> {
+        self.evict(file, 0)
+    }
+
+    fn node(&mut self, file: &File, number: u64) -> Result<&mut Node> {
+        if self.cache.len() >= CACHED_NODES && !self.cache.contains_key(&number) {
+            self.evict(file, CACHED_NODES / 2)?;
+        }
+        self.load(file, number)
+    }
+
+    fn load(&mut self, file: &File, number: u64) -> Result<&mut Node> {
+        if !self.cache.contains_key(&number) {
+            let entry = match parent(number) {
+                Some((parent, slot)) => self.load(file, parent)?.entries[slot],
+                None => self.root,
+            };
+            let mut entries = Box::new([Entry::default(); ENTRIES]);
+            let is_new = number >= self.node_count;
+            if is_new {
+                assert_eq!(number, self.node_count, "the format has no holes");
+                self.node_count += 1;
+            } else {
+                let (bytes, offset) = (entries.as_flattened_mut().as_flattened_mut(), tree_offset(number));
+                read_nodes(file, bytes, offset)?;
+                cipher::decrypt(&entry, bytes).ok_or(Error::DamagedBlock { offset })?;
+            }
+            self.cache.insert(number, Node { entries, dirty: is_new });
+        }
+        Ok(self.cache.get_mut(&number).expect("it was just loaded"))
+    }
+
+    fn evict(&mut self, file: &File, keep: usize) -> Result<()> {
+        while self.cache.len() > keep {
+            let (&number, node) = self.cache.last_key_value().expect("the cache is not empty");
+            if node.dirty {
+                let mut stored = *node.entries;
+                let bytes = stored.as_flattened_mut().as_flattened_mut();
+                let key = cipher::random()?;
+                let entry = [key, cipher::encrypt(&key, bytes)];
+                file.write_all_at(bytes, tree_offset(number))?;
+                match parent(number) {
+                    Some((parent, slot)) => {
+                        let parent = self.load(file, parent)?;
+                        parent.entries[slot] = entry;
+                        parent.dirty = true;
+                    }
+                    None => self.root = entry,
+                }
+            }
+            self.cache.remove(&number);
+        }
+        Ok(())
+    }
+}
