@@ -1,0 +1,16 @@
+//! The part of a job that holds keys, the same on every backend.
+//!
+//! A [`Session`] shows fresh public keys and gets a [`Ticket`]. The backend opens the inputs and runs
+//! the command. [`commit`] gives the products their final keys, and the session signs the receipt.
+
+mod commit;
+mod dsse;
+mod fault;
+mod receipt;
+mod session;
+mod ticket;
+
+pub use commit::{Committed, Content, Ending, JobFolder, Product, commit};
+pub use fault::{At, Fault, Kind, Result};
+pub use session::{Session, Transport, open_ticket};
+pub use ticket::{SealedInput, Ticket};

@@ -1,0 +1,48 @@
+//! The in-toto statement that a job signs. It holds no hash of plaintext but those of released files.
+
+use serde_json::{Value, json};
+
+use crate::commit::Form;
+use crate::{Committed, Ticket};
+
+pub const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
+
+pub fn statement(ticket: &Ticket, nonce: &[u8], command_hash: &[u8], committed: &Committed) -> Value {
+    let (mut subjects, mut folders, mut links) = (Vec::new(), Vec::new(), serde_json::Map::new());
+    for (name, form) in &committed.products {
+        let (algorithm, hash, size) = match form {
+            Form::Sealed { identity, size } => ("sealedHeaderSha256", identity, size),
+            Form::Released { sha256, size } => ("sha256", sha256, size),
+            Form::Folder => {
+                folders.push(name);
+                continue;
+            }
+            Form::Link(target) => {
+                links.insert(name.clone(), json!(target));
+                continue;
+            }
+        };
+        subjects.push(json!({
+            "name": name,
+            "digest": { algorithm: hex::encode(hash) },
+            "annotations": { "size": size },
+        }));
+    }
+    let inputs: serde_json::Map<_, _> =
+        ticket.inputs.iter().map(|input| (input.path.clone(), json!(hex::encode(input.identity)))).collect();
+    json!({
+        "_type": "https://in-toto.io/Statement/v1",
+        "subject": subjects,
+        "predicateType": "urn:snakemake-tee:receipt:v1",
+        "predicate": {
+            "job": ticket.job,
+            "nonce": hex::encode(nonce),
+            "command_sha256": hex::encode(command_hash),
+            "inputs": inputs,
+            "folders": folders,
+            "links": links,
+            "exit_status": committed.ending.exit_status,
+            "fault": committed.ending.fault,
+        },
+    })
+}

@@ -1,0 +1,121 @@
+//! A job's conversation with the broker: lines of JSON, relayed by a host that is not trusted.
+
+use std::io::{self, BufRead, Read, Write};
+
+use hpke::aead::ChaCha20Poly1305;
+use hpke::kdf::HkdfSha256;
+use hpke::kem::X25519HkdfSha256 as X25519;
+use hpke::{Deserializable, Kem, OpModeR, Serializable};
+use ring::digest::{SHA256, SHA512, digest};
+use ring::signature::{Ed25519KeyPair, KeyPair};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::dsse::Envelope;
+use crate::{Committed, Fault, Kind, Result, Ticket, receipt};
+
+const MAX_MESSAGE_BYTES: u64 = 64 << 20;
+const TICKET_TYPE: &str = "application/vnd.snakemake-tee.ticket.v1";
+const EVIDENCE_LABEL: &[u8] = b"snakemake-tee/1 evidence";
+
+type DecryptionKey = <X25519 as Kem>::PrivateKey;
+
+/// Standard input and output.
+pub struct Transport;
+
+impl Transport {
+    pub fn receive<T: DeserializeOwned>() -> Result<T> {
+        let mut line = Vec::new();
+        io::stdin().lock().take(MAX_MESSAGE_BYTES).read_until(b'\n', &mut line)?;
+        if !line.ends_with(b"\n") {
+            return Err(refused("a message was cut off, or is longer than 64 MiB"));
+        }
+        parse(&line)
+    }
+
+    pub fn send(message: &impl Serialize) -> Result<()> {
+        let mut line = serde_json::to_vec(message).map_err(io::Error::from)?;
+        line.push(b'\n');
+        Ok(io::stdout().write_all(&line)?)
+    }
+}
+
+fn refused(detail: &str) -> Fault {
+    Fault::new(Kind::Message, detail)
+}
+
+/// The parser's own message may quote a value, and values include keys.
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    serde_json::from_slice(bytes)
+        .map_err(|error| refused(&format!("a message is malformed at byte {}", error.column())))
+}
+
+#[derive(Deserialize)]
+struct Challenge {
+    #[serde(with = "hex")]
+    nonce: [u8; 32],
+}
+
+/// A job that has been given its ticket.
+pub struct Session {
+    pub ticket: Ticket,
+    nonce: [u8; 32],
+    signing_key: Ed25519KeyPair,
+}
+
+impl Session {
+    /// `quote` turns 64 bytes of report data into hardware evidence, where there is hardware.
+    pub fn begin(owner: &[u8; 32], quote: impl FnOnce(&[u8]) -> Result<Option<Vec<u8>>>) -> Result<Self> {
+        let Challenge { nonce } = Transport::receive()?;
+        let (decryption_key, encryption_key) = X25519::derive_keypair(&tee_format::random::<32>()?);
+        let encryption_key = encryption_key.to_bytes();
+        let signing_key =
+            Ed25519KeyPair::from_seed_unchecked(&tee_format::random::<32>()?).expect("a seed has 32 bytes");
+
+        let claims = [EVIDENCE_LABEL, &nonce, &encryption_key, signing_key.public_key().as_ref()].concat();
+        let report_data = digest(&SHA512, &claims);
+        Transport::send(&json!({ "evidence": {
+            "version": 1,
+            "nonce": hex::encode(nonce),
+            "encryption_key": hex::encode(encryption_key),
+            "signing_key": hex::encode(signing_key.public_key()),
+            "quote": quote(report_data.as_ref())?.map(hex::encode),
+        }}))?;
+
+        let ticket = open_ticket(&Transport::receive()?, owner, &decryption_key, report_data.as_ref())?;
+        Ok(Self { ticket, nonce, signing_key })
+    }
+
+    /// Signs the receipt, and tells the host where the products wait.
+    pub fn finish(self, committed: &Committed) -> Result<()> {
+        let command = digest(&SHA256, self.ticket.command.as_bytes());
+        let statement =
+            receipt::statement(&self.ticket, &self.nonce, command.as_ref(), committed).to_string();
+        let receipt = Envelope::sign(receipt::PAYLOAD_TYPE, statement.as_bytes(), &self.signing_key);
+        Transport::send(&json!({ "receipt": receipt, "staged": committed.staged }))
+    }
+}
+
+/// The report data is HPKE's context, so a ticket opens only for the evidence that it answers.
+pub fn open_ticket(
+    envelope: &Envelope,
+    owner: &[u8; 32],
+    key: &DecryptionKey,
+    report_data: &[u8],
+) -> Result<Ticket> {
+    let sealed =
+        envelope.verify(TICKET_TYPE, owner).ok_or(refused("the ticket is not signed by this job's owner"))?;
+    let plain = sealed.split_at_checked(32).and_then(|(encapsulated, ciphertext)| {
+        hpke::single_shot_open::<ChaCha20Poly1305, HkdfSha256, X25519>(
+            &OpModeR::Base,
+            key,
+            &Deserializable::from_bytes(encapsulated).ok()?,
+            report_data,
+            ciphertext,
+            &[],
+        )
+        .ok()
+    });
+    parse(&plain.ok_or(refused("the ticket was issued to another job"))?)
+}

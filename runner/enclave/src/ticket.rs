@@ -1,0 +1,93 @@
+//! What the owner tells a job. These types hold keys, so they implement neither `Debug` nor `Serialize`.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::Path;
+
+use ring::hkdf::{HKDF_SHA256, KeyType, Salt};
+use serde::Deserialize;
+use tee_format::{Identity, Key, KeyId, RawHeader, SealedFile};
+
+use crate::{At, Fault, Kind, Result};
+
+/// Paths are relative to the project, or absolute.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Ticket {
+    pub job: String,
+    pub shell: String,
+    pub command: String,
+    pub environment: BTreeMap<String, String>,
+    /// Where the command starts.
+    pub folder: String,
+    /// Texts to write, relative to `folder`, before the command starts. They are not kept.
+    pub scripts: BTreeMap<String, String>,
+    pub inputs: Vec<SealedInput>,
+    pub outputs: Vec<Output>,
+    /// Where the command's standard output and error are kept.
+    pub console: String,
+    #[serde(with = "hex")]
+    batch_id: [u8; 16],
+    #[serde(with = "hex")]
+    batch_key: [u8; 32],
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SealedInput {
+    pub path: String,
+    #[serde(with = "hex")]
+    pub identity: Identity,
+    #[serde(with = "hex")]
+    pub key: Key,
+    /// The workflow declares it. Otherwise the job may not need it, and it may be gone by now.
+    pub declared: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Output {
+    pub path: String,
+    /// The job fails without it.
+    pub required: bool,
+    /// It is kept, sealed, even if the job fails.
+    pub log: bool,
+    /// It becomes a plain file if the job succeeds.
+    pub release: bool,
+}
+
+impl SealedInput {
+    /// Opens the ciphertext at `location`, if it is the very version that the owner named.
+    pub fn open(&self, location: &Path) -> Result<SealedFile> {
+        let file = File::open(location).at(&self.path)?;
+        let raw = RawHeader::read(&file).at(&self.path)?;
+        if raw.identity() != self.identity {
+            let fault = Fault::new(Kind::ChangedInput, "it is not the version that the ticket names");
+            return Err(fault.at(&self.path));
+        }
+        SealedFile::open_with(file, &self.key, &raw).at(&self.path)
+    }
+}
+
+struct FileKey;
+
+impl KeyType for FileKey {
+    fn len(&self) -> usize {
+        size_of::<Key>()
+    }
+}
+
+impl Ticket {
+    /// Draws a file id in this ticket's batch, and derives its key as the owner will.
+    pub(crate) fn fresh_key(&self) -> Result<(KeyId, Key)> {
+        let mut key_id: KeyId = tee_format::random()?;
+        key_id[..16].copy_from_slice(&self.batch_id);
+        let mut key = Key::default();
+        Salt::new(HKDF_SHA256, &[])
+            .extract(&self.batch_key)
+            .expand(&[b"snakemake-tee/1 file key", &key_id[16..]], FileKey)
+            .and_then(|material| material.fill(&mut key))
+            .expect("HKDF can give 16 bytes");
+        Ok((key_id, key))
+    }
+}

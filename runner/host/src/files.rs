@@ -1,0 +1,114 @@
+//! The owner's operations on single sealed files.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::num::NonZero;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::thread;
+
+use serde::Deserialize;
+use serde_json::json;
+use tee_enclave::{Result, Transport};
+use tee_format::{Key, KeyId, RawHeader, SealedFile, seal_stream, unseal_stream};
+
+/// Reading and writing are serial, so more threads than this only wait.
+const MAX_THREADS: usize = 4;
+const PROGRESS_STEP: u64 = 32 << 20;
+
+#[derive(Deserialize)]
+pub struct Opening {
+    path: PathBuf,
+    #[serde(with = "hex")]
+    key: Key,
+}
+
+#[derive(Deserialize)]
+pub struct Binding {
+    name: String,
+    #[serde(with = "hex")]
+    key: Key,
+    #[serde(with = "hex")]
+    key_id: KeyId,
+}
+
+fn threads() -> usize {
+    thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS)
+}
+
+fn open_to_change(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).open(path)
+}
+
+/// Seals `source` into the empty file `target`.
+pub fn seal((source, target, binding): (PathBuf, PathBuf, Binding)) -> Result<()> {
+    let file = open_to_change(&target)?;
+    let mut sealed = SealedFile::create(file.try_clone()?, &binding.key, binding.name.as_bytes())?;
+    seal_stream(Progress::new(File::open(source)?), &mut sealed, threads())?;
+    Ok(sealed.header().seal(&binding.key)?.stamped(&binding.key_id).write(&file)?)
+}
+
+/// Writes the plaintext to standard output.
+pub fn unseal(source: Opening) -> Result<()> {
+    let mut sealed = SealedFile::open(File::open(source.path)?, &source.key)?;
+    let unbuffered = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    Ok(unseal_stream(&mut sealed, Progress::new(unbuffered), threads())?)
+}
+
+/// Opens each header, and answers with what it holds or why it does not open.
+pub fn inspect(files: Vec<Opening>) -> Result<()> {
+    let describe = |opening: &Opening| -> Result<_> {
+        let file = File::open(&opening.path)?;
+        let raw = RawHeader::read(&file)?;
+        let sealed = SealedFile::open_with(file, &opening.key, &raw)?;
+        let name = String::from_utf8_lossy(sealed.header().path());
+        Ok(json!({ "name": name, "size": sealed.size(), "identity": hex::encode(raw.identity()) }))
+    };
+    let answers = files.iter().map(|file| describe(file).unwrap_or_else(|fault| json!({ "fault": fault })));
+    Transport::send(&answers.collect::<Vec<_>>())
+}
+
+/// Rewrites node 0 in place, under another name and key.
+pub fn rebind((source, binding): (Opening, Binding)) -> Result<()> {
+    let file = open_to_change(&source.path)?;
+    let header = RawHeader::read(&file)?.open(&source.key)?.bound_to(binding.name.as_bytes())?;
+    header.seal(&binding.key)?.stamped(&binding.key_id).write(&file)?;
+    Ok(file.sync_data()?)
+}
+
+/// Reports the plaintext bytes that have passed, on standard error.
+struct Progress {
+    file: File,
+    bytes: u64,
+}
+
+impl Progress {
+    fn new(file: File) -> Self {
+        Self { file, bytes: 0 }
+    }
+
+    fn advance(&mut self, count: usize) -> usize {
+        let before = self.bytes / PROGRESS_STEP;
+        self.bytes += count as u64;
+        if self.bytes / PROGRESS_STEP > before {
+            _ = io::stderr().write_all(format!("{}\n", json!({ "bytes": self.bytes })).as_bytes());
+        }
+        count
+    }
+}
+
+impl Read for Progress {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.file.read(bytes).map(|count| self.advance(count))
+    }
+}
+
+impl Write for Progress {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes).map(|count| self.advance(count))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}

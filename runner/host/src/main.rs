@@ -1,0 +1,58 @@
+//! The Python package's native half, outside any enclave. It is not meant to be run by hand.
+//!
+//! The one argument is a verb. The request, which may hold keys, is a line of JSON on standard input.
+//! A failure is a line of JSON on standard error.
+
+mod files;
+mod sandbox;
+mod supervisor;
+
+use std::process::ExitCode;
+
+use nix::sys::prctl;
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::{SigHandler, Signal, signal};
+use serde_json::json;
+use tee_enclave::{Fault, Kind, Result, Transport};
+
+fn run() -> Result<()> {
+    // A limit of 1 also stops the dumps that the kernel pipes to a program, which 0 does not.
+    setrlimit(Resource::RLIMIT_CORE, 1, 1)
+        .or_else(|_| setrlimit(Resource::RLIMIT_CORE, 0, 0))
+        .during("forbid dumps")?;
+    prctl::set_pdeathsig(Signal::SIGKILL).during("follow the parent")?;
+    match std::env::args().nth(1).as_deref() {
+        Some("seal") => files::seal(Transport::receive()?),
+        Some("unseal") => files::unseal(Transport::receive()?),
+        Some("inspect") => files::inspect(Transport::receive()?),
+        Some("rebind") => files::rebind(Transport::receive()?),
+        Some("probe") => sandbox::probe(Transport::receive()?),
+        Some("sandbox") => sandbox::run(Transport::receive()?),
+        Some("supervise") => supervisor::run(),
+        _ => Err(Fault::new(Kind::Message, "this program is started by snakemake-tee; run that instead")),
+    }
+}
+
+fn main() -> ExitCode {
+    extern "C" fn carry_on(_: i32) {}
+    // SAFETY: the handler does nothing. With it, passing a file-size limit is an error and not a death.
+    _ = unsafe { signal(Signal::SIGXFSZ, SigHandler::Handler(carry_on)) };
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(fault) => {
+            eprintln!("{}", json!({ "fault": fault }));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Says which step of setting up a job failed.
+trait During<T> {
+    fn during(self, step: &str) -> Result<T>;
+}
+
+impl<T, E: std::fmt::Display> During<T> for std::result::Result<T, E> {
+    fn during(self, step: &str) -> Result<T> {
+        self.map_err(|error| Fault::new(Kind::Setup, format!("could not {step}: {error}")))
+    }
+}

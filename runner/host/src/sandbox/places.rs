@@ -1,0 +1,87 @@
+//! Which of the host's folders a job may write, and the project's name for what it leaves there.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use tee_enclave::{At, Content, Fault, Kind, Product, Result, Ticket};
+
+use super::Launch;
+
+pub struct Places {
+    /// By real path: the name that the workflow uses, or `None` where nothing is kept.
+    names: BTreeMap<PathBuf, Option<PathBuf>>,
+    windows: Vec<PathBuf>,
+}
+
+/// What a job made, by its real path on the host.
+pub struct Made {
+    pub path: PathBuf,
+    pub content: Content,
+    pub mode: u32,
+    pub modified: SystemTime,
+}
+
+impl Places {
+    pub fn new(launch: &Launch, ticket: &Ticket) -> Result<Self> {
+        let real = |name: &Path| fs::canonicalize(launch.project.join(name)).at(name);
+        let parent = |path: &Path| path.parent().unwrap_or(path).to_owned();
+        let mut names = BTreeMap::new();
+        for input in &ticket.inputs {
+            let folder = parent(&real(input.path.as_ref())?);
+            let name = folder.strip_prefix(&launch.project).unwrap_or(&folder).to_owned();
+            names.insert(folder, Some(name));
+        }
+        let paths =
+            ticket.inputs.iter().map(|input| &input.path).chain(ticket.outputs.iter().map(|out| &out.path));
+        for folder in paths.map(|path| parent(path.as_ref())) {
+            names.insert(real(&folder)?, Some(folder));
+        }
+        names.extend(launch.scratch.iter().map(|folder| (folder.clone(), None)));
+        names.insert(launch.project.clone(), Some(PathBuf::new()));
+
+        let mut windows: Vec<PathBuf> = Vec::new();
+        for folder in names.keys() {
+            if folder.parent().is_none() {
+                return Err(Fault::new(Kind::Setup, "a sealed file or an output cannot lie directly in /"));
+            }
+            if !windows.last().is_some_and(|window| folder.starts_with(window)) {
+                windows.push(folder.clone());
+            }
+        }
+
+        names.insert(real(ticket.folder.as_ref())?.join(".snakemake"), None);
+        for path in ticket.outputs.iter().map(|output| Path::new(&output.path)) {
+            let name = path.file_name().unwrap_or_default();
+            names.insert(real(&parent(path))?.join(name), Some(path.into()));
+        }
+        Ok(Self { names, windows })
+    }
+
+    /// The outermost folders that the workspace replaces.
+    pub fn windows(&self) -> &[PathBuf] {
+        &self.windows
+    }
+
+    pub fn covers(&self, path: &Path) -> bool {
+        self.windows.iter().any(|window| path.starts_with(window))
+    }
+
+    /// The name that the workflow has for a real path, if what lies there is kept.
+    pub fn name(&self, path: &Path) -> Option<PathBuf> {
+        let (place, name) = path.ancestors().find_map(|place| Some((place, self.names.get(place)?)))?;
+        Some(name.as_ref()?.components().chain(path.strip_prefix(place).ok()?.components()).collect())
+    }
+
+    pub fn product(&self, made: Made) -> Result<Option<Product>> {
+        let attributes = Some((made.mode & 0o777, made.modified));
+        let product = |name: PathBuf| Ok(Product { name: text(&name)?, content: made.content, attributes });
+        self.name(&made.path).map(product).transpose()
+    }
+}
+
+pub fn text(path: &Path) -> Result<String> {
+    let fault = || Fault::new(Kind::UnusableOutput, "its name is not valid UTF-8").at(path);
+    path.to_str().map(String::from).ok_or_else(fault)
+}

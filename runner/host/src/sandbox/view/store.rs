@@ -1,0 +1,178 @@
+//! The contents of the view's files. Any failure is remembered, because tools may ignore errors.
+
+use std::collections::{HashMap, VecDeque};
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use fuser::Errno;
+use tee_enclave::{At, Content, Fault, JobFolder, Kind, Result, SealedInput};
+use tee_format::{Error, RawHeader, SealedFile};
+
+/// Bounds memory and descriptors, however many files the job holds open.
+const OPEN_FILES: usize = 32;
+
+#[derive(Clone, PartialEq)]
+pub enum Source {
+    /// A file at this real path, which is never written.
+    Host(PathBuf),
+    /// The job's own file with this number.
+    Own(u64),
+}
+
+enum Open {
+    Public(File),
+    Sealed(Box<SealedFile>),
+}
+
+pub struct Store {
+    folder: JobFolder,
+    /// The ticket's inputs and their sizes, by real path.
+    inputs: HashMap<PathBuf, (SealedInput, u64)>,
+    project: PathBuf,
+    open: VecDeque<(Source, Open)>,
+    own_count: u64,
+    pub fault: Option<Fault>,
+}
+
+impl Store {
+    pub fn new(folder: JobFolder, inputs: HashMap<PathBuf, (SealedInput, u64)>, project: PathBuf) -> Self {
+        Self { folder, inputs, project, open: VecDeque::new(), own_count: 0, fault: None }
+    }
+
+    pub fn input_size(&self, path: &Path) -> Option<u64> {
+        self.inputs.get(path).map(|(_, size)| *size)
+    }
+
+    pub fn read(&mut self, source: &Source, bytes: &mut [u8], offset: u64) -> Result<usize> {
+        let read = match self.opened(source)? {
+            Open::Sealed(sealed) => sealed.read_at(bytes, offset).map_err(Fault::from),
+            Open::Public(file) => read_fully(file, bytes, offset),
+        };
+        match source {
+            Source::Host(path) => read.at(self.name(path)),
+            Source::Own(_) => read,
+        }
+    }
+
+    /// Changes a file, first making a host file the job's own by copying at most `keep` bytes of it.
+    pub fn change(
+        &mut self,
+        source: &mut Source,
+        keep: u64,
+        change: impl FnOnce(&mut SealedFile) -> tee_format::Result<()>,
+    ) -> Result<u64> {
+        if let Source::Host(_) = source {
+            *source = self.copy(source, keep)?;
+        }
+        let Open::Sealed(sealed) = self.opened(source)? else { unreachable!("own files are sealed") };
+        change(sealed)?;
+        Ok(sealed.size())
+    }
+
+    pub fn create(&mut self) -> Result<Source> {
+        self.own_count += 1;
+        let sealed = self.folder.create(&self.own_count.to_string())?;
+        self.keep_open(Source::Own(self.own_count), Open::Sealed(Box::new(sealed)))?;
+        Ok(Source::Own(self.own_count))
+    }
+
+    pub fn copy(&mut self, source: &Source, limit: u64) -> Result<Source> {
+        let mut copy = self.create()?;
+        let (mut buffer, mut offset) = (vec![0; limit.min(1 << 20) as usize], 0);
+        while offset < limit {
+            let count = self.read(source, &mut buffer, offset)?;
+            if count == 0 {
+                break;
+            }
+            self.change(&mut copy, 0, |sealed| sealed.write_at(&buffer[..count], offset))?;
+            offset += count as u64;
+        }
+        Ok(copy)
+    }
+
+    pub fn discard(&mut self, source: &Source) {
+        self.open.retain(|(open, _)| open != source);
+        if let Source::Own(number) = source {
+            // At worst the ciphertext stays until the job folder goes.
+            _ = fs::remove_file(self.folder.path.join(number.to_string()));
+        }
+    }
+
+    pub fn close_all(&mut self) {
+        while !self.open.is_empty() {
+            _ = self.close_oldest().map_err(|fault| self.fail(fault));
+        }
+    }
+
+    pub fn content(&self, own_number: u64) -> Content {
+        self.folder.content(&own_number.to_string())
+    }
+
+    /// Dooms the job, and gives the error that the tool should see.
+    pub fn fail(&mut self, fault: Fault) -> Errno {
+        let errno = match fault.kind {
+            Kind::DiskFull => Errno::ENOSPC,
+            Kind::UndeclaredInput => Errno::EACCES,
+            _ => Errno::EIO,
+        };
+        self.fault.get_or_insert(fault);
+        errno
+    }
+
+    fn name<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(&self.project).unwrap_or(path)
+    }
+
+    fn opened(&mut self, source: &Source) -> Result<&mut Open> {
+        match self.open.iter().rposition(|(open, _)| open == source) {
+            Some(position) => {
+                let recent = self.open.remove(position);
+                self.open.extend(recent);
+            }
+            None => self.keep_open(source.clone(), self.open_anew(source)?)?,
+        }
+        Ok(&mut self.open.back_mut().expect("it was just added").1)
+    }
+
+    fn open_anew(&self, source: &Source) -> Result<Open> {
+        let sealed = match source {
+            Source::Own(number) => {
+                let file =
+                    File::options().read(true).write(true).open(self.folder.path.join(number.to_string()))?;
+                SealedFile::open(file, &self.folder.key)?
+            }
+            Source::Host(path) => match self.inputs.get(path) {
+                Some((input, _)) => input.open(path)?,
+                None => return open_public(path).at(self.name(path)),
+            },
+        };
+        Ok(Open::Sealed(Box::new(sealed)))
+    }
+
+    fn keep_open(&mut self, source: Source, open: Open) -> Result<()> {
+        self.open.push_back((source, open));
+        if self.open.len() > OPEN_FILES { self.close_oldest() } else { Ok(()) }
+    }
+
+    fn close_oldest(&mut self) -> Result<()> {
+        if let Some((_, Open::Sealed(mut sealed))) = self.open.pop_front() {
+            sealed.flush()?;
+        }
+        Ok(())
+    }
+}
+
+/// Ciphertext must never pass for content.
+fn open_public(path: &Path) -> Result<Open> {
+    let file = File::open(path)?;
+    match RawHeader::read(&file) {
+        Err(Error::NotSealed) => Ok(Open::Public(file)),
+        Err(Error::Io(error)) => Err(error.into()),
+        _ => Err(Fault::new(Kind::UndeclaredInput, "the job read this sealed file, and has no key for it")),
+    }
+}
+
+fn read_fully(file: &File, bytes: &mut [u8], offset: u64) -> Result<usize> {
+    Ok(tee_format::fill(bytes, |rest, done| file.read_at(rest, offset + done))?)
+}

@@ -1,0 +1,273 @@
+//! The view's names: the host's, found on demand, under those that the job adds and removes.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use fuser::{Errno, FileType};
+use nix::unistd::{AccessFlags, access};
+use tee_enclave::Content;
+
+use super::store::{Source, Store};
+use crate::sandbox::places::{Made, text};
+
+pub type Answer<T> = Result<T, Errno>;
+
+pub enum Body {
+    /// An entry of `None` hides the host's.
+    Folder {
+        host: Option<PathBuf>,
+        entries: BTreeMap<OsString, Option<u64>>,
+    },
+    File(Source),
+    Link(PathBuf),
+    /// A FIFO or a socket, which the kernel runs by itself.
+    Special(FileType),
+}
+
+impl Body {
+    pub fn folder(host: Option<PathBuf>) -> Self {
+        Self::Folder { host, entries: BTreeMap::new() }
+    }
+}
+
+pub struct Node {
+    pub body: Body,
+    pub mode: u32,
+    pub size: u64,
+    pub modified: SystemTime,
+    pub names: u32,
+    /// The kernel's references, which keep a deleted file readable.
+    pub lookups: u64,
+    from_host: bool,
+}
+
+impl Node {
+    pub fn kind(&self) -> FileType {
+        match self.body {
+            Body::Folder { .. } => FileType::Directory,
+            Body::File(_) => FileType::RegularFile,
+            Body::Link(_) => FileType::Symlink,
+            Body::Special(kind) => kind,
+        }
+    }
+}
+
+pub struct Tree {
+    /// Node `n` is inode `n`; 1 is the root.
+    nodes: BTreeMap<u64, Node>,
+    last_inode: u64,
+    invisible: Vec<PathBuf>,
+    pub store: Store,
+}
+
+impl Tree {
+    pub fn new(store: Store, invisible: Vec<PathBuf>) -> std::io::Result<Self> {
+        let mut tree = Self { nodes: BTreeMap::new(), last_inode: 0, invisible, store };
+        tree.adopt("/".into())?;
+        Ok(tree)
+    }
+
+    pub fn node(&mut self, inode: u64) -> Answer<&mut Node> {
+        self.nodes.get_mut(&inode).ok_or(Errno::ESTALE)
+    }
+
+    pub fn find(&mut self, folder: u64, name: &OsStr) -> Answer<Option<u64>> {
+        let (host, entries) = self.folder(folder)?;
+        if let Some(known) = entries.get(name) {
+            return Ok(*known);
+        }
+        let Some(path) = host.map(|host| host.join(name)) else { return Ok(None) };
+        let found = match self.adopt(path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
+            adopted => adopted?,
+        };
+        if found.is_some() {
+            self.folder(folder)?.1.insert(name.into(), found);
+        }
+        Ok(found)
+    }
+
+    pub fn list(&mut self, folder: u64) -> Answer<Vec<(OsString, u64)>> {
+        if let Some(host) = self.folder(folder)?.0 {
+            for entry in fs::read_dir(host)? {
+                self.find(folder, &entry?.file_name())?;
+            }
+        }
+        Ok(self
+            .folder(folder)?
+            .1
+            .iter()
+            .filter_map(|(name, inode)| Some((name.clone(), (*inode)?)))
+            .collect())
+    }
+
+    pub fn create(&mut self, folder: u64, name: &OsStr, body: Body, mode: u32) -> Answer<u64> {
+        let size = if let Body::Link(target) = &body { target.as_os_str().len() as u64 } else { 0 };
+        let modified = SystemTime::now();
+        let inode = self.insert(Node { body, mode, size, modified, names: 0, lookups: 0, from_host: false });
+        self.link(inode, folder, name).inspect_err(|_| self.forget(inode, 0))?;
+        Ok(inode)
+    }
+
+    pub fn link(&mut self, inode: u64, folder: u64, name: &OsStr) -> Answer<()> {
+        if self.find(folder, name)?.is_some() {
+            return Err(Errno::EEXIST);
+        }
+        self.own(inode)?;
+        self.set_entry(folder, name, Some(inode))?;
+        self.node(inode)?.names += 1;
+        Ok(())
+    }
+
+    /// The kernel has already checked that the name is of the kind that the caller meant.
+    pub fn remove(&mut self, folder: u64, name: &OsStr) -> Answer<()> {
+        let inode = self.find(folder, name)?.ok_or(Errno::ENOENT)?;
+        if self.node(inode)?.kind() == FileType::Directory && !self.list(inode)?.is_empty() {
+            return Err(Errno::ENOTEMPTY);
+        }
+        self.set_entry(folder, name, None)?;
+        self.node(inode)?.names -= 1;
+        self.forget(inode, 0);
+        Ok(())
+    }
+
+    pub fn rename(&mut self, folder: u64, name: &OsStr, new_folder: u64, new_name: &OsStr) -> Answer<()> {
+        let inode = self.find(folder, name)?.ok_or(Errno::ENOENT)?;
+        self.check_writable(folder)?;
+        self.own(inode)?;
+        if self.find(new_folder, new_name)?.is_some() {
+            self.remove(new_folder, new_name)?;
+        }
+        self.set_entry(new_folder, new_name, Some(inode))?;
+        self.set_entry(folder, name, None)
+    }
+
+    pub fn forget(&mut self, inode: u64, lookups: u64) {
+        let Some(node) = self.nodes.get_mut(&inode) else { return };
+        node.lookups = node.lookups.saturating_sub(lookups);
+        if node.lookups == 0
+            && node.names == 0
+            && let Some(Node { body: Body::File(source), .. }) = self.nodes.remove(&inode)
+        {
+            self.store.discard(&source);
+        }
+    }
+
+    pub fn read(&mut self, inode: u64, bytes: &mut [u8], offset: u64) -> Answer<usize> {
+        let Some(Node { body: Body::File(source), .. }) = self.nodes.get(&inode) else {
+            return Err(Errno::EINVAL);
+        };
+        self.store.read(source, bytes, offset).map_err(|fault| self.store.fail(fault))
+    }
+
+    /// Changes a file's content, of which the first `keep` bytes matter.
+    pub fn change(
+        &mut self,
+        inode: u64,
+        keep: u64,
+        change: impl FnOnce(&mut tee_format::SealedFile) -> tee_format::Result<()>,
+    ) -> Answer<()> {
+        let Some(Node { body: Body::File(source), size, from_host, .. }) = self.nodes.get_mut(&inode) else {
+            return Err(Errno::EINVAL);
+        };
+        *size = self.store.change(source, keep, change).map_err(|fault| self.store.fail(fault))?;
+        *from_host = false;
+        Ok(())
+    }
+
+    /// All that the job made at the paths that `kept` accepts. The store must be closed.
+    pub fn made(&mut self, kept: impl Fn(&Path) -> bool) -> tee_enclave::Result<Vec<Made>> {
+        let (mut made, mut taken) = (Vec::new(), HashSet::new());
+        let mut pending = vec![(PathBuf::from("/"), 1)];
+        while let Some((path, inode)) = pending.pop() {
+            let node = &self.nodes[&inode];
+            if let Body::Folder { entries, .. } = &node.body {
+                pending.extend(entries.iter().filter_map(|(name, inode)| Some((path.join(name), (*inode)?))));
+            }
+            let content = match &node.body {
+                _ if node.from_host || !kept(&path) => continue,
+                Body::Folder { .. } => Content::Folder,
+                Body::Link(target) => Content::Link(text(target)?),
+                // A sealed file is bound to one path, so each further hard link gets a copy.
+                Body::File(source) => {
+                    let source = if taken.insert(inode) {
+                        source.clone()
+                    } else {
+                        self.store.copy(source, u64::MAX)?
+                    };
+                    let Source::Own(number) = source else { unreachable!("it is not from the host") };
+                    self.store.content(number)
+                }
+                Body::Special(_) => continue,
+            };
+            made.push(Made { path, content, mode: node.mode, modified: node.modified });
+        }
+        self.store.close_all();
+        Ok(made)
+    }
+
+    /// Prepares a node for a new name. `mv` answers `EXDEV` by copying a host folder itself.
+    fn own(&mut self, inode: u64) -> Answer<()> {
+        let node = self.node(inode)?;
+        match node.body {
+            Body::Folder { host: Some(_), .. } => return Err(Errno::EXDEV),
+            Body::File(_) => return self.change(inode, u64::MAX, |_| Ok(())),
+            _ => node.from_host = false,
+        }
+        Ok(())
+    }
+
+    /// A folder that could not take the file at commit refuses it now, as in a plain run.
+    fn check_writable(&mut self, folder: u64) -> Answer<()> {
+        match self.folder(folder)?.0 {
+            Some(host) => access(host, AccessFlags::W_OK).map_err(|errno| Errno::from_i32(errno as i32)),
+            None => Ok(()),
+        }
+    }
+
+    fn set_entry(&mut self, folder: u64, name: &OsStr, inode: Option<u64>) -> Answer<()> {
+        self.check_writable(folder)?;
+        let (host, entries) = self.folder(folder)?;
+        if inode.is_some() || host.is_some() {
+            entries.insert(name.into(), inode);
+        } else {
+            entries.remove(name);
+        }
+        self.node(folder)?.modified = SystemTime::now();
+        Ok(())
+    }
+
+    fn folder(&mut self, inode: u64) -> Answer<(Option<&Path>, &mut BTreeMap<OsString, Option<u64>>)> {
+        match &mut self.node(inode)?.body {
+            Body::Folder { host, entries } => Ok((host.as_deref(), entries)),
+            _ => Err(Errno::ENOTDIR),
+        }
+    }
+
+    /// The host's sockets, FIFOs and devices would lead out of the sandbox, so they are left out.
+    fn adopt(&mut self, path: PathBuf) -> std::io::Result<Option<u64>> {
+        if self.invisible.contains(&path) {
+            return Ok(None);
+        }
+        let metadata = fs::symlink_metadata(&path)?;
+        let size = self.store.input_size(&path).unwrap_or(metadata.len());
+        let body = match metadata.file_type() {
+            kind if kind.is_dir() => Body::folder(Some(path)),
+            kind if kind.is_file() => Body::File(Source::Host(path)),
+            kind if kind.is_symlink() => Body::Link(fs::read_link(path)?),
+            _ => return Ok(None),
+        };
+        let (mode, modified) = (metadata.mode(), metadata.modified()?);
+        Ok(Some(self.insert(Node { body, mode, size, modified, names: 1, lookups: 0, from_host: true })))
+    }
+
+    fn insert(&mut self, node: Node) -> u64 {
+        self.last_inode += 1;
+        self.nodes.insert(self.last_inode, node);
+        self.last_inode
+    }
+}

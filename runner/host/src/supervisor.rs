@@ -1,0 +1,158 @@
+//! Process 1 of a job's namespace: starts the command, outlives all its processes and measures them.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::statvfs::fstatvfs;
+use nix::sys::time::TimeValLike;
+use nix::sys::wait::{WaitStatus, wait};
+use nix::unistd::{Pid, syncfs};
+use procfs::WithCurrentSystemInfo;
+use serde::{Deserialize, Serialize};
+use tee_enclave::{Result, Transport};
+
+use crate::During;
+
+const FIRST_SAMPLE: Duration = Duration::from_millis(2);
+const SLOWEST_SAMPLING: Duration = Duration::from_millis(100);
+/// Background processes may finish their work, but are not waited for once idle this long.
+pub const STRAGGLER_PATIENCE: Duration = Duration::from_secs(5);
+/// Linux refuses a single argument of 128 KiB.
+const LONGEST_ARGUMENT: usize = 100_000;
+
+#[derive(Deserialize, Serialize)]
+pub struct Order {
+    pub shell: String,
+    pub command: String,
+    pub environment: BTreeMap<String, String>,
+    pub scripts: BTreeMap<String, String>,
+    pub folder: PathBuf,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Report {
+    pub exit_status: i32,
+    pub left_stragglers: bool,
+    pub usage: Usage,
+}
+
+/// Peaks are sampled, so they are unknown for a command that ends before the first sample.
+#[derive(Default, Deserialize, Serialize)]
+pub struct Usage {
+    cpu_seconds: f64,
+    peak_memory_bytes: u64,
+    peak_threads: Option<u64>,
+    processes: Option<usize>,
+}
+
+/// Says that the namespace is ready, takes an order, and reports. The command writes to standard error.
+pub fn run() -> Result<()> {
+    Transport::send(&"ready")?;
+    let order: Order = Transport::receive()?;
+    let folder = File::open(&order.folder)?;
+    let child = shell_command(order)?.spawn().during("start the shell")?.id();
+    let report = watch(Pid::from_raw(child as i32))?;
+    // Push out what mapped files still hold. The mount answers in order, so its reply comes after that.
+    syncfs(&folder).and_then(|()| fstatvfs(&folder)).during("flush the job's files")?;
+    Transport::send(&report)
+}
+
+fn shell_command(order: Order) -> io::Result<Command> {
+    for (path, text) in &order.scripts {
+        let path = order.folder.join(path);
+        fs::create_dir_all(path.parent().unwrap_or(&order.folder))?;
+        fs::write(path, text)?;
+    }
+    let mut shell = Command::new(&order.shell);
+    if order.command.len() > LONGEST_ARGUMENT {
+        let path = "/dev/shm/command.sh";
+        fs::write(path, &order.command)?;
+        shell.arg(path);
+    } else {
+        shell.args(["-c", &order.command]);
+    }
+    let console = io::stderr().as_fd().try_clone_to_owned()?;
+    shell.current_dir(order.folder).env_clear().envs(order.environment).stdin(Stdio::null()).stdout(console);
+    Ok(shell)
+}
+
+/// Killing what the shell left behind would cut short the output of `tool > >(gzip > out)`.
+fn watch(child: Pid) -> Result<Report> {
+    let (exits, events) = mpsc::channel();
+    thread::spawn(move || {
+        loop {
+            match wait() {
+                Ok(WaitStatus::Exited(pid, status)) if pid == child => _ = exits.send(status),
+                Ok(WaitStatus::Signaled(pid, signal, _)) if pid == child => {
+                    _ = exits.send(128 + signal as i32)
+                }
+                Err(Errno::ECHILD) => break,
+                _ => {}
+            }
+        }
+    });
+
+    let (mut sampler, mut pause) = (Sampler::new(), FIRST_SAMPLE);
+    let mut exit_status = None;
+    let left_stragglers = loop {
+        match events.recv_timeout(pause) {
+            Ok(status) => (exit_status, sampler.last_activity) = (Some(status), Instant::now()),
+            Err(RecvTimeoutError::Disconnected) => break false,
+            Err(RecvTimeoutError::Timeout) => sampler.sample(),
+        }
+        if exit_status.is_some() && sampler.last_activity.elapsed() > STRAGGLER_PATIENCE {
+            break true;
+        }
+        pause = (pause * 3 / 2).min(SLOWEST_SAMPLING);
+    };
+
+    let total = getrusage(UsageWho::RUSAGE_CHILDREN).during("measure the job")?;
+    let usage = Usage {
+        cpu_seconds: (total.user_time() + total.system_time()).num_microseconds() as f64 / 1e6,
+        peak_memory_bytes: sampler.usage.peak_memory_bytes.max(total.max_rss() as u64 * 1024),
+        ..sampler.usage
+    };
+    // `wait` cannot describe a death by a real-time signal.
+    Ok(Report { exit_status: exit_status.unwrap_or(255), left_stragglers, usage })
+}
+
+struct Sampler {
+    usage: Usage,
+    seen: HashSet<i32>,
+    ticks: u64,
+    last_activity: Instant,
+}
+
+impl Sampler {
+    fn new() -> Self {
+        Self { usage: Usage::default(), seen: HashSet::new(), ticks: 0, last_activity: Instant::now() }
+    }
+
+    fn sample(&mut self) {
+        let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+        let (mut threads, mut memory, mut ticks) = (0, 0, 0);
+        for stat in processes.filter(|process| process.pid != 1).filter_map(|process| process.stat().ok()) {
+            self.seen.insert(stat.pid);
+            threads += stat.num_threads as u64;
+            memory += stat.rss_bytes().get();
+            ticks += stat.utime + stat.stime;
+        }
+        if ticks != self.ticks {
+            (self.ticks, self.last_activity) = (ticks, Instant::now());
+        }
+        if threads > 0 {
+            self.usage.peak_threads = self.usage.peak_threads.max(Some(threads));
+            self.usage.peak_memory_bytes = self.usage.peak_memory_bytes.max(memory);
+            self.usage.processes = Some(self.seen.len());
+        }
+    }
+}
