@@ -1,0 +1,86 @@
+"""Namespaces and a private decrypting mount. The machine's root can still read everything."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from snakemake_tee import native
+from snakemake_tee.backends import Launch, features, namespaces
+from snakemake_tee.broker.local import Challenge
+from snakemake_tee.errors import TeeError
+from snakemake_tee.jobs.spec import Job, JobSpec
+from snakemake_tee.owner import keystore
+from snakemake_tee.project import Project
+from snakemake_tee.resources import program
+from snakemake_tee.sealed import is_sealed
+
+
+class Sandbox:
+    name = "sandbox"
+    hardware = False
+
+    def __init__(self, project: Project, staging: bool) -> None:
+        self._project = project
+        self._staging = staging
+
+    def check(self) -> None:
+        namespaces.check()
+        self._staging = self._staging or namespaces.fuse_obstacle() is not None
+
+    def refusals(self, job: Job) -> Iterator[TeeError]:
+        return features.refuse(job, self.name)
+
+    def launch(self, spec: JobSpec, challenge: Challenge, folder: Path) -> Launch:
+        scratch = _real_folders("/tmp", "/var/tmp", spec.payload.environment.get("TMPDIR", "/tmp"))
+        software, loose_files = self._software(spec, scratch)
+        request = {
+            "owner": self._project.owner.hex(),
+            "project": self._project.root,
+            "job_folder": folder.resolve(),
+            "isolate": [*namespaces.isolation(), "--tmpfs", "/run"],
+            "scratch": scratch,
+            "software": software,
+            "hidden": _real_folders(keystore.folder()),
+            "public_inputs": [*spec.public_inputs, *loose_files],
+            "staging_bytes": _free_memory() if self._staging else None,
+        }
+        details = {"files": "memory" if self._staging else "fuse"}
+        return Launch([program(native.HOST), "sandbox"], [request], details)
+
+    def _software(self, spec: JobSpec, scratch: list[Path]) -> tuple[list[Path], list[Path]]:
+        """Folders of programs that can be shown as they are, and the programs in folders shared with data."""
+        path = [
+            entry for entry in spec.payload.environment.get("PATH", "").split(":") if os.path.isabs(entry)
+        ]
+        prefixes = [Path(entry).parent for entry in path if Path(entry).with_name("conda-meta").is_dir()]
+        names = (spec.job.folder, *spec.sealed_inputs, *(output.path for output in spec.job.outputs))
+        data = {*scratch, *(self._project.path(name).resolve() for name in names)}
+        holding_data = {folder for place in data for folder in (place, *place.parents)}
+
+        folders, files = [], []
+        for folder in _real_folders(sys.prefix, sys.base_prefix, *prefixes, *path, *spec.payload.sources):
+            if folder not in holding_data:
+                folders.append(folder)
+            elif self._staging:
+                files += (file for file in folder.iterdir() if file.is_file() and not is_sealed(file))
+        return [folder for folder in folders if not set(folder.parents).intersection(folders)], files
+
+
+def _real_folders(*paths: str | Path) -> list[Path]:
+    return sorted({Path(path).resolve() for path in paths if os.path.isdir(path)})
+
+
+def _free_memory() -> int:
+    """What the machine has available, within the limits of this process's control groups."""
+    limits = [psutil.virtual_memory().available]
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, group = line.split(":", 2)
+        limit_file = "memory.limit_in_bytes" if controllers else "memory.max"
+        for ancestor in (Path(group), *Path(group).parents):
+            with suppress(OSError, ValueError):
+                limits.append(int(Path(f"/sys/fs/cgroup/{controllers}/{ancestor}/{limit_file}").read_text()))
+    return min(limits)

@@ -1,0 +1,63 @@
+"""The `snakemake-tee` command. Each verb has a module, loaded only when it is used."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from snakemake_tee import __version__
+from snakemake_tee.errors import TeeError, from_os_error
+
+VERBS = {
+    "init": "make this folder a project, with a new key",
+    "seal": "encrypt files or folders into the project",
+    "unseal": "decrypt files or folders",
+    "mv": "move sealed files",
+    "keys": "export one file's key",
+    "plan": "show which jobs are confidential, why, and what would be refused",
+    "logs": "show what a confidential job printed",
+    "report": "show threads, timing and memory for each step",
+    "profiles": "install the Snakemake profiles",
+    "example": "copy the example workflow",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    parser = argparse.ArgumentParser(
+        prog="snakemake-tee", description="Run Snakemake pipelines on sealed files."
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
+    parsers = {
+        name: verbs.add_parser(name, help=text, description=text, allow_abbrev=False)
+        for name, text in VERBS.items()
+    }
+    if not arguments or arguments[0] not in VERBS:
+        parser.parse_args(arguments[:1])
+    verb, verb_parser = import_module(f"{__name__}.{arguments[0]}"), parsers[arguments[0]]
+    verb.configure(verb_parser)
+    options, options.snakemake_arguments = verb_parser.parse_known_args(arguments[1:])
+    if options.snakemake_arguments and not verb_parser.get_default("takes_snakemake_arguments"):
+        verb_parser.error(f"unrecognized arguments: {' '.join(options.snakemake_arguments)}")
+
+    # Unwinding removes partial files.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) is signal.SIG_DFL:
+            signal.signal(ending, signal.default_int_handler)
+    try:
+        status: int = verb.run(options) or 0
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (TeeError, OSError) as error:
+        print(
+            f"snakemake-tee: {from_os_error(error) if isinstance(error, OSError) else error}", file=sys.stderr
+        )
+        return 1

@@ -1,0 +1,17 @@
+from argparse import ArgumentParser, Namespace
+
+from snakemake_tee.cli import terminal
+from snakemake_tee.owner import keystore
+from snakemake_tee.owner.moving import move
+from snakemake_tee.project import Project
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("sources", nargs="+", metavar="SRC", help="sealed files, or folders of them")
+    parser.add_argument("destination", metavar="DEST", help="the same as SRC for what was already moved")
+
+
+def run(options: Namespace) -> None:
+    project = Project.find()
+    moved = move(project, keystore.load(project), options.sources, options.destination)
+    print(f"Moved {terminal.count(moved, 'sealed file')}.")

@@ -1,0 +1,65 @@
+"""Notes, progress bars and tables."""
+
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """Names come from users and clusters, and must not steer the terminal."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+@dataclass
+class Bar:
+    """Progress through several files."""
+
+    show: Callable[[int], None] = lambda _: None
+    finished: int = 0
+
+    def within_file(self, done: int) -> None:
+        self.show(self.finished + done)
+
+    def finish_file(self, size: int) -> None:
+        self.finished += size
+        self.show(self.finished)
+
+
+@contextmanager
+def progress(description: str, total: int) -> Iterator[Bar]:
+    if not sys.stderr.isatty():
+        yield Bar()
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = (
+        description,
+        bars.BarColumn(),
+        bars.DownloadColumn(),
+        bars.TransferSpeedColumn(),
+        bars.TimeRemainingColumn(),
+    )
+    with bars.Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+    ) as display:
+        task = display.add_task(description, total=total)
+        yield Bar(lambda done: display.update(task, completed=done))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]], numeric: Collection[str] = ()) -> None:
+    """Plain aligned columns, never wrapped or cut, so that they can be searched and pasted."""
+    lines = [headings, *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = zip(headings, line, widths, strict=True)
+        print("  ".join(c.rjust(w) if heading in numeric else c.ljust(w) for heading, c, w in cells).rstrip())

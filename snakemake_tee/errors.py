@@ -1,0 +1,53 @@
+"""Errors for users: what failed, then what to do about it."""
+
+import errno
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+FREE_SPACE = "Free some space, or raise the quota or file-size limit, and run again. No input was changed."
+
+_REMEDIES = {
+    "not_sealed": "Seal it with `snakemake-tee seal`.",
+    "unsupported_version": "Upgrade snakemake-tee, or restore the file if it is damaged.",
+    "wrong_key": "Check that it was sealed for this project's key. If it was, restore or remake it.",
+    "truncated": "A copy was probably interrupted. Copy or seal the file again.",
+    "damaged": "Restore the file from a copy, seal it again with --force, or delete it so that it is remade.",
+    "path_too_long": "Use shorter folder and file names.",
+    "disk_full": FREE_SPACE,
+    "changed_input": "Something replaced it while the job was starting or running. Run again.",
+    "undeclared_input": "Add it to the rule's `input:`, so that the job is given its key.",
+    "missing_output": "Compare the rule's `output:` with the names that its command writes.",
+    "unusable_output": "Change the command, so that it writes or keeps another file.",
+    "stragglers": "End the command with `wait`, or stop the process before the command ends.",
+    "memory": "Without FUSE, a job's files are held in memory. Make /dev/fuse usable, or add memory.",
+    "message": "The node's and the owner's snakemake-tee may differ in version. If not, suspect tampering.",
+    "setup": "`snakemake-tee doctor` checks what this machine lacks.",
+    "io": "Check the path and its permissions.",
+}
+
+
+class TeeError(Exception):
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause}\n  {self.remedy}"
+
+
+def combined(headline: str, errors: Sequence[TeeError]) -> TeeError:
+    return TeeError(headline, "\n  ".join(f"- {error.cause}\n    {error.remedy}" for error in errors))
+
+
+def from_fault(fault: Mapping[str, Any], subject: object = None) -> TeeError:
+    """Explain a failure that the Rust code reported."""
+    kind, path = fault["kind"], fault["path"] or subject
+    detail = f"the disk is full: {fault['detail']}" if kind == "disk_full" else fault["detail"]
+    return TeeError(f"{path}: {detail}" if path else detail, _REMEDIES[kind])
+
+
+def from_os_error(error: OSError) -> TeeError:
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    kind = "disk_full" if full else "path_too_long" if error.errno == errno.ENAMETOOLONG else "io"
+    return from_fault({"kind": kind, "path": error.filename, "detail": error.strerror or str(error)})

@@ -1,0 +1,74 @@
+"""Snakemake's jobs as plain data."""
+
+import os
+from collections.abc import Iterator, Mapping
+from graphlib import TopologicalSorter
+from typing import Any
+
+from snakemake.io import is_flagged
+from snakemake.settings.types import DeploymentMethod
+
+from snakemake_tee.jobs.spec import Job, Output
+from snakemake_tee.project import Project
+
+_OUTPUT_FLAGS = ("pipe", "service", "ensure", "update")
+
+
+def describe_all(project: Project, dag: Any) -> dict[Any, Job]:
+    """The jobs that run something, each after those that it depends on."""
+    order = TopologicalSorter({job: dag.dependencies[job] for job in dag.jobs}).static_order()
+    return {job: describe(project, job) for job in order if not job.is_norun}
+
+
+def describe(project: Project, job: Any) -> Job:
+    pending = job.dag.needrun(job) and not job.dag.finished(job)
+    outputs = [Output(project.name(file), required=not is_flagged(file, "touch")) for file in job.output]
+    outputs += (Output(project.name(file), required=False, log=True) for file in job.log)
+    requested = job.rule.resources["_cores"].value
+    memory = job.resources.get("mem_mb") if pending else None
+    return Job(
+        rule=job.rule.name,
+        wildcards=dict(job.wildcards_dict or {}),
+        inputs=tuple(dict.fromkeys(map(project.name, job.input))),
+        outputs=tuple(outputs),
+        folder=project.name("."),
+        # The params of a finished job may be functions of temp() files that are gone.
+        command=job.shellcmd if pending else None,
+        params=tuple(_strings(list(job.params))) if pending else (),
+        features=frozenset(_features(job)),
+        pending=pending,
+        threads_requested=requested if isinstance(requested, int) else None,
+        threads=job.threads if pending and isinstance(job.threads, int) else 1,
+        mem_mb=memory if isinstance(memory, int) else None,
+        attempt=job.attempt,
+    )
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str | os.PathLike):
+        yield str(value)
+    elif isinstance(value, Mapping):
+        yield from _strings(list(value.values()))
+    elif isinstance(value, list | tuple | set):
+        for item in value:
+            yield from _strings(item)
+
+
+def _features(job: Any) -> Iterator[str]:
+    containers = DeploymentMethod.APPTAINER in job.dag.workflow.deployment_settings.deployment_method
+    used = {
+        "run:": job.is_run and not job.is_template_engine,
+        "template_engine:": job.is_template_engine,
+        "notebook:": job.is_notebook,
+        "cwl:": job.is_cwl,
+        "shadow:": job.is_shadow,
+        "handover:": job.rule.is_handover,
+        "container:": containers and job.container_img_url,
+        "storage()": any(file.is_storage for file in (*job.output, *job.log)),
+    }
+    yield from (feature for feature, present in used.items() if present)
+    yield from (f"{flag}()" for flag in _OUTPUT_FLAGS if any(is_flagged(file, flag) for file in job.output))
+    for producer, files in job.dag.dependencies[job].items():
+        for flag in ("pipe", "service"):
+            if any(is_flagged(file, flag) and file in files for file in producer.output):
+                yield f"{flag}()"

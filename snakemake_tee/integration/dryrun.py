@@ -1,0 +1,50 @@
+"""Builds the job graph from Snakemake's own arguments, and runs nothing."""
+
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from dataclasses import replace
+from types import ModuleType
+from typing import Any, TypeVar
+
+from snakemake.cli import args_to_api, parse_args
+from snakemake.executors import dryrun
+from snakemake.settings.enums import Quietness
+from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
+
+from snakemake_tee.errors import TeeError
+from snakemake_tee.integration.executor import explained
+
+Result = TypeVar("Result")
+
+
+class _Done(BaseException):
+    """Leaves Snakemake as soon as the graph has been seen."""
+
+
+def inspect_workflow(arguments: Sequence[str], look: Callable[[Any, Any], Result]) -> Result:
+    """Call `look` with the workflow and the plugin's settings, in the workflow's working folder."""
+    parser, options = parse_args(list(arguments))
+    registry = ExecutorPluginRegistry()
+    settings = registry.get_plugin("tee").get_settings(options)
+    results: list[Result] = []
+
+    class Looking(dryrun.Executor):
+        def __init__(self, workflow: Any, logger: Any) -> None:
+            with explained():
+                results.append(look(workflow, settings))
+            raise _Done
+
+    # A dry run never builds the chosen executor, so this one declares itself a dry run.
+    plugin: Any = ModuleType("snakemake_executor_plugin_tee_plan")
+    plugin.Executor, plugin.common_settings = Looking, replace(dryrun.common_settings)
+    registry.register_plugin(plugin.__name__, plugin)
+    options.executor, options.dryrun, options.touch = "tee-plan", False, False
+    options.cores = options.cores or options.jobs or 1
+    options.quiet, options.jobs = {Quietness.RULES, Quietness.PROGRESS, Quietness.HOST}, None
+    try:
+        with redirect_stdout(sys.stderr):
+            args_to_api(options, parser)
+    except _Done:
+        return results[0]
+    raise TeeError("the workflow could not be planned", "Correct what Snakemake reports above.")

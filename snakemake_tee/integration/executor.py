@@ -1,0 +1,93 @@
+"""The executor: confidential jobs go to the backend, and public ones run as Snakemake would run them.
+
+Snakemake imports every installed plugin at each start, so the rest of the package loads only on use.
+"""
+
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from snakemake.exceptions import WorkflowError
+from snakemake.executors import local
+from snakemake.shell import shell
+
+from snakemake_tee.errors import TeeError, from_os_error
+
+if TYPE_CHECKING:
+    from snakemake_tee.jobs.spec import Job
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Snakemake prints a WorkflowError without a traceback."""
+    try:
+        yield
+    except TeeError as error:
+        raise WorkflowError(str(error)) from None
+    except OSError as error:
+        raise WorkflowError(str(from_os_error(error))) from None
+
+
+class Executor(local.Executor):
+    def __post_init__(self) -> None:
+        from snakemake_tee.integration.dispatch import Planner
+
+        super().__post_init__()
+        with explained():
+            self._planner = Planner(self.workflow, self.executor_settings)
+            self._run = self._planner.begin_run()
+        self._public: dict[Any, Job] = {}
+        self._announce()
+
+    def _announce(self) -> None:
+        plan, backend = self._planner.plan, self._planner.backend
+        pending = [job for job in plan.reasons if job.pending]
+        confidential = sum(job.pending for job in plan.confidential)
+        notes = [f"{confidential} of {len(pending)} jobs are confidential, under {backend.name}."]
+        if not backend.hardware:
+            notes.append("No hardware protects them: this machine's root can read their data.")
+        notes.append("The secret key is on this machine.")
+        for line in (" ".join(notes), *plan.warnings):
+            self.logger.warning(f"snakemake-tee: {line}")
+
+    def run_single_job(self, job: Any) -> Any:
+        if job.is_norun:
+            return super().run_single_job(job)
+        try:
+            with explained():
+                described, confidential = self._planner.decide(job)
+                if confidential:
+                    self._run.make_ready()
+        except WorkflowError as error:
+            refused: Future[None] = Future()
+            refused.set_exception(error)
+            return refused
+        if not confidential:
+            self._public[job] = described
+            return super().run_single_job(job)
+        return self.pool.submit(self._run_confidential, job, described, self.job_args_and_prepare(job))
+
+    def _run_confidential(self, job: Any, described: "Job", arguments: tuple[Any, ...]) -> None:
+        from snakemake_tee.integration.confidential import run_confidential
+
+        try:
+            run_confidential(self._run, job, described, arguments)
+        except TeeError as error:
+            raise WorkflowError(f"{described.label}: {error}") from None
+
+    def cached_or_run(self, job: Any, run_func: Any, *arguments: Any) -> None:
+        described = self._public.pop(job, None)
+        if described is None:
+            super().cached_or_run(job, run_func, *arguments)
+            return
+        with explained(), self._run.recording(described, confidential=False) as record:
+            super().cached_or_run(job, run_func, *arguments)
+            record.exit_status = 0
+
+    def cancel(self) -> None:
+        self._run.cancel()
+        for job in list(self.workflow.scheduler.running):
+            for member in job if job.is_group() else [job]:
+                shell.kill(member.jobid)
+        super().cancel()

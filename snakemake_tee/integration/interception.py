@@ -1,0 +1,75 @@
+"""Takes over the one call by which Snakemake starts a `shell:`, `script:` or `wrapper:` rule.
+
+Snakemake still formats the command, activates environments and writes script preambles, so a
+confidential job runs exactly what a plain one would.
+"""
+
+import glob
+import re
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from snakemake_tee.jobs.spec import Payload
+
+_LONG_COMMAND = re.compile(r'"[^"]*" "(.*/\.snakemake/shell_tmp\.\w+/script\.sh)"')
+_SCRIPT = re.compile(r"\.snakemake/scripts/tmp\w{8}\.")
+_FIXED_SCRIPT = ".snakemake/scripts/job."
+
+
+@dataclass(frozen=True)
+class Process:
+    """As much of `subprocess.Popen` as Snakemake uses."""
+
+    pid: int
+    wait: Callable[[], int | None]
+    kill: Callable[[], None]
+    terminate: Callable[[], None]
+
+
+Starter = Callable[[Payload], Process]
+_starter: ContextVar[Starter | None] = ContextVar("starter", default=None)
+
+
+class _Subprocess:
+    """Stands in for the `subprocess` module in `snakemake.shell`."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(subprocess, name)
+
+    def Popen(self, command: str, **options: Any) -> Any:
+        start = _starter.get()
+        # Snakemake reads the output only when it asks an environment for its Python.
+        if start is None or options["stdout"] == subprocess.PIPE:
+            return subprocess.Popen(command, **options)
+        return start(_payload(command, options["executable"], options["env"]))
+
+
+def _payload(command: str, shell: str | None, environment: dict[str, str]) -> Payload:
+    if long_command := _LONG_COMMAND.fullmatch(command):
+        command = Path(long_command[1]).read_text()
+    scripts = {}
+    if generated := _SCRIPT.search(command):
+        for path in glob.glob(f"{generated[0]}*"):
+            scripts[path.replace(generated[0], _FIXED_SCRIPT)] = Path(path).read_text()
+        command = command.replace(generated[0], _FIXED_SCRIPT)
+    # Bytecode caches would be kept as sealed outputs.
+    return Payload(shell or "/bin/sh", command, environment | {"PYTHONDONTWRITEBYTECODE": "1"}, scripts)
+
+
+@contextmanager
+def intercepting(start: Starter) -> Iterator[None]:
+    """Within the block and on this thread only, `start` replaces the start of a rule's command."""
+    module: Any = import_module("snakemake.shell")
+    if module.sp is subprocess:
+        module.sp = _Subprocess()
+    token = _starter.set(start)
+    try:
+        yield
+    finally:
+        _starter.reset(token)

@@ -1,0 +1,76 @@
+"""Moves a finished job's products from its folder into the project."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path, PurePath
+from typing import Any
+
+from snakemake_tee import atomic
+from snakemake_tee.broker.messages import Receipt
+from snakemake_tee.errors import TeeError
+from snakemake_tee.jobs.spec import JobSpec
+from snakemake_tee.project import Project
+from snakemake_tee.sealed import is_sealed
+
+Staged = Mapping[str, Mapping[str, Any]]
+
+
+def product_names(receipt: Receipt) -> list[str]:
+    """Each folder comes before what it holds."""
+    names = [
+        *(subject.name for subject in receipt.subject),
+        *receipt.predicate.folders,
+        *receipt.predicate.links,
+    ]
+    return sorted(names, key=lambda name: name.split("/"))
+
+
+def check_nothing_is_lost(project: Project, spec: JobSpec, receipt: Receipt) -> None:
+    """Only a sealed by-product of an earlier run, such as an index, may be replaced undeclared."""
+    outputs = {output.path for output in spec.job.outputs}
+    inputs = {project.path(name).resolve() for name, declared in spec.sealed_inputs.items() if declared}
+    for name in product_names(receipt):
+        path = project.path(name)
+        if not path.exists() or name in outputs or (path.is_dir() and name in receipt.predicate.folders):
+            continue
+        if path.resolve() in inputs:
+            raise TeeError(f"{name}: the job changed this input", "Make the command work on a copy.")
+        if not (is_sealed(path) or path.is_symlink()):
+            raise TeeError(
+                f"{name}: the job changed this plain file, which is not one of its outputs",
+                "Declare it as an output or log, or delete it if an unprotected run left it behind.",
+            )
+
+
+def place(project: Project, receipt: Receipt, staged: Staged, names: list[str]) -> None:
+    """Nothing appears until all has been brought beside its place, and a new folder appears whole."""
+    assembled: dict[PurePath, Path] = {}
+    with ExitStack() as appearing:
+        for name in names:
+            is_folder = name not in staged and name not in receipt.predicate.links
+            parent = PurePath(name).parent
+            if parent in assembled:
+                target = assembled[parent] / PurePath(name).name
+            elif is_folder and project.path(name).is_dir():
+                continue
+            else:
+                project.path(name).parent.mkdir(parents=True, exist_ok=True)
+                target = appearing.enter_context(atomic.assembling(project.path(name)))
+
+            if is_folder:
+                target.mkdir()
+                assembled[PurePath(name)] = target
+            elif name in staged:
+                _move(staged[name], target)
+            else:
+                target.symlink_to(receipt.predicate.links[name])
+
+
+def _move(file: Mapping[str, Any], target: Path) -> None:
+    shutil.move(file["location"], target)
+    if file["mode"] is not None:
+        target.chmod(file["mode"] | 0o400)
+    if file["modified"] is not None:
+        os.utime(target, (file["modified"], file["modified"]))

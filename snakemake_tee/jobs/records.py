@@ -1,0 +1,72 @@
+"""The record of one attempt at a job. A value that was not measured is null."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from snakemake_tee import stored
+from snakemake_tee.project import Project
+
+FILE_NAME = "record.json"
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+class Threads(_Part):
+    requested: int | None
+    allocated: int
+    peak: int | None = None
+
+
+class Seconds(_Part):
+    prepare: float | None = None
+    start: float | None = None
+    keys: float | None = None
+    run: float | None = None
+    commit: float | None = None
+    total: float | None = None
+    cpu: float | None = None
+
+
+class Record(_Part):
+    id: str
+    run: str
+    started: datetime
+    rule: str
+    wildcards: dict[str, str]
+    attempt: int
+    confidential: bool
+    backend: str | None = None
+    hardware_protected: bool = False
+    broker: str | None = None
+    backend_details: dict[str, Any] = {}
+    threads: Threads
+    processes: int | None = None
+    seconds: Seconds = Field(default_factory=Seconds)
+    peak_memory_bytes: int | None = None
+    bytes_in: int | None = None
+    bytes_out: int | None = None
+    status: Literal["succeeded", "failed", "cancelled"] = "failed"
+    exit_status: int | None = None
+    error: str | None = None
+    logs: list[str]
+    host: str
+    versions: dict[str, str]
+
+    def save(self, project: Project) -> None:
+        stored.write(project.steps / self.id / FILE_NAME, "record", self.model_dump(mode="json"))
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        with stored.reading(path, "record") as fields:
+            return cls.model_validate(fields)
+
+
+def read_all(project: Project) -> Iterator[Record]:
+    """Oldest first."""
+    return map(Record.read, sorted(project.steps.glob(f"*/{FILE_NAME}")))

@@ -1,0 +1,67 @@
+"""Calls to the Rust program that runs outside any enclave. Keys travel on its standard input."""
+
+import json
+import subprocess
+from collections.abc import Callable
+from typing import IO, Any
+
+from snakemake_tee.errors import TeeError, from_fault
+from snakemake_tee.resources import program
+
+HOST = "snakemake-tee-host"
+Progress = Callable[[int], None]
+
+
+def encode(message: object) -> bytes:
+    try:
+        return json.dumps(message, default=str, ensure_ascii=False).encode() + b"\n"
+    except UnicodeEncodeError as error:
+        raise TeeError(
+            "a file name, command or environment variable is not valid UTF-8",
+            "Rename the file or unset the variable.",
+        ) from error
+
+
+def start(
+    verb: str, request: object, stdout: IO[bytes] | int, fds: tuple[int, ...] = ()
+) -> "subprocess.Popen[bytes]":
+    line = encode(request)
+    pipe = subprocess.PIPE
+    process = subprocess.Popen([program(HOST), verb], stdin=pipe, stdout=stdout, stderr=pipe, pass_fds=fds)
+    assert process.stdin
+    with process.stdin:
+        process.stdin.write(line)
+    return process
+
+
+def finish(
+    process: "subprocess.Popen[bytes]", subject: object = None, progress: Progress | None = None
+) -> None:
+    """Wait for a verb, and raise its fault, which is about `subject` unless it names a path."""
+    assert process.stderr
+    with process:
+        try:
+            for line in process.stderr:
+                if not line.startswith(b"{"):
+                    raise TeeError(
+                        f"{HOST} failed: {(line + process.stderr.read()).decode()}", "Report this."
+                    )
+                message = json.loads(line)
+                if "fault" in message:
+                    raise from_fault(message["fault"], subject)
+                if progress:
+                    progress(message["bytes"])
+        except BaseException:
+            process.kill()
+            raise
+    if process.returncode:
+        raise TeeError(f"{HOST} was ended by signal {-process.returncode}", "Run the command again.")
+
+
+def ask(verb: str, request: object, subject: object = None) -> Any:
+    """Run a verb, and return its answer if it has one."""
+    process = start(verb, request, subprocess.PIPE)
+    assert process.stdout
+    answer = process.stdout.read()
+    finish(process, subject)
+    return json.loads(answer or b"null")

@@ -1,0 +1,43 @@
+"""The owner's secret, and every key that is derived from it."""
+
+import secrets
+from dataclasses import dataclass, field
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+BATCH_ID_BYTES = 16
+
+
+def _derive(secret: bytes, purpose: str, context: bytes, length: int) -> bytes:
+    return HKDF(SHA256(), length, salt=None, info=f"snakemake-tee/1 {purpose}".encode() + context).derive(
+        secret
+    )
+
+
+def new_batch_id() -> bytes:
+    return secrets.token_bytes(BATCH_ID_BYTES)
+
+
+def new_key_id(batch_id: bytes) -> bytes:
+    return batch_id + secrets.token_bytes(16)
+
+
+@dataclass(frozen=True)
+class OwnerKey:
+    secret: bytes = field(default_factory=lambda: secrets.token_bytes(32), repr=False)
+
+    @property
+    def signing_key(self) -> Ed25519PrivateKey:
+        return Ed25519PrivateKey.from_private_bytes(_derive(self.secret, "signing key", b"", 32))
+
+    @property
+    def public_key(self) -> bytes:
+        return self.signing_key.public_key().public_bytes_raw()
+
+    def batch_key(self, batch_id: bytes) -> bytes:
+        return _derive(self.secret, "batch key", batch_id, 32)
+
+    def file_key(self, key_id: bytes) -> bytes:
+        return _derive(self.batch_key(key_id[:BATCH_ID_BYTES]), "file key", key_id[BATCH_ID_BYTES:], 16)

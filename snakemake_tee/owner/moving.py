@@ -1,0 +1,88 @@
+"""Moves sealed files, binding each to its new path."""
+
+import os
+import shutil
+import stat
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from snakemake_tee import atomic, native
+from snakemake_tee.errors import TeeError
+from snakemake_tee.owner import inventory, transfers
+from snakemake_tee.owner.keys import OwnerKey
+from snakemake_tee.owner.opening import Opened, open_all
+from snakemake_tee.project import Project
+from snakemake_tee.sealed import check_name, files_in, is_sealed, read_stamp
+
+
+def move(project: Project, key: OwnerKey, sources: Sequence[str], destination: str) -> int:
+    """Returns the number of files bound. A source moved onto itself is bound where it lies."""
+    moves: dict[Path, Path] = {}
+    bindings: list[tuple[Opened, Path]] = []
+    for argument in sources:
+        source = Path(argument)
+        in_place = project.name(source) == project.name(destination)
+        target = source if in_place else transfers.place(argument, destination, len(sources) > 1)
+        if project.name(source) != project.name(target):
+            _check_move(source, target, taken=target in moves.values())
+            moves[source] = target
+        sealed = [file for file in files_in(source) if is_sealed(file) and not file.is_symlink()]
+        if not sealed:
+            raise TeeError(
+                f"{source}: there is no sealed file here",
+                "Check the path; plain files and links need only `mv`.",
+            )
+        for opened in open_all(key, sealed):
+            bindings.append((opened, target / opened.path.relative_to(source)))
+            check_name(project.name(bindings[-1][1]))
+
+    for source, target in moves.items():
+        _relocate(source, target)
+    known = inventory.read(project)
+    with inventory.updating(project) as changes:
+        for opened, target in bindings:
+            name = project.name(target)
+            _rebind(replace(opened, path=target), name)
+            entry = known.get(opened.bound_to)
+            if entry and entry.identity == opened.identity:
+                if not project.path(opened.bound_to).exists():
+                    changes[opened.bound_to] = None
+                changes[name] = replace(entry, identity=read_stamp(target, name).identity)
+    return len(bindings)
+
+
+def _check_move(source: Path, target: Path, taken: bool) -> None:
+    if taken or os.path.lexists(target):
+        raise TeeError(f"{target} already exists", "Remove it first, or name another destination.")
+    if target.resolve().is_relative_to(source.resolve()):
+        raise TeeError(f"{target} lies inside {source}", "Name a destination outside the source.")
+
+
+def _relocate(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if source.lstat().st_dev == target.parent.stat().st_dev:
+        source.rename(target)
+    else:
+        with atomic.assembling(target) as partial:
+            if source.is_dir():
+                shutil.copytree(source, partial, symlinks=True)
+            else:
+                shutil.copy2(source, partial)
+        atomic.remove(source)
+
+
+def _rebind(opened: Opened, name: str) -> None:
+    """Keeps the mode and the time, so that Snakemake sees no change."""
+    status = opened.path.stat()
+    if status.st_nlink > 1:
+        # The other names of a hard link keep their own binding.
+        with atomic.assembling(opened.path) as partial:
+            shutil.copy2(opened.path, partial)
+    opened.path.chmod(status.st_mode | stat.S_IWUSR)
+    try:
+        binding = {"name": name, "key": opened.key.hex(), "key_id": opened.key_id.hex()}
+        native.ask("rebind", [opened.request, binding], opened.path)
+    finally:
+        opened.path.chmod(status.st_mode)
+        os.utime(opened.path, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -1,0 +1,71 @@
+"""Finds a sealed file's key, and proves it by opening the header."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from snakemake_tee import native
+from snakemake_tee.errors import TeeError, from_fault, from_os_error
+from snakemake_tee.owner.keys import OwnerKey
+from snakemake_tee.sealed import read_stamp
+
+Keys = OwnerKey | bytes
+"""The owner's secret, or one raw key as Gramine's tools use."""
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A sealed file whose header `key` has opened."""
+
+    path: Path
+    key: bytes = field(repr=False)
+    key_id: bytes
+    identity: str
+    bound_to: str
+    size: int
+
+    @property
+    def request(self) -> dict[str, object]:
+        return {"path": self.path, "key": self.key.hex()}
+
+
+def try_opening(keys: Keys, paths: Sequence[Path], root: Path | None = None) -> list[Opened | TeeError]:
+    """Open many headers at once. Relative paths start from `root`."""
+    results: dict[Path, Opened | TeeError] = {}
+    candidates = []
+    for path in paths:
+        location = root / path if root else path
+        try:
+            stamp = read_stamp(location, path)
+            key = keys if isinstance(keys, bytes) else keys.file_key(stamp.key_id)
+            candidates.append((path, location, stamp, key))
+        except OSError as error:
+            results[path] = from_os_error(error)
+        except TeeError as error:
+            results[path] = error
+
+    answers = native.ask(
+        "inspect", [{"path": location, "key": key.hex()} for _, location, _, key in candidates]
+    )
+    for (path, location, stamp, key), answer in zip(candidates, answers, strict=True):
+        if "fault" not in answer:
+            results[path] = Opened(
+                location, key, stamp.key_id, answer["identity"], answer["name"], answer["size"]
+            )
+        elif answer["fault"]["kind"] == "wrong_key" and isinstance(keys, OwnerKey) and not any(stamp.key_id):
+            results[path] = TeeError(
+                f"{path}: its header names no key, as when Gramine's own tools wrote it",
+                "Give its raw key with --key-file.",
+            )
+        else:
+            results[path] = from_fault(answer["fault"], path)
+    return [results[path] for path in paths]
+
+
+def open_all(keys: Keys, paths: Sequence[Path]) -> list[Opened]:
+    opened = []
+    for result in try_opening(keys, paths):
+        if isinstance(result, TeeError):
+            raise result
+        opened.append(result)
+    return opened

@@ -1,0 +1,66 @@
+"""Pairs sources with targets as `cp -r` does, and refuses pairs that would lose a file."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from snakemake_tee.errors import TeeError
+from snakemake_tee.sealed import files_in
+
+
+@dataclass(frozen=True)
+class Transfer:
+    source: Path
+    target: Path
+
+
+def place(source: str, destination: str, several: bool) -> Path:
+    """Where one argument goes: into the destination, or in its place."""
+    into = several or os.path.isdir(destination) or (destination.endswith("/") and not os.path.isdir(source))
+    if into and os.path.lexists(destination.rstrip("/") or "/") and not os.path.isdir(destination):
+        raise TeeError(f"{destination} is not a folder", "Name a folder as the destination.")
+    name = os.path.basename(source.rstrip("/"))
+    return Path(destination, name) if into and name != ".." else Path(destination)
+
+
+def pair(
+    sources: Sequence[str], destination: str, done_before: Callable[[Transfer], bool] = lambda _: False
+) -> list[Transfer]:
+    """A folder that was copied to `destination` before is updated there, where `cp` would nest it."""
+    transfers: list[Transfer] = []
+    for argument in sources:
+        source = Path(argument)
+        if not (source.is_file() or source.is_dir()):
+            cause = (
+                "it is neither a file nor a folder" if source.exists() else "there is no such file or folder"
+            )
+            raise TeeError(f"{source}: {cause}", "Check the path.")
+        files = list(files_in(source))
+        if not files:
+            raise TeeError(f"{source}: there are no files in this folder", "Check the path.")
+        target = place(argument, destination, len(sources) > 1)
+        if source.is_dir():
+            if any(done_before(Transfer(file, destination / file.relative_to(source))) for file in files):
+                target = Path(destination)
+            if target.resolve().is_relative_to(source.resolve()):
+                raise TeeError(f"{target} lies inside {source}", "Name a destination outside the source.")
+        transfers += (Transfer(file, target / file.relative_to(source)) for file in files)
+    _check_nothing_is_lost(transfers)
+    return transfers
+
+
+def _check_nothing_is_lost(transfers: Sequence[Transfer]) -> None:
+    sources = {transfer.source.resolve() for transfer in transfers}
+    claimed: dict[Path, Path] = {}
+    for transfer in transfers:
+        target = transfer.target.resolve()
+        if target in sources:
+            raise TeeError(f"{transfer.target} is both a source and a target", "Name another destination.")
+        if target.exists() and not target.is_file():
+            raise TeeError(f"{transfer.target} exists and is not a file", "Name another destination.")
+        if (other := claimed.setdefault(target, transfer.source)) != transfer.source:
+            raise TeeError(
+                f"{other} and {transfer.source} would both become {transfer.target}",
+                "Give them different names or destinations.",
+            )

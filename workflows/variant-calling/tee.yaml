@@ -1,0 +1,4 @@
+sealed:
+  - data/reads
+release:
+  - results/summary.tsv
