@@ -1,0 +1,61 @@
+"""Reads scripts and jars for the names of what they start or load."""
+
+import ast
+import os
+import re
+import shlex
+import urllib.parse
+import zipfile
+
+from snakemake_tee.errors import TeeError
+
+_COMMAND_START = re.compile(r"(?:^|[|;&(`\n]|\b(?:then|do|else|xargs|exec|time)\s)\s*(?:\w+=\S*\s+)*")
+_COMMAND_WORD = re.compile(r"[\w/][\w./+-]*(?=$|[\s|;&)`])")
+
+
+def shebang_commands(text: str) -> list[str]:
+    """The interpreter of a script, followed by the command that it starts if it is `env`."""
+    if not text.startswith("#!"):
+        return []
+    words = text[2:].partition("\n")[0].split(maxsplit=1)
+    if len(words) < 2 or os.path.basename(words[0]) != "env":
+        return words[:1]
+    arguments = iter(shlex.split(re.sub(r"^(-S|--split-string=)", "", words[1])))
+    for word in arguments:
+        if word in ("-u", "--unset", "-C", "--chdir"):
+            next(arguments, None)
+        elif not word.startswith("-") and "=" not in word:
+            return [words[0], word]
+    return words[:1]
+
+
+def commands_in_python(source: str) -> list[str]:
+    """Words that stand where a command would in the script's strings. Most are not commands at all."""
+    try:
+        tree = ast.parse(source)
+    except SyntaxError as error:
+        raise TeeError(
+            f"Cannot parse a Python script, at line {error.lineno}: {error.msg}.",
+            "Correct the script, or run Snakemake under a Python that is as new as the script's.",
+        ) from error
+    docstrings = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+    words = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and id(node) not in docstrings:
+            for start in _COMMAND_START.finditer(node.value):
+                if word := _COMMAND_WORD.match(node.value, start.end()):
+                    words.add(word[0])
+    return sorted(words)
+
+
+def class_path(jar: str) -> list[str]:
+    """The existing jars that a jar's manifest adds to the class path."""
+    try:
+        with zipfile.ZipFile(jar) as archive:
+            manifest = archive.read("META-INF/MANIFEST.MF").decode(errors="replace")
+    except (zipfile.BadZipFile, KeyError):
+        return []
+    line = re.search(r"^Class-Path: (.*)", re.sub(r"\r?\n ", "", manifest), re.MULTILINE | re.IGNORECASE)
+    entries = [urllib.parse.unquote(url.removeprefix("file:")) for url in line[1].split()] if line else []
+    paths = (os.path.normpath(os.path.join(os.path.dirname(jar), entry)) for entry in entries)
+    return [path for path in paths if os.path.isfile(path)]
