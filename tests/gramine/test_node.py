@@ -1,0 +1,70 @@
+import errno
+import os
+import stat
+
+import pytest
+
+from snakemake_tee import node
+from snakemake_tee.errors import TeeError
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(0o755)
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    """A node with SGX2, whose driver lacks EDMM."""
+    write(tmp_path / "proc/cpuinfo", "processor\t: 0\nflags\t\t: fpu fsgsbase sgx sgx_lc\n")
+    write(tmp_path / "dev/sgx_enclave", "")
+    for number in (0, 1):
+        write(tmp_path / f"sys/devices/system/node/node{number}/x86/sgx_total_bytes", f"{1 << 30}\n")
+    (tmp_path / "var/run/aesmd").mkdir(parents=True)
+    os.mknod(tmp_path / "var/run/aesmd/aesm.socket", stat.S_IFSOCK | 0o600)
+    for name in ("sgx/loader", "sgx/libpal.so", "libsysdb.so"):
+        write(tmp_path / "lib" / name, "")
+    script = (
+        f'PAL_CMD={tmp_path}/lib/sgx/loader\nLIBPAL_PATH={tmp_path}/lib/sgx/libpal.so\necho "Gramine 1.9 (x)"'
+    )
+    write(tmp_path / "bin/gramine-sgx", script)
+    write(tmp_path / "bin/is-sgx-available", "#!/bin/sh\necho 'SGX2 (EAUG, EACCEPT, EMODPR, ...): true'")
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    return tmp_path
+
+
+def test_edmm_is_not_required(root):
+    node.require_sgx(root)
+    probes = {probe.name: probe for probe in node.probe_node(root)}
+    assert [name for name in probes if not probes[name].ok] == ["EDMM"]
+    assert probes["EPC size"].finding == "2048 MiB"
+
+
+def test_edmm_needs_the_driver_and_the_processor(root, monkeypatch):
+    def driver(*_):
+        raise OSError(errno.EINVAL, "empty range")
+
+    monkeypatch.setattr("fcntl.ioctl", driver)
+    assert node.probe_edmm(root).ok
+    write(root / "bin/is-sgx-available", "#!/bin/sh\necho 'SGX2 (EAUG, EACCEPT, EMODPR, ...): false'")
+    assert not node.probe_edmm(root).ok
+
+
+def test_one_error_lists_all_that_is_missing(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert all(probe.remedy and not probe.ok for probe in node.probe_node(tmp_path))
+    with pytest.raises(TeeError, match=r"(?s)cpuinfo.*sgx_enclave.*aesm\.socket.*gramine-sgx"):
+        node.require_sgx(tmp_path)
+
+
+def test_device_permissions(root, monkeypatch):
+    # File modes do not stop root, who may be running the tests.
+    monkeypatch.setattr("os.access", lambda *_: False)
+    assert "group" in node.probe_device(root).remedy
+
+
+def test_small_epc(root):
+    for section in root.glob("sys/**/sgx_total_bytes"):
+        section.write_text(str(47 << 20))
+    assert node.probe_epc(root).finding == "only 94 MiB"
