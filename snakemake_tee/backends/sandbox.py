@@ -61,7 +61,8 @@ class Sandbox:
         data = {*scratch, *(self._project.path(name).resolve() for name in names)}
         holding_data = {folder for place in data for folder in (place, *place.parents)}
 
-        folders, files = [], []
+        folders: list[Path] = []
+        files: list[Path] = []
         for folder in _real_folders(sys.prefix, sys.base_prefix, *prefixes, *path, *spec.payload.sources):
             if folder not in holding_data:
                 folders.append(folder)

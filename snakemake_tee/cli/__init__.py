@@ -39,9 +39,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.parse_args(arguments[:1])
     verb, verb_parser = import_module(f"{__name__}.{arguments[0]}"), parsers[arguments[0]]
     verb.configure(verb_parser)
-    options, options.snakemake_arguments = verb_parser.parse_known_args(arguments[1:])
-    if options.snakemake_arguments and not verb_parser.get_default("takes_snakemake_arguments"):
-        verb_parser.error(f"unrecognized arguments: {' '.join(options.snakemake_arguments)}")
+    options, rest = verb_parser.parse_known_args(arguments[1:])
+    options.snakemake_arguments = rest
+    if rest and not verb_parser.get_default("takes_snakemake_arguments"):
+        verb_parser.error(f"unrecognized arguments: {' '.join(rest)}")
 
     # Unwinding removes partial files.
     for ending in (signal.SIGTERM, signal.SIGHUP):

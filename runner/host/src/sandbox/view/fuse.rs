@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 use fuser::*;
 use nix::sys::stat::SFlag;
 use nix::sys::statvfs::statvfs;
-use nix::unistd::{getegid, geteuid};
+use nix::unistd::{AccessFlags as Access, access, getegid, geteuid};
 
 use super::store::Source;
 use super::tree::{Answer, Body, Tree};
@@ -111,8 +111,8 @@ impl Adapter {
 impl Filesystem for Adapter {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
         // The kernel then gathers small writes. An old one refuses, and is only slower.
-        if std::env::var_os("NOWB").is_none() { _ = config.add_capabilities(InitFlags::FUSE_WRITEBACK_CACHE); }
-        _ = config.set_max_write(std::env::var("MW").map_or(TRANSFER_SIZE, |v| v.parse().unwrap()));
+        _ = config.add_capabilities(InitFlags::FUSE_WRITEBACK_CACHE);
+        _ = config.set_max_write(TRANSFER_SIZE);
         // No request waits outside the queue, so the supervisor's last one follows every write.
         _ = config.set_max_background(u16::MAX);
         Ok(())
@@ -216,8 +216,8 @@ impl Filesystem for Adapter {
         // What the host would not let this user open is an ordinary error, which a tool may handle.
         if let Ok(Body::File(Source::Host(path))) = self.tree().node(inode.0).map(|node| &node.body) {
             let writes = flags.acc_mode() != OpenAccMode::O_RDONLY;
-            let wanted = if writes { nix::unistd::AccessFlags::W_OK } else { nix::unistd::AccessFlags::R_OK };
-            if let Err(errno) = nix::unistd::access(path, wanted) {
+            let wanted = if writes { Access::W_OK } else { Access::R_OK };
+            if let Err(errno) = access(path, wanted) {
                 return reply.error(Errno::from_i32(errno as i32));
             }
         }
