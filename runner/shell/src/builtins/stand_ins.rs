@@ -1,0 +1,170 @@
+//! Plain uses of tools that the shell does itself: `cat` for speed, `head` for its place in a shared
+//! file, and `touch`, `mv` and `ln` because Gramine lacks their system calls.
+
+use std::io;
+
+use super::Flags;
+use crate::error::{Run, Unwind};
+use crate::files::{Kind, OpenMode};
+use crate::io::{FILE_BLOCK, Input, Stream};
+use crate::state::Shell;
+use crate::text;
+
+impl Shell {
+    /// Gives `None` if the real tool should run.
+    pub async fn run_stand_in(&mut self, argv: &[String]) -> Run<Option<i32>> {
+        let name = argv[0].strip_prefix("/usr/bin/").or(argv[0].strip_prefix("/bin/")).unwrap_or(&argv[0]);
+        let plain = |known| {
+            let is_option = |word: &String| word.len() > 1 && word.starts_with('-');
+            Flags::parse(argv, known, self.line).ok().filter(|flags| !flags.operands.iter().any(is_option))
+        };
+        let ended = match (name, plain(if name == "mv" { "fT" } else { "" })) {
+            ("cat", Some(flags)) => self.cat(flags.operands).await.map(Some),
+            ("head", _) => self.head(argv).await,
+            ("touch", _) => self.touch(argv).await.map(Some),
+            ("mv", Some(flags)) => self.move_folders(&flags).await,
+            ("ln", _) => self.link(argv).await,
+            _ => Ok(None),
+        };
+        // A broken pipe ends the tool that this stands in for, not the shell.
+        if let Err(Unwind::Exit(status)) = ended { Ok(Some(status)) } else { ended }
+    }
+
+    async fn cat(&self, names: &[String]) -> Run {
+        let (mut status, standard_input) = (0, ["-".to_owned()]);
+        for name in if names.is_empty() { &standard_input } else { names } {
+            let stream = match name.as_str() {
+                "-" => self.descriptors.get(&0).cloned().ok_or(io::ErrorKind::NotFound.into()),
+                _ => self.open(name, OpenMode::Read),
+            };
+            status |= match self.attempt(stream, "read", name).await? {
+                Some(Stream::In(input)) => self.copy_out(&input, <[u8]>::len).await?,
+                Some(Stream::Null) => 0,
+                _ => 1,
+            };
+        }
+        Ok(status)
+    }
+
+    async fn copy_out(&self, input: &Input, mut measure: impl FnMut(&[u8]) -> usize) -> Run {
+        let is_own_output =
+            input.file().is_some() && input.file() == self.descriptors.get(&1).and_then(Stream::path);
+        loop {
+            let block = input.read(self.line, &mut measure).await?;
+            if block.is_empty() {
+                return Ok(0);
+            }
+            if is_own_output {
+                return self.complain("input file is output file").await;
+            }
+            if self.write(1, &block).await? != 0 {
+                return Ok(1);
+            }
+            if block.len() >= FILE_BLOCK {
+                self.shared.scheduler.pause(0).await;
+            }
+        }
+    }
+
+    /// On a file, `head` leaves the position just after what it printed, and scripts rely on that.
+    async fn head(&self, argv: &[String]) -> Run<Option<i32>> {
+        let Some(Stream::In(input)) = self.descriptors.get(&0).filter(|stream| stream.path().is_some())
+        else {
+            return Ok(None);
+        };
+        let (in_bytes, count) = match &argv[1..] {
+            [] => (false, "10"),
+            [flag, count] if flag == "-n" || flag == "-c" => (flag == "-c", count.as_str()),
+            [flag] if flag.starts_with("-n") || flag.starts_with("-c") => {
+                (flag.starts_with("-c"), &flag[2..])
+            }
+            [flag] if flag.starts_with('-') => (false, &flag[1..]),
+            _ => return Ok(None),
+        };
+        let Ok(mut left) = count.parse::<usize>() else { return Ok(None) };
+        let measure = |bytes: &[u8]| {
+            let wanted = |byte: &&u8| {
+                left > 0 && {
+                    left -= usize::from(in_bytes || **byte == b'\n');
+                    true
+                }
+            };
+            bytes.iter().take_while(wanted).count()
+        };
+        self.copy_out(input, measure).await.map(Some)
+    }
+
+    /// Files in an enclave have no times, so only their creation is left to do.
+    async fn touch(&self, argv: &[String]) -> Run {
+        let flags = Flags::parse(argv, "acm", self.line)?;
+        let mut status = i32::from(flags.operands.is_empty());
+        for name in flags.operands {
+            if name.starts_with('-') {
+                return self.refuse(format!("`touch {name}`"), "leave that option out");
+            }
+            if !flags.has('c') && self.metadata(name)?.is_none() {
+                status |= i32::from(
+                    self.attempt(self.open(name, OpenMode::Extend), "touch", name).await?.is_none(),
+                );
+            }
+        }
+        Ok(status)
+    }
+
+    async fn move_folders(&mut self, flags: &Flags<'_>) -> Run<Option<i32>> {
+        let Some((target, sources)) = flags.operands.split_last() else { return Ok(None) };
+        let (mut folders, mut files) = (vec![], vec![]);
+        for source in sources {
+            if self.is_folder(source)? { folders.push(source) } else { files.push(source.clone()) }
+        }
+        let into = !flags.has('T') && self.is_folder(target)?;
+        if folders.is_empty() || !into && sources.len() > 1 {
+            return Ok(None);
+        }
+        let mut status = 0;
+        for folder in folders {
+            let to = if into { format!("{target}/{}", text::base_name(folder)) } else { target.clone() };
+            let moved = self.shared.files.move_folder(&self.path(folder), &self.path(&to));
+            status |= i32::from(self.attempt(moved, "move", folder).await?.is_none());
+        }
+        if !files.is_empty() {
+            let argv = [vec!["mv".into(), "-f".into()], files, vec![target.clone()]].concat();
+            status |= self.run_tool(argv, self.descriptors.clone()).await?;
+        }
+        Ok(Some(status))
+    }
+
+    async fn link(&self, argv: &[String]) -> Run<Option<i32>> {
+        if !self.shared.files.lacks_links() {
+            return Ok(None);
+        }
+        let flags = Flags::parse(argv, "sfrnT", self.line)?;
+        let (targets, place) = match flags.operands {
+            [targets @ .., place] if !targets.is_empty() => (targets, place.as_str()),
+            targets => (targets, "."),
+        };
+        let into = !flags.has('T') && self.is_folder(place)?;
+        let mut status = 0;
+        for target in targets {
+            let name = if into { format!("{place}/{}", text::base_name(target)) } else { place.into() };
+            let link = self.path(&name);
+            let target = match link.parent().filter(|_| flags.has('s') && !flags.has('r')) {
+                Some(folder) => folder.join(text::to_os(target)),
+                None => self.path(target),
+            };
+            let linked = match self.metadata(&name)? {
+                Some(_) if !flags.has('f') => Err(io::ErrorKind::AlreadyExists.into()),
+                _ => self.shared.files.imitate_link(&target, &link),
+            };
+            if linked.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::Unsupported) {
+                return self.refuse("`ln` to anything but an input file", "use `cp` or `mv`");
+            }
+            status |= i32::from(self.attempt(linked, "link", &name).await?.is_none());
+        }
+        Ok(Some(status))
+    }
+
+    fn is_folder(&self, name: &str) -> Run<bool> {
+        Ok(self.metadata(name)?.is_some_and(|found| found.kind == Kind::Folder))
+    }
+}

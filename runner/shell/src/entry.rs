@@ -1,0 +1,111 @@
+//! The two ways to start the shell: for a job's command, and as `/bin/sh` or `/bin/bash`.
+
+use std::cell::RefCell;
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Instant;
+
+use crate::error::Error;
+use crate::files::Files;
+use crate::io::{Descriptors, Scheduler, Sink, Stream, inherited};
+use crate::state::{Shared, Shell};
+use crate::text;
+use crate::variables::Variables;
+
+/// What `main_as_sh` gives after a refusal or an I/O error.
+pub const FAILED_STATUS: i32 = 125;
+
+/// A tool that is about to start. `argv[0]` is its name as the script wrote it.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub program: PathBuf,
+    pub argv: Vec<OsString>,
+    pub cwd: PathBuf,
+}
+
+/// May change a tool's program and arguments.
+pub type Rewrite = Box<dyn Fn(&mut Launch)>;
+
+pub enum Streams {
+    /// No input. Standard output and error go to this writer, in their order.
+    Console(Box<dyn Write>),
+    /// The process's own descriptors 0 to 9.
+    Inherited,
+}
+
+pub struct Config {
+    pub environment: Vec<(OsString, OsString)>,
+    /// An absolute path.
+    pub cwd: PathBuf,
+    /// `$1` and so on.
+    pub args: Vec<OsString>,
+    pub files: Rc<dyn Files>,
+    pub streams: Streams,
+    pub rewrite: Option<Rewrite>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub status: i32,
+    pub processes: usize,
+}
+
+/// Runs a script as `bash -c` would, then waits for its background jobs. After an error, every tool that
+/// it started has been killed. SIGPIPE must be ignored, as it is in any Rust program.
+pub fn run(script: &str, config: Config) -> Result<Outcome, Error> {
+    let mut argv = ["bash", "-c", "--", script, "bash"].map(OsString::from).to_vec();
+    argv.extend_from_slice(&config.args);
+    start(&argv, config)
+}
+
+/// Behaves as `sh` or `bash` with this command line, and gives the process's exit status.
+pub fn main_as_sh(argv: &[OsString], files: Rc<dyn Files>, rewrite: Option<Rewrite>) -> i32 {
+    let cwd = std::env::current_dir().map_err(|error| Error::io("find the working folder", error));
+    let outcome = cwd.and_then(|cwd| {
+        let (environment, files) = (std::env::vars_os().collect(), files.clone());
+        start(argv, Config { environment, cwd, args: vec![], files, streams: Streams::Inherited, rewrite })
+    });
+    outcome.map(|outcome| outcome.status).unwrap_or_else(|error| {
+        files.report_failure();
+        // The status tells of the failure even if this message cannot.
+        let _ = writeln!(std::io::stderr(), "shell: {error}");
+        FAILED_STATUS
+    })
+}
+
+fn start(argv: &[OsString], config: Config) -> Result<Outcome, Error> {
+    let scheduler = Rc::new(Scheduler::new(config.files.pipes_are_sockets()));
+    let descriptors = match config.streams {
+        Streams::Inherited => inherited::descriptors(&scheduler),
+        Streams::Console(writer) => {
+            let console = Stream::writing(Sink::Console(RefCell::new(writer)), &scheduler);
+            Descriptors::from([(0, Stream::Null), (1, console.clone()), (2, console)])
+        }
+    };
+    inherited::keep_from_children();
+    let shared = Rc::new(Shared {
+        scheduler: scheduler.clone(),
+        files: config.files,
+        rewrite: config.rewrite,
+        spawned: 0.into(),
+        running: RefCell::default(),
+        started: Instant::now(),
+    });
+    let environment =
+        config.environment.iter().map(|(name, value)| (text::from_os(name), text::from_os(value)));
+    let variables = Variables::from_environment(environment);
+    let shell = Shell::new(shared.clone(), variables, text::from_os(&config.cwd), descriptors);
+    let job = scheduler.start(shell.run_command_line(argv.iter().map(text::from_os).collect()));
+    let ended = scheduler.run();
+    for pid in shared.running.take() {
+        // SAFETY: the process is our child and has not been waited for, so the id is still its own.
+        unsafe {
+            libc::kill(pid, libc::SIGKILL);
+            libc::waitpid(pid, std::ptr::null_mut(), 0);
+        }
+    }
+    ended?;
+    Ok(Outcome { status: job.get().expect("every task has ended"), processes: shared.spawned.get() })
+}

@@ -1,0 +1,166 @@
+//! Redirections, which change only the shell's own table of descriptors.
+
+use std::io;
+
+use brush_parser::ast::{self, IoFileRedirectKind as Kind, IoFileRedirectTarget as Target, IoRedirect};
+
+use crate::error::{Refusal, Run, Unwind};
+use crate::files::OpenMode;
+use crate::io::{Job, Scheduler, Sink, Source, Stream};
+use crate::state::Shell;
+use crate::text;
+
+/// What each redirected descriptor was before.
+pub type Saved = Vec<(i32, Option<Stream>)>;
+
+/// The descriptor that a path such as `/dev/stdin` stands for.
+pub fn descriptor_named(path: &str) -> Option<i32> {
+    match path {
+        "/dev/stdin" => Some(0),
+        "/dev/stdout" => Some(1),
+        "/dev/stderr" => Some(2),
+        _ => path.strip_prefix("/dev/fd/").or(path.strip_prefix("/proc/self/fd/"))?.parse().ok(),
+    }
+}
+
+pub fn unsupported_redirect(kind: &Kind, target: &str, line: usize) -> Option<Refusal> {
+    if matches!(kind, Kind::ReadAndWrite) {
+        return Some(Refusal::new("the redirection `<>`", line, "read one file and write another"));
+    }
+    (target.starts_with("/dev/tcp/") || target.starts_with("/dev/udp/"))
+        .then(|| Refusal::new(format!("the connection `{target}`"), line, "fetch the data in a public rule"))
+}
+
+impl Shell {
+    /// Gives false after an ordinary failure, such as a missing file.
+    pub async fn redirect_all(&mut self, redirects: &[&IoRedirect], saved: &mut Saved) -> Run<bool> {
+        for redirect in redirects {
+            let Some(changes) = Box::pin(self.changes_of(redirect)).await? else { return Ok(false) };
+            for (number, stream) in changes {
+                saved.push((number, self.replace_descriptor(number, stream)));
+            }
+        }
+        Ok(true)
+    }
+
+    /// Undoes a command's redirections and closes its process substitutions. Waiting for those that read
+    /// is one of the orders that bash allows, and the only one that is safe for the next command.
+    pub async fn restore(&mut self, saved: Saved, substitutions: Vec<(i32, Option<Job>)>, ended: Run) -> Run {
+        for (number, stream) in saved.into_iter().rev() {
+            self.replace_descriptor(number, stream);
+        }
+        for (number, _) in &substitutions {
+            self.descriptors.remove(number);
+        }
+        if !matches!(ended, Err(Unwind::Fatal(_))) {
+            for job in substitutions.iter().filter_map(|(_, job)| job.as_ref()) {
+                Scheduler::wait(job).await;
+            }
+        }
+        ended
+    }
+
+    fn replace_descriptor(&mut self, number: i32, stream: Option<Stream>) -> Option<Stream> {
+        match stream {
+            Some(stream) => self.descriptors.insert(number, stream),
+            None => self.descriptors.remove(&number),
+        }
+    }
+
+    async fn changes_of(&mut self, redirect: &IoRedirect) -> Run<Option<Saved>> {
+        let from_text = |number: &Option<i32>, text: &str| {
+            Some(vec![(number.unwrap_or(0), Some(Stream::reading(Source::Bytes(text::to_bytes(text)))))])
+        };
+        match redirect {
+            IoRedirect::HereString(number, word) => {
+                Ok(from_text(number, &(self.expand_string(&word.value).await? + "\n")))
+            }
+            IoRedirect::HereDocument(number, here) if here.requires_expansion => {
+                Ok(from_text(number, &self.expand_here_document(&here.doc.value).await?))
+            }
+            IoRedirect::HereDocument(number, here) => Ok(from_text(number, &here.doc.value)),
+            IoRedirect::OutputAndError(word, appends) => {
+                self.require_bash("`&>`")?;
+                let Some(name) = self.target(word).await? else { return Ok(None) };
+                self.open_for(&[1, 2], if *appends { &Kind::Append } else { &Kind::Write }, &name).await
+            }
+            IoRedirect::File(written_number, kind, target) => {
+                let reads = matches!(kind, Kind::Read | Kind::ReadAndWrite | Kind::DuplicateInput);
+                let number = written_number.unwrap_or(i32::from(!reads));
+                let name = match target {
+                    Target::Filename(word) | Target::Duplicate(word) => self.target(word).await?,
+                    Target::Fd(source) => Some(source.to_string()),
+                    Target::ProcessSubstitution(..) => unreachable!("the lexer keeps these inside words"),
+                };
+                let Some(name) = name else { return Ok(None) };
+                match kind {
+                    Kind::DuplicateInput | Kind::DuplicateOutput => self.duplicate(number, &name).await,
+                    _ => self.open_for(&[number], kind, &name).await,
+                }
+            }
+        }
+    }
+
+    async fn target(&mut self, word: &ast::Word) -> Run<Option<String>> {
+        self.line = crate::syntax::line_of(word).unwrap_or(self.line);
+        let mut fields = self.expand_fields(&word.value).await?;
+        if fields.len() != 1 {
+            return self.complain(format!("{}: ambiguous redirect", word.value)).await.map(|_| None);
+        }
+        Ok(fields.pop())
+    }
+
+    async fn duplicate(&mut self, number: i32, name: &str) -> Run<Option<Saved>> {
+        if name == "-" {
+            return Ok(Some(vec![(number, None)]));
+        }
+        match name.strip_suffix('-').unwrap_or(name).parse::<i32>() {
+            Ok(source) if self.descriptors.contains_key(&source) => {
+                let copy = (number, self.descriptors.get(&source).cloned());
+                Ok(Some(if name.ends_with('-') { vec![(source, None), copy] } else { vec![copy] }))
+            }
+            Err(_) if number == 1 => self.open_for(&[1, 2], &Kind::Write, name).await,
+            _ => self.complain(format!("{name}: bad file descriptor")).await.map(|_| None),
+        }
+    }
+
+    async fn open_for(&mut self, numbers: &[i32], kind: &Kind, name: &str) -> Run<Option<Saved>> {
+        if let Some(refusal) = unsupported_redirect(kind, name, self.line) {
+            return Err(refusal.into());
+        }
+        let mode = match kind {
+            Kind::Read => OpenMode::Read,
+            Kind::Append => OpenMode::Extend,
+            _ => OpenMode::Replace,
+        };
+        let protected = self.options.noclobber && matches!(kind, Kind::Write) && !name.starts_with("/dev/");
+        let opened = if protected && self.metadata(name)?.is_some() {
+            Err(io::ErrorKind::AlreadyExists.into())
+        } else {
+            self.open(name, mode)
+        };
+        let stream = self.attempt(opened, "open", name).await?;
+        Ok(stream.map(|stream| numbers.iter().map(|&number| (number, Some(stream.clone()))).collect()))
+    }
+
+    /// As on Linux, the name of a descriptor opens a file afresh, but shares a pipe.
+    pub fn open(&self, name: &str, mode: OpenMode) -> io::Result<Stream> {
+        let path = match descriptor_named(name).map(|number| self.descriptors.get(&number)) {
+            None if name == "/dev/null" => return Ok(Stream::Null),
+            None if !name.is_empty() => self.path(name),
+            None | Some(None) => return Err(io::ErrorKind::NotFound.into()),
+            Some(Some(stream)) => match stream.path() {
+                Some(path) => path.clone(),
+                None => return Ok(stream.clone()),
+            },
+        };
+        let file = self.shared.files.open(&path, mode)?;
+        Ok(match mode {
+            OpenMode::Read => Stream::reading(Source::File(file, path, self.shared.spawned.get())),
+            _ => {
+                let sink = Sink::File { file: Some(file), path, appends: mode == OpenMode::Extend };
+                Stream::writing(sink, &self.shared.scheduler)
+            }
+        })
+    }
+}

@@ -1,0 +1,164 @@
+//! Finds a tool, starts it, and serves its pipes until it has ended.
+
+use std::future::poll_fn;
+use std::io;
+use std::task::Poll;
+
+use super::spawn::{self, spawn};
+use super::wiring::Wiring;
+use super::{feed, is_shell};
+use crate::entry::Launch;
+use crate::error::{OrFail, Run};
+use crate::files::{Kind, Metadata};
+use crate::io::{Descriptors, PipeEnd, Task, join_all};
+use crate::state::{BROKEN_PIPE, Shell};
+use crate::text;
+
+/// Larger programs are not opened to see whether they are scripts: Gramine would hash them twice.
+const MAX_SCRIPT_SIZE: u64 = 32 * 1024;
+const MISSING_TOOL: &str = "check its name, and that it is among the job's tools";
+
+/// What a copy from one of a tool's pipes came to.
+#[derive(Default)]
+pub struct Copied {
+    pub anything: bool,
+    pub reader_gone: bool,
+}
+
+impl Shell {
+    pub fn find_program(&self, name: &str) -> Run<Option<(String, Metadata)>> {
+        let candidates = match self.variables.scalar("PATH") {
+            Some(path) if !name.contains('/') => path
+                .split(':')
+                .map(|folder| if folder.is_empty() { "." } else { folder })
+                .map(|folder| format!("{}/{name}", folder.trim_end_matches('/')))
+                .collect(),
+            _ => vec![name.to_owned()],
+        };
+        for candidate in candidates {
+            match self.metadata(&candidate)? {
+                Some(found) if found.kind == Kind::File && found.executable != Some(false) => {
+                    return Ok(Some((candidate, found)));
+                }
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    pub async fn run_tool(&mut self, argv: Vec<String>, descriptors: Descriptors) -> Run {
+        if is_shell(&argv[0]) {
+            return self.nested(descriptors)?.run_command_line(argv).await;
+        }
+        // A tool that is missing here may well exist in a plain run, so no script may carry on without it.
+        let Some((program, found)) = self.find_program(&argv[0])? else {
+            return self.refuse(format!("`{}`, which was not found", argv[0]), MISSING_TOOL);
+        };
+        let written = self.path(&program);
+        let mut launch = Launch {
+            program: written.clone(),
+            argv: argv.iter().map(|a| text::to_os(a)).collect(),
+            cwd: self.path(""),
+        };
+        if let Some(rewrite) = &self.shared.rewrite {
+            rewrite(&mut launch);
+        }
+        let argv: Vec<_> = launch.argv.iter().map(text::from_os).collect();
+        if launch.program == written
+            && found.size <= MAX_SCRIPT_SIZE
+            && let Some(mut command_line) = self.shell_for(&program).await?
+        {
+            command_line.push(program);
+            command_line.extend(argv.into_iter().skip(1));
+            return self.nested(descriptors)?.run_command_line(command_line).await;
+        }
+        let status = self.run_process(&launch, &argv, descriptors).await?;
+        if status == 127 {
+            // Under Gramine this is how a program or a library with the wrong hash shows.
+            return self
+                .refuse(format!("`{}`: it or something that it needs did not load", argv[0]), MISSING_TOOL);
+        }
+        Ok(status)
+    }
+
+    async fn run_process(&self, launch: &Launch, argv: &[String], descriptors: Descriptors) -> Run {
+        let mut environment = self.variables.environment();
+        environment.insert("_".into(), text::from_os(&launch.program));
+        let Wiring { slots, feeds, copies, rivals, held, overflows } =
+            Wiring::plan(self, argv, &environment, descriptors)?;
+        self.shared.scheduler.check()?;
+        self.synchronize(1)?;
+        let pid =
+            spawn(launch, &environment, slots).or_fail(format_args!("start {}", launch.program.display()))?;
+        self.shared.spawned.set(self.shared.spawned.get() + 1);
+        self.shared.running.borrow_mut().insert(pid);
+
+        let copies = copies.into_iter().map(|(from, to)| -> Task<Copied> { Box::pin(copy(from, to)) });
+        let mut ending = Box::pin(async {
+            let copied = join_all(copies.collect()).await?;
+            Ok((self.wait_for(pid).await?, copied))
+        });
+        let mut feeding = Some(Box::pin(join_all(feeds.iter().map(feed::Feed::run).collect())));
+        let ended: Run<_> = poll_fn(|context| {
+            if let Some(Poll::Ready(fed)) = feeding.as_mut().map(|feeding| feeding.as_mut().poll(context)) {
+                feeding = None;
+                fed?;
+            }
+            ending.as_mut().poll(context)
+        })
+        .await;
+        let (status, copied) = ended?;
+        drop((feeding, held));
+        self.synchronize(0)?;
+        for feed in feeds {
+            feed.settle(self.line)?;
+        }
+        if rivals.iter().any(|&(a, b)| copied[a].anything && copied[b].anything) {
+            let construct = format!("`{}` writing to one place in two ways", argv[0]);
+            return self.refuse(construct, "join the two with `2>&1`, or give each its own file");
+        }
+        // With bash's direct pipe, the tool itself would have met the closed end.
+        let unheard = copied.iter().any(|copy| copy.reader_gone) || overflows.iter().any(|flag| flag.get());
+        Ok(if status == 0 && unheard { BROKEN_PIPE } else { status })
+    }
+
+    fn synchronize(&self, starting: usize) -> Run<()> {
+        let running = self.shared.running.borrow().len() + starting;
+        self.shared.files.synchronize(running).or_fail("share open files with a tool")
+    }
+
+    /// A tool's pipes usually close as it exits, so this rarely waits. It needs no signal handler.
+    async fn wait_for(&self, pid: libc::pid_t) -> Run {
+        let started = std::time::Instant::now();
+        loop {
+            match spawn::status_of(pid) {
+                Ok(Some(status)) => {
+                    self.shared.running.borrow_mut().remove(&pid);
+                    return Ok(status);
+                }
+                Err(error) if error.kind() != io::ErrorKind::Interrupted => {
+                    return Err(error).or_fail("wait for a tool");
+                }
+                _ => {
+                    self.shared
+                        .scheduler
+                        .pause((started.elapsed().as_millis() / 16).clamp(1, 50) as i32)
+                        .await
+                }
+            }
+        }
+    }
+}
+
+async fn copy(from: PipeEnd, to: std::rc::Rc<crate::io::Output>) -> Run<Copied> {
+    let mut copied = Copied::default();
+    while !copied.reader_gone {
+        match from.try_read().await.or_fail("read a tool's output")? {
+            Some(block) if block.is_empty() => break,
+            Some(block) => copied = Copied { anything: true, reader_gone: !to.write(&block).await? },
+            None => {}
+        }
+    }
+    from.stop_reading();
+    Ok(copied)
+}
