@@ -1,0 +1,173 @@
+//! Write errors at `close`.
+//!
+//! Gramine buffers writes to an encrypted file and drops any error that comes when the file is closed, so
+//! a full disk would leave a valid but shorter file. `fsync` does report it. These wrappers call `fsync`
+//! wherever glibc lets go of a written file, and on an error removes the folder whose presence the runner
+//! requires before it commits. The tool's own view of `close` does not matter then.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::io::Write;
+use std::mem::MaybeUninit;
+
+/// The same path as `tee_gramine::HEALTH_MARK`.
+const HEALTH_MARK: &CStr = c"/tmp/.tee-healthy";
+
+type Strings = *const *const c_char;
+
+fn is_written_file(fd: c_int) -> bool {
+    let mut status = MaybeUninit::<libc::stat>::zeroed();
+    // SAFETY: these calls only query a descriptor, and `status` is a valid place for the answer.
+    unsafe {
+        let flags = libc::fcntl(fd, libc::F_GETFL);
+        flags >= 0
+            && flags & libc::O_ACCMODE != libc::O_RDONLY
+            && libc::fstat(fd, status.as_mut_ptr()) == 0
+            && status.assume_init().st_mode & libc::S_IFMT == libc::S_IFREG
+            && !is_unbuffered(fd)
+    }
+}
+
+/// Gramine's own files reject `fsync`, and the runner's raw mounts report errors at once.
+fn is_unbuffered(fd: c_int) -> bool {
+    // Nothing here allocates, because `close` may be called in a signal handler.
+    let (mut link, mut path) = ([0u8; 32], [0u8; 8]);
+    let _ = write!(&mut link[..], "/proc/self/fd/{fd}");
+    // SAFETY: `link` ends in a zero byte, and `path` has the stated size.
+    unsafe { libc::readlink(link.as_ptr().cast(), path.as_mut_ptr().cast(), path.len()) };
+    ["/dev/", "/proc/", "/.tee/"].iter().any(|folder| path.starts_with(folder.as_bytes()))
+}
+
+/// Runs `flush` and then `fsync`, if the descriptor is a written file. Leaves `errno` as it was.
+fn secure(fd: c_int, flush: impl FnOnce() -> c_int) {
+    const MESSAGE: &[u8] = b"a file could not be written in full; is the disk full?\n";
+    // SAFETY: the pointers are to constants and to this thread's `errno`.
+    unsafe {
+        let errno = *libc::__errno_location();
+        // EINVAL and EROFS say that this kind of file has nothing to flush.
+        let is_real = || !matches!(*libc::__errno_location(), libc::EINVAL | libc::EROFS);
+        if is_written_file(fd) && (flush() != 0 || libc::fsync(fd) != 0) && is_real() {
+            libc::rmdir(HEALTH_MARK.as_ptr());
+            libc::write(2, MESSAGE.as_ptr().cast(), MESSAGE.len());
+        }
+        *libc::__errno_location() = errno;
+    }
+}
+
+/// Descriptors are handed out from the bottom, so a long run of unused numbers ends the search.
+fn secure_all() {
+    let (mut fd, mut highest_open) = (0, 0);
+    while fd < highest_open + 256 {
+        // SAFETY: this only queries a descriptor.
+        if unsafe { libc::fcntl(fd, libc::F_GETFD) } >= 0 {
+            highest_open = fd;
+            secure(fd, || 0);
+        }
+        fd += 1;
+    }
+}
+
+unsafe fn secure_stream(stream: *mut libc::FILE) {
+    // SAFETY: the caller passes an open stream.
+    unsafe { secure(libc::fileno(stream), || libc::fflush(stream)) }
+}
+
+/// glibc flushes its streams only after the last destructor, which would be too late to check.
+extern "C" fn at_exit() {
+    unsafe extern "C" {
+        fn fcloseall() -> c_int;
+    }
+    // SAFETY: in glibc this is the flush that `exit` itself does. It closes nothing, and unlike
+    // `fflush(NULL)` it does not wait for a thread that is blocked in a read.
+    unsafe { fcloseall() };
+    secure_all();
+}
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AT_EXIT: extern "C" fn() = at_exit;
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn close(fd: c_int) -> c_int {
+    secure(fd, || 0);
+    // SAFETY: here and below, the type is that of glibc's function, and the arguments are the caller's.
+    unsafe { real!(c"close", unsafe extern "C" fn(c_int) -> c_int, fd) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dup2(from: c_int, to: c_int) -> c_int {
+    secure(to, || 0);
+    unsafe { real!(c"dup2", unsafe extern "C" fn(c_int, c_int) -> c_int, from, to) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dup3(from: c_int, to: c_int, flags: c_int) -> c_int {
+    secure(to, || 0);
+    unsafe { real!(c"dup3", unsafe extern "C" fn(c_int, c_int, c_int) -> c_int, from, to, flags) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn fclose(stream: *mut libc::FILE) -> c_int {
+    unsafe {
+        secure_stream(stream);
+        real!(c"fclose", unsafe extern "C" fn(*mut libc::FILE) -> c_int, stream)
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn freopen(
+    path: *const c_char,
+    mode: *const c_char,
+    stream: *mut libc::FILE,
+) -> *mut libc::FILE {
+    type Reopen = unsafe extern "C" fn(*const c_char, *const c_char, *mut libc::FILE) -> *mut libc::FILE;
+    unsafe {
+        secure_stream(stream);
+        real!(c"freopen", Reopen, path, mode, stream)
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn freopen64(
+    path: *const c_char,
+    mode: *const c_char,
+    stream: *mut libc::FILE,
+) -> *mut libc::FILE {
+    unsafe { freopen(path, mode, stream) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _exit(status: c_int) -> ! {
+    secure_all();
+    unsafe { real!(c"_exit", unsafe extern "C" fn(c_int) -> !, status) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _Exit(status: c_int) -> ! {
+    unsafe { _exit(status) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn execve(path: *const c_char, argv: Strings, environment: Strings) -> c_int {
+    secure_all();
+    unsafe {
+        real!(
+            c"execve",
+            unsafe extern "C" fn(*const c_char, Strings, Strings) -> c_int,
+            path,
+            argv,
+            environment
+        )
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn execv(path: *const c_char, argv: Strings) -> c_int {
+    secure_all();
+    unsafe { real!(c"execv", unsafe extern "C" fn(*const c_char, Strings) -> c_int, path, argv) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn execvp(name: *const c_char, argv: Strings) -> c_int {
+    secure_all();
+    unsafe { real!(c"execvp", unsafe extern "C" fn(*const c_char, Strings) -> c_int, name, argv) }
+}
