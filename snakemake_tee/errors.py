@@ -19,6 +19,8 @@ _REMEDIES = {
     "missing_output": "Compare the rule's `output:` with the names that its command writes.",
     "unusable_output": "Change the command, so that it writes or keeps another file.",
     "stragglers": "End the command with `wait`, or stop the process before the command ends.",
+    "lost_io": "`snakemake-tee logs` shows what the job printed.",
+    "shell": "`snakemake-tee logs` shows what the job printed.",
     "memory": "Without FUSE, a job's files are held in memory. Make /dev/fuse usable, or add memory.",
     "message": "The node's and the owner's snakemake-tee may differ in version. If not, suspect tampering.",
     "setup": "`snakemake-tee doctor` checks what this machine lacks.",

@@ -11,6 +11,8 @@ import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from snakemake_tee.errors import TeeError
+from snakemake_tee.sizing import EnclaveSettings
+from snakemake_tee.tools.recipe import Recipe
 
 FILE_NAME = "tee.yaml"
 MAX_BYTES = 1 << 20
@@ -46,6 +48,12 @@ def fixed_part(pattern: str) -> str:
     return head.rpartition("/")[0] if rest else head
 
 
+class RuleSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    enclave: EnclaveSettings = EnclaveSettings()
+
+
 class Policy(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -55,6 +63,12 @@ class Policy(BaseModel):
     confidential: list[str] = []
     allow_mixed: list[str] = []
     release: list[Pattern] = []
+    tools: dict[str, Recipe] = {}
+    enclave: EnclaveSettings = EnclaveSettings()
+    rules: dict[str, RuleSettings] = {}
+
+    def enclave_of(self, rule: str) -> EnclaveSettings:
+        return self.rules[rule].enclave.over(self.enclave) if rule in self.rules else self.enclave
 
     def releases(self, name: str) -> bool:
         return matches(self.release, name)
@@ -64,7 +78,11 @@ class Policy(BaseModel):
 
     def unknown_rules(self, rules: Collection[str]) -> list[TeeError]:
         """A misspelt name would silently protect nothing."""
-        named = {"confidential": self.confidential, "allow_mixed": self.allow_mixed}
+        named = {
+            "confidential": self.confidential,
+            "allow_mixed": self.allow_mixed,
+            "rules": list(self.rules),
+        }
         return [
             TeeError(
                 f"{FILE_NAME}: `{key}` names the rule `{rule}`, which does not exist", _suggest(rule, rules)

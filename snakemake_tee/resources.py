@@ -14,10 +14,10 @@ def data_folder(name: str) -> Path:
 
 
 def program(name: str) -> Path:
-    path = _PACKAGE / "bin" / name
-    if not path.exists():
-        raise TeeError(f"{path} has not been built", "Install the package with `pip install .`.")
-    return path
+    """A product of the Rust build. `name` is a pattern, since libraries get Python's suffix."""
+    for path in (_PACKAGE / "bin").glob(name):
+        return path
+    raise TeeError(f"{name} has not been built", "Install the package with `pip install .`.")
 
 
 def config_home() -> Path:

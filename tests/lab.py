@@ -10,24 +10,33 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
+
+from snakemake_tee.backends import namespaces
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 SHARED = REPOSITORY.parent / "shared"
 PROFILES = {
     "fuse": ["--profile", "sandbox"],
     "memory": ["--profile", "sandbox", "--tee-staging"],
+    "gramine": ["--profile", os.environ.get("TEE_GRAMINE_PROFILE", "gramine-direct")],
 }
 
 
 class Lab:
-    def __init__(self, root, backend="fuse"):
+    def __init__(self, root, backend=None):
+        backend = backend or ("memory" if namespaces.fuse_obstacle() else "fuse")
+        if backend == "gramine" and not shutil.which("gramine-direct"):
+            pytest.skip("Gramine is not installed")
+        if backend == "fuse" and (obstacle := namespaces.fuse_obstacle()):
+            pytest.skip(obstacle)
         self.root, self.backend = root, backend
         self.project, self.raw, self.tmp = root / "project", root / "raw", root / "tmp"
         for folder in (self.project, self.raw, self.tmp):
             folder.mkdir(parents=True)
         self.prefix = []
         self.env = {
-            "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin",
+            "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin:{os.environ['PATH']}",
             "LANG": "C.UTF-8",
             "HOME": str(root),
             "TMPDIR": str(self.tmp),
@@ -49,7 +58,7 @@ class Lab:
     def call(self, *command, ok=True, **options):
         with self.start(*command, **options) as process:
             try:
-                out, err = process.communicate(timeout=300)
+                out, err = process.communicate(timeout=150)
             finally:
                 process.kill()
         done = subprocess.CompletedProcess(command, process.returncode, out, err.decode(errors="replace"))

@@ -81,6 +81,7 @@ def test_scripts_and_wrappers_run_inside(any_lab):
             out.write(open(snakemake.input[0]).read().translate(COMPLEMENT) * snakemake.params.times)
         """,
     )
+    lab.write("wrappers/count/environment.yaml", "dependencies: [coreutils]")
     lab.write(
         "wrappers/count/wrapper.py",
         """
@@ -160,8 +161,7 @@ def test_a_bad_input_fails_the_job_even_if_the_command_ignores_it(any_lab, messa
     lab.seal("other", READS)
     DAMAGE[message](lab.seal("in", READS))
     lab.rule("cat in > out || true")
-    [line] = [line for line in lab.fail().splitlines() if message in line]
-    assert "in: " in line
+    assert any("failed: in: " in line and message in line for line in lab.fail().splitlines())
     assert lab.files() == {"in", "other"}
 
 

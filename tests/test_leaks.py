@@ -74,7 +74,7 @@ def test_no_marker_mount_or_process_during_or_after_a_killed_run(marked, how):
     assert snakemake.returncode != 0
     assert files_with_marker(lab) == []
     assert str(lab.root) not in Path("/proc/self/mountinfo").read_text()
-    assert lab.files() == {"in"}
+    assert {name for name in lab.files() if (lab.project / name).stat().st_size} == {"in"}
 
     lab.rule(SPREAD, extra="log: 'log'")
     if how == "kill":

@@ -128,7 +128,7 @@ def test_all_that_cannot_be_protected_is_refused_at_once(lab):
             shell: "cat in > d"
         rule deep:
             input: "in"
-            output: "ddd{{rest}}"
+            output: "{"/".join(["d" * 200] * 4)}"
             shell: "cat in > {{output}}"
         """,
     )

@@ -1,6 +1,6 @@
 """A backend turns a job into a launch. Everything else is the same for all of them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from snakemake_tee.policy import Policy
     from snakemake_tee.project import Project
 
-NAMES = ("sandbox",)
+NAMES = ("sandbox", "gramine-direct", "gramine-sgx")
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Launch:
     """Messages that it expects before the broker's nonce."""
     details: Mapping[str, object] = field(default_factory=dict)
     """For the step's record."""
+    locate: Callable[[str], Path] = Path
+    """The host's path for a file that the runner names."""
 
 
 class Backend(Protocol):
@@ -34,15 +36,25 @@ class Backend(Protocol):
     def check(self) -> None:
         """Raise unless this machine can run jobs."""
 
-    def refusals(self, job: "Job") -> Iterator[TeeError]:
-        """Why a confidential job could not run here."""
+    def refusals(self, jobs: Sequence["Job"]) -> Iterator[TeeError]:
+        """Why these confidential jobs could not run here."""
+
+    def adapt(self, spec: "JobSpec") -> "JobSpec":
+        """Add what the backend needs the ticket to say."""
 
     def launch(self, spec: "JobSpec", challenge: "Challenge", folder: Path) -> Launch: ...
 
+    def explain(self, spec: "JobSpec", log: str, console: str, status: int) -> TeeError | None:
+        """The cause of a failure, from the launcher's log and the command's output. It quotes no data."""
+
 
 def create(name: str, project: "Project", policy: "Policy", staging: bool = False) -> Backend:
-    if name != "sandbox":
+    if name not in NAMES:
         raise TeeError(f"there is no backend called {name}", f"Choose one of: {', '.join(NAMES)}.")
-    from snakemake_tee.backends.sandbox import Sandbox
+    if name == "sandbox":
+        from snakemake_tee.backends.sandbox import Sandbox
 
-    return Sandbox(project, staging)
+        return Sandbox(project, staging)
+    from snakemake_tee.backends.gramine import Gramine
+
+    return Gramine(project, policy, sgx=name == "gramine-sgx")

@@ -5,7 +5,9 @@ from collections.abc import Collection, Iterator
 from snakemake_tee.errors import TeeError
 from snakemake_tee.jobs.spec import Job
 
+OTHER_SCRIPT = "script: in a language other than Python or bash"
 _WAYS_OUT = {
+    OTHER_SCRIPT: "Port the script, or run this rule under the sandbox profile.",
     "run:": "Move the code into a file, and use `script:`.",
     "template_engine:": "Render the template in a `script:` rule.",
     "notebook:": "Export the notebook, and use `script:`.",

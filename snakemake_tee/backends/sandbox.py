@@ -1,8 +1,9 @@
 """Namespaces and a private decrypting mount. The machine's root can still read everything."""
 
 import os
+import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +18,10 @@ from snakemake_tee.owner import keystore
 from snakemake_tee.project import Project
 from snakemake_tee.resources import program
 from snakemake_tee.sealed import is_sealed
+from snakemake_tee.tools.activation import activated
+from snakemake_tee.tools.commands import analyse
+
+_NOT_FOUND = 127
 
 
 class Sandbox:
@@ -31,8 +36,23 @@ class Sandbox:
         namespaces.check()
         self._staging = self._staging or namespaces.fuse_obstacle() is not None
 
-    def refusals(self, job: Job) -> Iterator[TeeError]:
-        return features.refuse(job, self.name)
+    def refusals(self, jobs: Sequence[Job]) -> Iterator[TeeError]:
+        return (
+            refusal for job in jobs for refusal in features.refuse(job, self.name, {features.OTHER_SCRIPT})
+        )
+
+    def adapt(self, spec: JobSpec) -> JobSpec:
+        return spec
+
+    def explain(self, spec: JobSpec, log: str, console: str, status: int) -> TeeError | None:
+        if status != _NOT_FOUND:
+            return None
+        payload = spec.payload
+        path = activated(payload.activation, payload.environment).get("PATH")
+        commands = analyse(payload.command.removeprefix(payload.activation)).commands
+        missing = [name for name in commands if not shutil.which(name, path=path)]
+        cause = f"the command {', '.join(missing)} was not found" if missing else "a tool was not found"
+        return TeeError(cause, "Install it, or activate the environment that puts it on the job's PATH.")
 
     def launch(self, spec: JobSpec, challenge: Challenge, folder: Path) -> Launch:
         scratch = _real_folders("/tmp", "/var/tmp", spec.payload.environment.get("TMPDIR", "/tmp"))
@@ -57,6 +77,7 @@ class Sandbox:
             entry for entry in spec.payload.environment.get("PATH", "").split(":") if os.path.isabs(entry)
         ]
         prefixes = [Path(entry).parent for entry in path if Path(entry).with_name("conda-meta").is_dir()]
+        prefixes += [Path(spec.payload.prefix)] if spec.payload.prefix else []
         names = (spec.job.folder, *spec.sealed_inputs, *(output.path for output in spec.job.outputs))
         data = {*scratch, *(self._project.path(name).resolve() for name in names)}
         holding_data = {folder for place in data for folder in (place, *place.parents)}

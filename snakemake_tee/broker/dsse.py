@@ -20,7 +20,9 @@ def sign(payload_type: str, payload: bytes, key: Ed25519PrivateKey) -> Envelope:
     return {
         "payloadType": payload_type,
         "payload": b64encode(payload).decode(),
-        "signatures": [{"sig": b64encode(signature).decode()}],
+        "signatures": [
+            {"keyid": key.public_key().public_bytes_raw().hex(), "sig": b64encode(signature).decode()}
+        ],
     }
 
 

@@ -2,24 +2,21 @@
 
 import secrets
 import shlex
-from collections.abc import Mapping
+import subprocess
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from snakemake_tee import native
 from snakemake_tee.broker import dsse, tickets
-from snakemake_tee.broker.messages import Evidence
+from snakemake_tee.broker.messages import Evidence, InputFacts
 from snakemake_tee.errors import TeeError
 from snakemake_tee.jobs.spec import JobSpec
 from snakemake_tee.owner.keys import OwnerKey
 from snakemake_tee.owner.opening import Opened, try_opening
 from snakemake_tee.project import Project
 
-
-@dataclass(frozen=True)
-class InputFacts:
-    bound_to: str
-    identity: str
-    size: int
+_LARGEST_PEEK = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -60,6 +57,15 @@ class LocalBroker:
         if waiting is None:
             raise TeeError("the job's evidence has an unknown or used nonce", "Run the job again.")
         return tickets.issue(self._key, *waiting, evidence)
+
+    def peek(self, logs: Sequence[Path]) -> str:
+        """The ends of a failed job's logs, to find the cause in. They must not be shown or stored."""
+        tails = []
+        for log in try_opening(self._key, logs):
+            if isinstance(log, Opened) and log.size <= _LARGEST_PEEK:
+                with native.start("unseal", log.request, subprocess.PIPE) as reader:
+                    tails.append(reader.stdout.read()[-(1 << 16) :] if reader.stdout else b"")
+        return b"\n".join(tails).decode(errors="replace")
 
 
 def moved(name: str, bound_to: str) -> TeeError:

@@ -1,5 +1,6 @@
 """What a job says about itself: its evidence before it has keys, and its receipt after."""
 
+from dataclasses import dataclass
 from hashlib import sha512
 from typing import Annotated, Any, Literal, Self
 
@@ -9,6 +10,15 @@ from snakemake_tee.broker import dsse
 
 Hex32 = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 RECEIPT_TYPE = "application/vnd.in-toto+json"
+
+
+@dataclass(frozen=True)
+class InputFacts:
+    """What a node may know of a sealed input."""
+
+    bound_to: str
+    identity: str
+    size: int
 
 
 class Message(BaseModel):

@@ -19,6 +19,7 @@ VERBS = {
     "plan": "show which jobs are confidential, why, and what would be refused",
     "logs": "show what a confidential job printed",
     "report": "show threads, timing and memory for each step",
+    "doctor": "check what this machine can run, and say how to add the rest",
     "profiles": "install the Snakemake profiles",
     "example": "copy the example workflow",
 }

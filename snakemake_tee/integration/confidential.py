@@ -2,15 +2,13 @@
 
 import inspect
 import os
-import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 from snakemake.executors.local import run_wrapper
 from snakemake.script import get_source
-from snakemake.sourcecache import LocalSourceFile
 from snakemake.wrapper import get_script
 
 from snakemake_tee.errors import TeeError
@@ -22,16 +20,19 @@ from snakemake_tee.jobs.spec import Job, Payload
 def run_confidential(run: Run, job: Any, described: Job, arguments: Sequence[Any]) -> None:
     failures: list[TeeError] = []
     started = []
-    conda_env = inspect.signature(run_wrapper).bind(*arguments).arguments["conda_env"]
+    named = inspect.signature(run_wrapper).bind(*arguments).arguments
 
     def start(payload: Payload) -> Process:
         step = ExitStack()
         started.append(payload)
         try:
-            sources = _source_folders(job, conda_env)
-            process, finish = step.enter_context(
-                run.confidential_step(described, replace(payload, sources=sources))
+            payload = replace(
+                payload,
+                sources=_source_folders(job),
+                activation=_activation(named),
+                prefix=named["conda_env"],
             )
+            process, finish = step.enter_context(run.confidential_step(described, payload))
         except TeeError as error:
             failures.append(error)
             raise
@@ -60,21 +61,30 @@ def run_confidential(run: Run, job: Any, described: Job, arguments: Sequence[Any
         )
 
 
-def _source_folders(job: Any, conda_env: str | None) -> tuple[str, ...]:
-    """Where the job's environment and its script's imports lie."""
-    folders = [conda_env] if conda_env else []
-    if job.is_script or job.is_wrapper:
-        workflow = job.dag.workflow
-        if job.is_script:
-            location, base = str(job.rule.script), job.rule.basedir
-        else:
-            location, base = (
-                get_script(job.rule.wrapper, workflow.sourcecache, workflow.workflow_settings.wrapper_prefix),
-                None,
-            )
-        source, _, _, _, cached = get_source(location, workflow.sourcecache, base, job.wildcards, job.params)
-        folders.append(os.path.dirname(cached))
-        if isinstance(source, LocalSourceFile):
-            folders.append(source.get_basedir().get_path_or_uri(secret_free=True))
-        folders.append(os.path.dirname(sys.executable))
-    return tuple(os.path.abspath(folder) for folder in folders)
+def _activation(arguments: Mapping[str, Any]) -> str:
+    """What Snakemake puts before the command, built as it builds it."""
+    prefix = arguments["env_modules"].shellcmd("") if arguments["env_modules"] else ""
+    if arguments["conda_env"]:
+        from snakemake.deployment.conda import Conda
+
+        prefix = Conda(prefix_path=arguments["conda_base_path"]).shellcmd(arguments["conda_env"], prefix)
+    return str(prefix)
+
+
+def _source_folders(job: Any) -> tuple[str, ...]:
+    """Where a script's imports lie."""
+    workflow = job.dag.workflow
+    if job.is_script:
+        location, base = str(job.rule.script), job.rule.basedir
+    elif job.is_wrapper:
+        location, base = (
+            get_script(job.rule.wrapper, workflow.sourcecache, workflow.workflow_settings.wrapper_prefix),
+            None,
+        )
+    else:
+        return ()
+    source, _, _, is_local, cached = get_source(
+        location, workflow.sourcecache, base, job.wildcards, job.params
+    )
+    folder = source.get_basedir().get_path_or_uri(secret_free=True) if is_local else os.path.dirname(cached)
+    return (os.path.abspath(folder),)

@@ -8,6 +8,7 @@ from typing import Any
 from snakemake.io import is_flagged
 from snakemake.settings.types import DeploymentMethod
 
+from snakemake_tee.backends.features import OTHER_SCRIPT
 from snakemake_tee.jobs.spec import Job, Output
 from snakemake_tee.project import Project
 
@@ -59,6 +60,7 @@ def _features(job: Any) -> Iterator[str]:
     used = {
         "run:": job.is_run and not job.is_template_engine,
         "template_engine:": job.is_template_engine,
+        OTHER_SCRIPT: job.is_script and not str(job.rule.script).endswith((".py", ".sh")),
         "notebook:": job.is_notebook,
         "cwl:": job.is_cwl,
         "shadow:": job.is_shadow,

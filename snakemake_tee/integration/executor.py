@@ -52,36 +52,38 @@ class Executor(local.Executor):
             self.logger.warning(f"snakemake-tee: {line}")
 
     def run_single_job(self, job: Any) -> Any:
+        from snakemake_tee.integration.confidential import run_confidential
+
         if job.is_norun:
             return super().run_single_job(job)
         try:
-            with explained():
-                described, confidential = self._planner.decide(job)
-                if confidential:
-                    self._run.make_ready()
-        except WorkflowError as error:
+            described, confidential = self._planner.decide(job)
+            if confidential:
+                self._run.make_ready()
+        except TeeError as error:
             refused: Future[None] = Future()
             refused.set_exception(error)
             return refused
         if not confidential:
             self._public[job] = described
             return super().run_single_job(job)
-        return self.pool.submit(self._run_confidential, job, described, self.job_args_and_prepare(job))
+        return self.pool.submit(run_confidential, self._run, job, described, self.job_args_and_prepare(job))
 
-    def _run_confidential(self, job: Any, described: "Job", arguments: tuple[Any, ...]) -> None:
-        from snakemake_tee.integration.confidential import run_confidential
-
-        try:
-            run_confidential(self._run, job, described, arguments)
-        except TeeError as error:
-            raise WorkflowError(f"{described.label}: {error}") from None
+    def _callback(self, job_info: Any, future: "Future[None]") -> None:
+        if isinstance(error := future.exception(), TeeError):
+            self.logger.error(
+                f"snakemake-tee: job {job_info.job.jobid} of rule {job_info.job.name} failed: {error}"
+            )
+            self.report_job_error(job_info, msg=error.cause)
+        else:
+            super()._callback(job_info, future)
 
     def cached_or_run(self, job: Any, run_func: Any, *arguments: Any) -> None:
         described = self._public.pop(job, None)
         if described is None:
             super().cached_or_run(job, run_func, *arguments)
             return
-        with explained(), self._run.recording(described, confidential=False) as record:
+        with self._run.recording(described, confidential=False) as record:
             super().cached_or_run(job, run_func, *arguments)
             record.exit_status = 0
 

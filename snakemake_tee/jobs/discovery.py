@@ -72,7 +72,8 @@ def inputs_of(project: Project, job: Job) -> tuple[dict[str, bool], list[str]]:
     )
 
     sealed: dict[str, bool] = {}
-    public = [name for name in (*job.inputs, *sorted(named)) if os.path.isdir(project.path(name))]
+    public = [name for name in sorted(named) if os.path.isdir(project.path(name))]
+    public += (project.name(folder) for name in job.inputs for folder, _, _ in os.walk(project.path(name)))
     undeclared = [
         name for name in sorted(found) if os.path.isfile(project.path(name)) and not _is_own(job, name)
     ]

@@ -42,7 +42,7 @@ def make_plan(
         *_forgotten_files(project, policy, reasons),
         *_mixed_rules(policy, reasons),
         *_long_paths(pending),
-        *(refusal for job in pending for refusal in backend.refusals(job)),
+        *backend.refusals(pending),
     ]
     unique = {blocker.cause: blocker for blocker in blockers}
     return Plan(reasons, list(unique.values()), list(_idle_patterns(project, policy, jobs)))

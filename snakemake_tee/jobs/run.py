@@ -89,13 +89,12 @@ class Run:
         self, job: Job, payload: Payload
     ) -> Iterator[tuple["subprocess.Popen[bytes]", Callable[[], None]]]:
         """Starts the job. Yields its process, and the function that sees it through."""
-        began, broker = time.monotonic(), self.make_ready()
+        broker = self.make_ready()
         with self.recording(job, confidential=True) as record, ExitStack() as resources:
-            record.backend, record.hardware_protected = self.backend.name, self.backend.hardware
-            record.broker = broker.location
+            record.backend, record.broker = self.backend.name, broker.location
             try:
-                step = Step(self.project, self._spec(job, payload, record.id), broker, record, began)
-                process = step.start(self.backend, resources)
+                step = Step(self.project, self.backend, broker, record)
+                process = step.start(self._spec(job, payload, record.id), resources)
                 with self._lock:
                     self._running.add(process)
                     resources.callback(self._forget, process)

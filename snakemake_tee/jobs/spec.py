@@ -2,6 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from snakemake_tee.tools.toolset import ToolSet
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,10 @@ class Payload:
     """Generated script files, relative to the job's folder."""
     sources: tuple[str, ...] = ()
     """Absolute folders from which the scripts may import."""
+    activation: str = ""
+    """The start of `command` that activates a conda or module environment."""
+    prefix: str | None = None
+    """The conda environment's folder."""
 
 
 @dataclass(frozen=True)
@@ -61,3 +69,5 @@ class JobSpec:
     public_inputs: tuple[str, ...]
     released: frozenset[str]
     console: str
+    tools: "ToolSet | None" = None
+    """For backends that measure them."""

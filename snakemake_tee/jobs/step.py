@@ -1,16 +1,18 @@
 """One attempt at a confidential job: launch it, relay its messages, and commit what it made."""
 
 import json
+import os
 import signal
 import subprocess
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
 
 from snakemake_tee import native, stored
 from snakemake_tee.backends import Backend
 from snakemake_tee.broker.local import LocalBroker
-from snakemake_tee.broker.messages import Evidence, Receipt
+from snakemake_tee.broker.messages import Evidence, InputFacts, Receipt
 from snakemake_tee.errors import TeeError, from_fault
 from snakemake_tee.jobs import placement
 from snakemake_tee.jobs.discovery import declared_files
@@ -21,60 +23,94 @@ from snakemake_tee.project import Project
 
 RECEIPT_FILE = "receipt.json"
 CONSOLE_FILE = "console"
-_NOT_FOUND = 127
+# These faults name a symptom, whose cause the backend may know.
+_VAGUE_FAULTS = ("lost_io", "shell")
+_LOG_BYTES = 1 << 16
 
 
 class Step:
     """Fills in `record` as it goes. Its process lives no longer than `resources`, or the starting thread."""
 
-    def __init__(
-        self, project: Project, spec: JobSpec, broker: LocalBroker, record: Record, began: float
-    ) -> None:
-        self._project, self._spec, self._broker, self._record = project, spec, broker, record
-        self._lap_began = began
+    def __init__(self, project: Project, backend: Backend, broker: LocalBroker, record: Record) -> None:
+        self._project, self._backend, self._broker, self._record = project, backend, broker, record
+        self._lap_began = time.monotonic()
 
-    def start(self, backend: Backend, resources: ExitStack) -> "subprocess.Popen[bytes]":
+    def start(self, spec: JobSpec, resources: ExitStack) -> "subprocess.Popen[bytes]":
+        self._spec = self._backend.adapt(spec)
         challenge = self._broker.begin(self._spec)
         folder = resources.enter_context(work_folder(self._project, self._record.id))
-        launch = backend.launch(self._spec, challenge, folder)
-        self._record.backend_details = dict(launch.details)
-        self._record.bytes_in = self._declared_bytes(
-            {name: file.size for name, file in challenge.inputs.items()}
-        )
+        self._launch = self._backend.launch(self._spec, challenge, folder)
+        self._record.backend_details = dict(self._launch.details)
+        self._record.bytes_in = self._declared_bytes(challenge.inputs)
         self._record.seconds.prepare = self._lap()
 
+        # In memory, because it must be able to tell of a full disk.
+        self._log = resources.enter_context(open(os.memfd_create("log"), "rb"))  # noqa: SIM115
         pipe = subprocess.PIPE
         self._process = resources.enter_context(
-            subprocess.Popen(launch.command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT)
+            subprocess.Popen(self._launch.command, stdin=pipe, stdout=pipe, stderr=self._log)
         )
         resources.callback(self._process.kill)
-        self._send(*launch.preface, {"nonce": challenge.nonce})
+        self._send(*self._launch.preface, {"nonce": challenge.nonce})
         return self._process
 
     def finish(self) -> None:
         """Raises unless the job succeeded and its outputs are in place."""
         record = self._record
-        evidence = Evidence.model_validate(self._receive("evidence")["evidence"])
-        record.seconds.start = self._lap()
-        self._send(self._broker.ticket(evidence))
-        record.seconds.keys = self._lap()
+        heard = self._converse()
+        if usage := heard.get("usage"):
+            record.seconds.cpu, record.peak_memory_bytes = usage["cpu_seconds"], usage["peak_memory_bytes"]
+            record.threads.peak = usage["peak_threads"]
+            record.processes = (
+                max(usage["processes"] or 0, heard.get("ran", {}).get("processes") or 0) or None
+            )
+        if "receipt" not in heard:
+            raise self._early_end(heard)
 
-        usage = self._receive("usage")["usage"]
-        record.seconds.run, record.seconds.cpu = self._lap(), usage["cpu_seconds"]
-        record.threads.peak, record.processes = usage["peak_threads"], usage["processes"]
-        record.peak_memory_bytes = usage["peak_memory_bytes"]
-
-        message = self._receive("receipt")
-        receipt = Receipt.verify(message["receipt"], evidence)
+        evidence = Evidence.model_validate(heard["evidence"])
+        receipt = Receipt.verify(heard["receipt"], evidence)
         record.exit_status = receipt.predicate.exit_status
-        archive = {"evidence": evidence.model_dump(), "receipt": message["receipt"]}
-        stored.write(self._project.steps / record.id / RECEIPT_FILE, "receipt", archive)
-        self._commit(receipt, message["staged"])
+        staged = {
+            name: file | {"location": self._launch.locate(file["location"])}
+            for name, file in heard["staged"].items()
+        }
+        failure = None if receipt.succeeded else self._failure(receipt, staged)
+        try:
+            archive = {"evidence": heard["evidence"], "receipt": heard["receipt"]}
+            stored.write(self._project.steps / record.id / RECEIPT_FILE, "receipt", archive)
+            self._commit(receipt, staged)
+        except OSError:
+            if not failure:
+                raise
         record.seconds.commit = self._lap()
-        if not receipt.succeeded:
-            raise self._failure(receipt)
+        if failure:
+            raise failure
         kept = (subject for subject in receipt.subject if subject.name != self._spec.console)
         record.bytes_out = sum(subject.annotations["size"] for subject in kept)
+
+    def _converse(self) -> dict[str, Any]:
+        """Answers the runner's evidence, and returns all that it said before it ended."""
+        assert self._process.stdout
+        heard: dict[str, Any] = {"remarks": ""}
+        for line in self._process.stdout:
+            message = json.loads(line) if line.startswith(b'{"') and line.endswith(b"}\n") else None
+            if message is None:
+                # Once the job has keys, a stray line could be a tool's, written to /dev/tty.
+                heard["remarks"] += "" if "evidence" in heard else line.decode(errors="replace")
+                continue
+            heard |= message
+            if "evidence" in message:
+                self._record.seconds.start = self._lap()
+                evidence = Evidence.model_validate(message["evidence"])
+                self._record.hardware_protected = self._backend.hardware and evidence.quote is not None
+                if self._backend.hardware and not evidence.quote:
+                    raise TeeError("the enclave gave no quote", "Run `snakemake-tee doctor` on the node.")
+                self._send(self._broker.ticket(evidence))
+                self._record.seconds.keys = self._lap()
+            if "ran" in message:
+                self._record.seconds.run = self._lap()
+        self._process.wait()
+        return heard
 
     def _commit(self, receipt: Receipt, staged: placement.Staged) -> None:
         names = placement.product_names(receipt)
@@ -86,22 +122,40 @@ class Step:
             raise
         placement.place(self._project, receipt, staged, names)
 
-    def _failure(self, receipt: Receipt) -> TeeError:
-        if receipt.predicate.fault:
-            return from_fault(receipt.predicate.fault)
-        status = receipt.predicate.exit_status
-        logs = f"`snakemake-tee logs {self._record.id}` shows what it printed."
-        if status == _NOT_FOUND:
-            return TeeError(
-                "a tool was not found (exit status 127)", f"Install it, or add it to PATH. {logs}"
-            )
-        return TeeError(f"the command ended with exit status {status}", logs)
+    def _read_log(self) -> str:
+        return os.pread(self._log.fileno(), _LOG_BYTES, 0).decode(errors="replace")
 
-    def _declared_bytes(self, sealed_sizes: dict[str, int]) -> int:
-        names = set(declared_files(self._project, self._spec.job))
-        return sum(
-            sealed_sizes[n] if n in sealed_sizes else self._project.path(n).stat().st_size for n in names
+    def _early_end(self, heard: Mapping[str, Any]) -> TeeError:
+        said = heard["remarks"] + self._read_log()
+        if fault := heard.get("fault"):
+            return from_fault(fault)
+        if said.startswith('{"fault"'):
+            return from_fault(json.loads(said)["fault"])
+        status = heard.get("exit_status", self._process.returncode)
+        if status > 0 and (cause := self._backend.explain(self._spec, said, "", status)):
+            return TeeError(cause.cause, f"{cause.remedy}\n  The launcher said: {said.strip()}")
+        how = f"was ended by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
+        return TeeError(f"the job's runner {how}. {said}".strip(), "No output was kept. Run again.")
+
+    def _failure(self, receipt: Receipt, staged: placement.Staged) -> TeeError:
+        fault, status = receipt.predicate.fault, receipt.predicate.exit_status
+        if fault and fault["kind"] not in _VAGUE_FAULTS:
+            return from_fault(fault)
+        logs = [
+            staged[name]["location"] for name in (self._spec.console, *self._record.logs) if name in staged
+        ]
+        cause = self._backend.explain(self._spec, self._read_log(), self._broker.peek(logs), status or 1)
+        symptom = fault["detail"] if fault else f"the command ended with exit status {status}"
+        hint = f"`snakemake-tee logs {self._record.id}` shows what it printed."
+        return (
+            TeeError(f"{symptom}: {cause.cause}", f"{cause.remedy} {hint}")
+            if cause
+            else TeeError(symptom, hint)
         )
+
+    def _declared_bytes(self, sealed: Mapping[str, InputFacts]) -> int:
+        names = set(declared_files(self._project, self._spec.job))
+        return sum(sealed[n].size if n in sealed else self._project.path(n).stat().st_size for n in names)
 
     def _lap(self) -> float:
         began, self._lap_began = self._lap_began, time.monotonic()
@@ -112,21 +166,3 @@ class Step:
         # A job that has died says why on its output, which is read next.
         with suppress(BrokenPipeError), open(self._process.stdin.fileno(), "wb", closefd=False) as pipe:
             pipe.writelines(map(native.encode, messages))
-
-    def _receive(self, key: str) -> dict[str, Any]:
-        assert self._process.stdout
-        remarks = []
-        for line in self._process.stdout:
-            if not line.startswith(b'{"'):
-                remarks.append(line.decode(errors="replace").strip())
-                continue
-            message: dict[str, Any] = json.loads(line)
-            if "fault" in message:
-                raise from_fault(message["fault"])
-            if key in message:
-                return message
-        status = self._process.wait()
-        how = f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-        raise TeeError(
-            f"the job's runner {how} {' '.join(remarks)}".strip(), "No output was kept. Run again."
-        )

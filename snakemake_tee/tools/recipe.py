@@ -21,7 +21,7 @@ class RequiredFile(_Strict):
 
 
 class Shortcut(_Strict):
-    """Another command line to spawn in a tool's place. `tools.shortcuts.rewrite` defines the fields."""
+    """Another command line to spawn in a tool's place. docs/tools.md defines the fields."""
 
     program: str
     prepend: tuple[str, ...] = ()

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 import tomli_w
 
+from snakemake_tee import native
 from snakemake_tee.gramine.installation import find_gramine
 from snakemake_tee.resources import data_folder
 from snakemake_tee.tools.cache import FileCache
 from snakemake_tee.tools.finder import find_tools
 from snakemake_tee.tools.mounts import plan_mounts
-from snakemake_tee.tools.shortcuts import rewrite
 
 ENVIRONMENT = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
 
@@ -29,6 +29,10 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
         yield
+
+
+def rewrite(shortcuts, arguments, folder):
+    return native.ask("shorten", [[shortcut.model_dump() for shortcut in shortcuts], arguments, folder])
 
 
 def tools_for(commands, folder, environment=ENVIRONMENT, **options):
@@ -75,7 +79,7 @@ def run_inside(argv, folder, environment=ENVIRONMENT, *, as_runner=True, **optio
     program = shutil.which(argv[0], path=environment["PATH"])
     if as_runner:
         shortcuts = tools.shortcuts.get(program, ())
-        if shorter := rewrite(shortcuts, argv[1:], lambda path: (folder / path).is_file()):
+        if shorter := rewrite(shortcuts, argv[1:], folder):
             program, argv = os.path.normpath(shorter[0]), shorter
         program = tools.links.get(program, program)
     return launch(manifest_for(tools, program, argv, folder, environment), folder)

@@ -4,10 +4,9 @@ import random
 import shutil
 
 import pytest
-from handmade import needs, run_plain
+from handmade import needs, rewrite, run_plain
 
 from snakemake_tee.tools.recipe import builtin_recipe
-from snakemake_tee.tools.shortcuts import rewrite
 
 SHORTCUTS = builtin_recipe("bowtie2").shortcuts
 ORDINARY = [
@@ -30,13 +29,14 @@ AWKWARD += ["--large-index", "--verbose", "--rg $HOME", "--keep", "-keep", "-un"
 @pytest.mark.parametrize(
     "words", ["--un u", "--no-unal", "-U a.bz2", "-U a b", "-U a -U b", "-U", "--rg a$b"]
 )
-def test_the_wrapper_is_kept(words):
-    assert rewrite(SHORTCUTS, ["-x", "ref"], lambda path: True) is not None
-    assert rewrite(SHORTCUTS, ["-x", "ref", *words.split()], lambda path: True) is None
+def test_the_wrapper_is_kept(words, tmp_path):
+    (tmp_path / "ref.1.bt2").touch()
+    assert rewrite(SHORTCUTS, ["-x", "ref"], tmp_path) is not None
+    assert rewrite(SHORTCUTS, ["-x", "ref", *words.split()], tmp_path) is None
 
 
-def test_the_wrapper_is_kept_to_look_for_an_index():
-    assert rewrite(SHORTCUTS, ["-x", "ref", "-U", "a"], lambda path: False) is None
+def test_the_wrapper_is_kept_to_look_for_an_index(tmp_path):
+    assert rewrite(SHORTCUTS, ["-x", "ref", "-U", "a"], tmp_path) is None
 
 
 @needs("bowtie2", "perl")
@@ -53,7 +53,7 @@ def test_a_shortcut_builds_the_wrappers_argv(tmp_path):
         parts = [*draw.sample(ORDINARY, 4), *draw.sample(AWKWARD, draw.randrange(2))]
         parts.insert(draw.randrange(5), f"-x {draw.choice(['small', 'large', 'both'])}")
         arguments = " ".join(draw.sample(parts, len(parts))).split()
-        if argv := rewrite(SHORTCUTS, arguments, lambda path: (tmp_path / path).is_file()):
+        if argv := rewrite(SHORTCUTS, arguments, tmp_path):
             argv[0] = argv[0].replace("{home}", str(tmp_path))
             assert run_plain([tmp_path / "bowtie2", *arguments], tmp_path).stdout.decode().split() == argv
             compared += 1

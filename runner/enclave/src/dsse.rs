@@ -1,7 +1,7 @@
 //! DSSE envelopes with one Ed25519 signature.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ring::signature::{ED25519, Ed25519KeyPair, UnparsedPublicKey};
+use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use serde::{Deserialize, Serialize};
 
 #[derive(Deserialize, Serialize)]
@@ -14,6 +14,7 @@ pub struct Envelope {
 
 #[derive(Deserialize, Serialize)]
 struct Signature {
+    keyid: String,
     sig: String,
 }
 
@@ -27,7 +28,7 @@ impl Envelope {
         Self {
             payload_type: payload_type.into(),
             payload: BASE64_STANDARD.encode(payload),
-            signatures: [Signature { sig }],
+            signatures: [Signature { keyid: hex::encode(key.public_key()), sig }],
         }
     }
 

@@ -24,6 +24,8 @@ pub enum Kind {
     MissingOutput,
     UnusableOutput,
     Stragglers,
+    LostIo,
+    Shell,
     Memory,
     Message,
     Setup,

@@ -69,14 +69,22 @@ impl GramineFiles {
     /// Each file's node 0 has been authenticated. Folders that the host made beforehand are included.
     pub fn created(&self, folder: &Path) -> io::Result<Vec<Created>> {
         let mut created = vec![];
-        for path in self.list(folder)?.into_iter().map(|name| folder.join(name)) {
-            let Place::Area(Slot { raw, bound }) = self.map.place(&path) else { continue };
-            if self.map.layout.areas.iter().all(|area| area.path != path) {
-                let is_folder = self.metadata(&path)?.kind == Kind::Folder;
-                let below = if is_folder { self.created(&path)? } else { vec![] };
-                created.push(Created { path, raw, bound, is_folder });
-                created.extend(below);
-            }
+        for name in self.list(folder)? {
+            created.extend(self.created_at(&folder.join(name))?);
+        }
+        Ok(created)
+    }
+
+    /// As `created`, for one name and all below it.
+    pub fn created_at(&self, path: &Path) -> io::Result<Vec<Created>> {
+        let is_area = self.map.layout.areas.iter().any(|area| area.path == path);
+        let (Place::Area(Slot { raw, bound }), false) = (self.map.place(path), is_area) else {
+            return Ok(vec![]);
+        };
+        let is_folder = self.metadata(path)?.kind == Kind::Folder;
+        let mut created = vec![Created { path: path.into(), raw, bound, is_folder }];
+        if is_folder {
+            created.extend(self.created(path)?);
         }
         Ok(created)
     }

@@ -3,6 +3,7 @@
 //! The one argument is a verb. The request, which may hold keys, is a line of JSON on standard input.
 //! A failure is a line of JSON on standard error.
 
+mod commands;
 mod files;
 mod sandbox;
 mod supervisor;
@@ -29,6 +30,9 @@ fn run() -> Result<()> {
         Some("probe") => sandbox::probe(Transport::receive()?),
         Some("sandbox") => sandbox::run(Transport::receive()?),
         Some("supervise") => supervisor::run(),
+        Some("measure") => supervisor::measure(std::env::args_os().skip(2)),
+        Some("check") => commands::check(Transport::receive()?),
+        Some("shorten") => commands::shorten(Transport::receive()?),
         _ => Err(Fault::new(Kind::Message, "this program is started by snakemake-tee; run that instead")),
     }
 }

@@ -1,6 +1,7 @@
 //! Process 1 of a job's namespace: starts the command, outlives all its processes and measures them.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::sys::statvfs::fstatvfs;
 use nix::sys::time::TimeValLike;
 use nix::sys::wait::{WaitStatus, wait};
@@ -23,6 +25,7 @@ use tee_enclave::{Result, Transport};
 use crate::During;
 
 const FIRST_SAMPLE: Duration = Duration::from_millis(2);
+const SETTLING: Duration = Duration::from_millis(50);
 const SLOWEST_SAMPLING: Duration = Duration::from_millis(100);
 /// Background processes may finish their work, but are not waited for once idle this long.
 pub const STRAGGLER_PATIENCE: Duration = Duration::from_secs(5);
@@ -60,10 +63,21 @@ pub fn run() -> Result<()> {
     let order: Order = Transport::receive()?;
     let folder = File::open(&order.folder)?;
     let child = shell_command(order)?.spawn().during("start the shell")?.id();
-    let report = watch(Pid::from_raw(child as i32))?;
+    let report = watch(Pid::from_raw(child as i32), STRAGGLER_PATIENCE)?;
     // Push out what mapped files still hold. The mount answers in order, so its reply comes after that.
-    syncfs(&folder).and_then(|()| fstatvfs(&folder)).during("flush the job's files")?;
+    // A failed write needs no report from here: the mount has noted it.
+    _ = syncfs(&folder);
+    fstatvfs(&folder).during("flush the job's files")?;
     Transport::send(&report)
+}
+
+/// Runs a LibOS, which speaks on standard input and output itself, and then reports.
+pub fn measure(mut command: impl Iterator<Item = OsString>) -> Result<()> {
+    // SAFETY: no handler is installed. A tool that died of this signal could go unnoticed by its script.
+    _ = unsafe { signal(Signal::SIGXFSZ, SigHandler::SigIgn) };
+    let mut libos = Command::new(command.next().unwrap_or_default());
+    let child = libos.args(command).env_clear().spawn().during("start the LibOS")?.id();
+    Transport::send(&watch(Pid::from_raw(child as i32), Duration::ZERO)?)
 }
 
 fn shell_command(order: Order) -> io::Result<Command> {
@@ -86,7 +100,7 @@ fn shell_command(order: Order) -> io::Result<Command> {
 }
 
 /// Killing what the shell left behind would cut short the output of `tool > >(gzip > out)`.
-fn watch(child: Pid) -> Result<Report> {
+fn watch(child: Pid, patience: Duration) -> Result<Report> {
     let (exits, events) = mpsc::channel();
     thread::spawn(move || {
         loop {
@@ -105,11 +119,16 @@ fn watch(child: Pid) -> Result<Report> {
     let mut exit_status = None;
     let left_stragglers = loop {
         match events.recv_timeout(pause) {
-            Ok(status) => (exit_status, sampler.last_activity) = (Some(status), Instant::now()),
+            Ok(status) => {
+                (exit_status, sampler.last_activity) = (Some(status), Instant::now());
+                // The processes that end with the child are then waited for, and so counted.
+                pause = SETTLING;
+                continue;
+            }
             Err(RecvTimeoutError::Disconnected) => break false,
             Err(RecvTimeoutError::Timeout) => sampler.sample(),
         }
-        if exit_status.is_some() && sampler.last_activity.elapsed() > STRAGGLER_PATIENCE {
+        if exit_status.is_some() && sampler.last_activity.elapsed() > patience {
             break true;
         }
         pause = (pause * 3 / 2).min(SLOWEST_SAMPLING);

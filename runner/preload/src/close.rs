@@ -10,7 +10,7 @@ use std::io::Write;
 use std::mem::MaybeUninit;
 
 /// The same path as `tee_gramine::HEALTH_MARK`.
-const HEALTH_MARK: &CStr = c"/tmp/.tee-healthy";
+pub const HEALTH_MARK: &CStr = c"/tmp/.tee-healthy";
 
 type Strings = *const *const c_char;
 
@@ -28,7 +28,7 @@ fn is_written_file(fd: c_int) -> bool {
 }
 
 /// Gramine's own files reject `fsync`, and the runner's raw mounts report errors at once.
-fn is_unbuffered(fd: c_int) -> bool {
+pub fn is_unbuffered(fd: c_int) -> bool {
     // Nothing here allocates, because `close` may be called in a signal handler.
     let (mut link, mut path) = ([0u8; 32], [0u8; 8]);
     let _ = write!(&mut link[..], "/proc/self/fd/{fd}");
@@ -40,6 +40,7 @@ fn is_unbuffered(fd: c_int) -> bool {
 /// Runs `flush` and then `fsync`, if the descriptor is a written file. Leaves `errno` as it was.
 fn secure(fd: c_int, flush: impl FnOnce() -> c_int) {
     const MESSAGE: &[u8] = b"a file could not be written in full; is the disk full?\n";
+    crate::read::check_for_damage(fd);
     // SAFETY: the pointers are to constants and to this thread's `errno`.
     unsafe {
         let errno = *libc::__errno_location();
@@ -68,7 +69,12 @@ fn secure_all() {
 
 unsafe fn secure_stream(stream: *mut libc::FILE) {
     // SAFETY: the caller passes an open stream.
-    unsafe { secure(libc::fileno(stream), || libc::fflush(stream)) }
+    unsafe {
+        if libc::ferror(stream) != 0 {
+            crate::read::report_if_file(libc::fileno(stream));
+        }
+        secure(libc::fileno(stream), || libc::fflush(stream))
+    }
 }
 
 /// glibc flushes its streams only after the last destructor, which would be too late to check.

@@ -1,4 +1,4 @@
-//! A library for `/etc/ld.so.preload` under Gramine, which mends three of its faults for every tool.
+//! A library for `/etc/ld.so.preload` under Gramine, which mends its faults for every tool.
 
 /// Calls glibc's function of this name.
 macro_rules! real {
@@ -15,5 +15,6 @@ macro_rules! real {
 }
 
 mod close;
+mod read;
 mod rename;
 mod times;

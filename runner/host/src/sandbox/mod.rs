@@ -75,7 +75,7 @@ pub fn run(launch: Launch) -> Result<()> {
     };
     let bubblewrap = bubblewrap(&launch, &places, &mount_point, workspace.binds())?;
     let (report, console_fault) = execute(bubblewrap, ticket, &launch.project, &folder)?;
-    Transport::send(&json!({ "usage": report.usage }))?;
+    Transport::send(&json!({ "ran": {}, "usage": report.usage }))?;
 
     let (mut products, fault) = workspace.finish(&places);
     if console_fault.is_none() {

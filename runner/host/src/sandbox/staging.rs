@@ -95,7 +95,8 @@ impl Staging {
     }
 
     fn entries(&self) -> std::io::Result<impl Iterator<Item = (PathBuf, Metadata)> + use<>> {
-        let describe = |entry: walkdir::DirEntry| Ok((entry.path().to_owned(), fs::symlink_metadata(entry.path())?));
+        let describe =
+            |entry: walkdir::DirEntry| Ok((entry.path().to_owned(), fs::symlink_metadata(entry.path())?));
         let entries = WalkDir::new(&self.root).into_iter().map(|entry| describe(entry?));
         Ok(entries.collect::<std::io::Result<Vec<_>>>()?.into_iter())
     }

@@ -42,7 +42,8 @@ pub struct Node {
     pub names: u32,
     /// The kernel's references, which keep a deleted file readable.
     pub lookups: u64,
-    from_host: bool,
+    /// Where the host has this very content, until the job changes it.
+    unchanged_at: Option<PathBuf>,
 }
 
 impl Node {
@@ -108,7 +109,8 @@ impl Tree {
     pub fn create(&mut self, folder: u64, name: &OsStr, body: Body, mode: u32) -> Answer<u64> {
         let size = if let Body::Link(target) = &body { target.as_os_str().len() as u64 } else { 0 };
         let modified = SystemTime::now();
-        let inode = self.insert(Node { body, mode, size, modified, names: 0, lookups: 0, from_host: false });
+        let inode =
+            self.insert(Node { body, mode, size, modified, names: 0, lookups: 0, unchanged_at: None });
         self.link(inode, folder, name).inspect_err(|_| self.forget(inode, 0))?;
         Ok(inode)
     }
@@ -171,11 +173,11 @@ impl Tree {
         keep: u64,
         change: impl FnOnce(&mut tee_format::SealedFile) -> tee_format::Result<()>,
     ) -> Answer<()> {
-        let Some(Node { body: Body::File(source), size, from_host, .. }) = self.nodes.get_mut(&inode) else {
+        let Some(Node { body: Body::File(source), size, .. }) = self.nodes.get_mut(&inode) else {
             return Err(Errno::EINVAL);
         };
         *size = self.store.change(source, keep, change).map_err(|fault| self.store.fail(fault))?;
-        *from_host = false;
+        self.node(inode)?.unchanged_at = None;
         Ok(())
     }
 
@@ -189,7 +191,7 @@ impl Tree {
                 pending.extend(entries.iter().filter_map(|(name, inode)| Some((path.join(name), (*inode)?))));
             }
             let content = match &node.body {
-                _ if node.from_host || !kept(&path) => continue,
+                _ if node.unchanged_at.as_ref() == Some(&path) || !kept(&path) => continue,
                 Body::Folder { .. } => Content::Folder,
                 Body::Link(target) => Content::Link(text(target)?),
                 // A sealed file is bound to one path, so each further hard link gets a copy.
@@ -199,7 +201,9 @@ impl Tree {
                     } else {
                         self.store.copy(source, u64::MAX)?
                     };
-                    let Source::Own(number) = source else { unreachable!("it is not from the host") };
+                    let Source::Own(number) = source else {
+                        unreachable!("a file is copied before it gets a new name")
+                    };
                     self.store.content(number)
                 }
                 Body::Special(_) => continue,
@@ -214,11 +218,15 @@ impl Tree {
     fn own(&mut self, inode: u64) -> Answer<()> {
         let node = self.node(inode)?;
         match node.body {
-            Body::Folder { host: Some(_), .. } => return Err(Errno::EXDEV),
-            Body::File(_) => return self.change(inode, u64::MAX, |_| Ok(())),
-            _ => node.from_host = false,
+            Body::Folder { host: Some(_), .. } => Err(Errno::EXDEV),
+            Body::File(_) => {
+                let unchanged_at = node.unchanged_at.clone();
+                self.change(inode, u64::MAX, |_| Ok(()))?;
+                self.node(inode)?.unchanged_at = unchanged_at;
+                Ok(())
+            }
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// A folder that could not take the file at commit refuses it now, as in a plain run.
@@ -255,6 +263,7 @@ impl Tree {
         }
         let metadata = fs::symlink_metadata(&path)?;
         let size = self.store.input_size(&path).unwrap_or(metadata.len());
+        let unchanged_at = Some(path.clone());
         let body = match metadata.file_type() {
             kind if kind.is_dir() => Body::folder(Some(path)),
             kind if kind.is_file() => Body::File(Source::Host(path)),
@@ -262,7 +271,7 @@ impl Tree {
             _ => return Ok(None),
         };
         let (mode, modified) = (metadata.mode(), metadata.modified()?);
-        Ok(Some(self.insert(Node { body, mode, size, modified, names: 1, lookups: 0, from_host: true })))
+        Ok(Some(self.insert(Node { body, mode, size, modified, names: 1, lookups: 0, unchanged_at })))
     }
 
     fn insert(&mut self, node: Node) -> u64 {

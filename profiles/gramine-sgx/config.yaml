@@ -1,0 +1,5 @@
+# Gramine on SGX. It stops if the hardware is missing, and never falls back.
+executor: tee
+tee-backend: gramine-sgx
+cores: all
+rerun-incomplete: true

@@ -1,0 +1,156 @@
+"""Gramine, on SGX or in direct mode, where it runs the same manifest with no protection."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+
+from snakemake_tee import native, node
+from snakemake_tee.backends import Launch, features, namespaces
+from snakemake_tee.broker.local import Challenge
+from snakemake_tee.errors import TeeError, from_fault
+from snakemake_tee.gramine import blueprint, jobfolder
+from snakemake_tee.gramine.blueprint import Blueprint, Site, TrustedFile
+from snakemake_tee.gramine.diagnosis import diagnose
+from snakemake_tee.gramine.installation import Installation, find_gramine
+from snakemake_tee.jobs.spec import Job, JobSpec
+from snakemake_tee.policy import Policy
+from snakemake_tee.project import Project
+from snakemake_tee.resources import program
+from snakemake_tee.sizing import Sizing, size_enclave
+from snakemake_tee.tools import for_job
+from snakemake_tee.tools.activation import activated
+from snakemake_tee.tools.cache import FileCache
+from snakemake_tee.tools.commands import analyse_all
+
+RUNNER, PRELOAD = "snakemake-tee-runner", "tee_preload.*so"
+_SHELLS = ("bash", "sh")
+
+
+class Gramine:
+    def __init__(self, project: Project, policy: Policy, sgx: bool) -> None:
+        self.name = "gramine-sgx" if sgx else "gramine-direct"
+        self.hardware = sgx
+        self._project, self._policy = project, policy
+
+    @cached_property
+    def installation(self) -> Installation:
+        return find_gramine(sgx=self.hardware)
+
+    @cached_property
+    def has_edmm(self) -> bool:
+        return self.hardware and node.probe_edmm().ok
+
+    def check(self) -> None:
+        if self.hardware:
+            node.require_sgx()
+        _ = self.installation.runtime
+        namespaces.check()
+
+    def refusals(self, jobs: Sequence[Job]) -> Iterator[TeeError]:
+        commands = {job.command: job.rule for job in jobs if job.command}
+        for rule, analysis in zip(commands.values(), analyse_all(list(commands)), strict=True):
+            yield from for_job.refusals(rule, analysis)
+        for job in jobs:
+            yield from features.refuse(job, self.name)
+
+    def adapt(self, spec: JobSpec) -> JobSpec:
+        payload, rule = spec.payload, spec.job.rule
+        if os.path.basename(payload.shell) not in _SHELLS:
+            raise TeeError(
+                f"rule {rule} runs under {payload.shell}, and an enclave has only bash", "Use bash."
+            )
+        payload = replace(
+            payload,
+            command=payload.command.removeprefix(payload.activation),
+            environment=activated(payload.activation, payload.environment),
+            activation="",
+        )
+        folder, own = self._project.path(spec.job.folder), [str(program(RUNNER))]
+        tools = for_job.tools_for_job(
+            rule, payload, folder, self.installation.runtime, self._policy.tools, own
+        )
+        environment = {
+            **{
+                name: value
+                for name, value in payload.environment.items()
+                if not name.startswith(("LD_", "BASH_"))
+            },
+            **tools.environment,
+            "LD_LIBRARY_PATH": ":".join(tools.library_folders),
+        }
+        public = (*spec.public_inputs, *map(self._project.name, for_job.python_modules(payload)))
+        spec = replace(spec, public_inputs=tuple(dict.fromkeys(public)), tools=tools)
+        environment["MALLOC_ARENA_MAX"] = str(self.sizing(spec).malloc_arenas)
+        return replace(spec, payload=replace(payload, environment=environment))
+
+    def sizing(self, spec: JobSpec) -> Sizing:
+        assert spec.tools
+        settings = self._policy.enclave_of(spec.job.rule)
+        return size_enclave(
+            spec.job.threads,
+            spec.job.mem_mb,
+            extra_threads=spec.tools.extra_threads,
+            extra_memory_mb=spec.tools.extra_memory_mb,
+            settings=settings,
+            # Direct mode has no use for EDMM, and must not refuse a policy that was written for SGX.
+            node_has_edmm=self.has_edmm or (not self.hardware and settings.edmm == "on"),
+        )
+
+    def draw(self, spec: JobSpec, challenge: Challenge) -> Blueprint:
+        assert spec.tools
+        with FileCache() as cache:
+
+            def trusted(path: Path) -> TrustedFile:
+                return TrustedFile(str(path), cache.facts(str(path)).sha256, path.stat().st_size)
+
+            paths = {name: self._project.path(name) for name in spec.public_inputs}
+            public = {name: trusted(path) for name, path in paths.items() if not path.is_dir()}
+            own = map(trusted, (self.installation.libsysdb, program(RUNNER), program(PRELOAD)))
+            site = Site(str(self._project.root), *own)
+        return blueprint.draw(
+            step=challenge.nonce,
+            owner=self._project.owner,
+            spec=spec,
+            sealed=challenge.inputs,
+            public=public,
+            tools=spec.tools,
+            sizing=self.sizing(spec),
+            site=site,
+            sgx=self.hardware,
+        )
+
+    def launch(self, spec: JobSpec, challenge: Challenge, folder: Path) -> Launch:
+        drawn, folder = self.draw(spec, challenge), folder.resolve()
+        binds = jobfolder.build(drawn, self._project, folder)
+        details: dict[str, object] = {
+            "gramine": self.installation.version,
+            "enclave": asdict(self.sizing(spec)),
+        }
+        if self.hardware:
+            from snakemake_tee.gramine.signing import sign
+
+            details["mrenclave"] = sign(drawn.manifest.encode(), folder / "job", self.installation).hex()
+            binds.append((Path("/dev/sgx_enclave"), Path("/dev/sgx_enclave")))
+        else:
+            (folder / "job.manifest").write_text(drawn.manifest)
+
+        command: list[str | Path] = [*namespaces.isolation()]
+        for source, place in binds:
+            command += ["--dev-bind" if source.is_char_device() else "--bind", source, place]
+        command += ["--chdir", folder / "job", "--", program(native.HOST), "measure"]
+        command += self.installation.command(str(folder / "job"))
+        return Launch(
+            command,
+            details=details,
+            locate=lambda path: folder / "raw" / os.path.relpath(path, blueprint.RAW),
+        )
+
+    def explain(self, spec: JobSpec, log: str, console: str, status: int) -> TeeError | None:
+        if shutil.disk_usage(self._project.work).free < 1 << 16:
+            return from_fault({"kind": "disk_full", "path": None, "detail": "the job could not write a file"})
+        # Only Gramine's own messages quote names, so without quotes nothing of a tool's output is repeated.
+        unquoted = console.replace("'", "").replace('"', "")
+        return diagnose(f"{log}\n{unquoted}", status, spec.job.rule)
