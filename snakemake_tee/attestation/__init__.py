@@ -1,0 +1,1 @@
+"""Verification of SGX quotes. Nothing is imported here, so that reading `settings` stays cheap."""
