@@ -24,6 +24,8 @@ from snakemake_tee.tools.mounts import plan_mounts
 from snakemake_tee.tools.toolset import ToolSet
 
 RAW = "/.tee/raw"
+# Gramine hashes a file once for each mount, so the shell's many names lead to a script of one line.
+SHELL_STUB = "sh"
 _RAW_URIS = ["file:../raw", "file:../raw/"]
 _JOB_KEY = "job"
 _SHELLS = ("/bin/sh", "/bin/bash", "/usr/bin/sh", "/usr/bin/bash")
@@ -138,7 +140,11 @@ def draw(
         "links": dict(tools.links),
         "shortcuts": {path: [one.model_dump() for one in known] for path, known in tools.shortcuts.items()},
     }
-    files = {"job.json": json.dumps(description), "ld.so.preload": "/.tee/preload.so\n"}
+    files = {
+        "job.json": json.dumps(description),
+        "ld.so.preload": "/.tee/preload.so\n",
+        SHELL_STUB: "#!/.tee/runner\n",
+    }
     trusted |= {f"../{name}": sha256(text.encode()).hexdigest() for name, text in files.items()}
     trusted |= {file.path: file.sha256 for file in (site.runner, site.preload)}
     own = {
@@ -146,7 +152,8 @@ def draw(
         "/etc/ld.so.preload": "../ld.so.preload",
         "/.tee/preload.so": site.preload.path,
         RAW: "../raw",
-        **dict.fromkeys(("/.tee/runner", *_SHELLS, *tools.shells), site.runner.path),
+        "/.tee/runner": site.runner.path,
+        **dict.fromkeys((*_SHELLS, *tools.shells), f"../{SHELL_STUB}"),
     }
     mounts |= {path: {"uri": f"file:{source}"} for path, source in own.items()}
 

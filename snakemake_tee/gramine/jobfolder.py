@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from snakemake_tee.gramine.blueprint import Blueprint
+from snakemake_tee.gramine.blueprint import SHELL_STUB, Blueprint
 from snakemake_tee.project import Project
 
 # Gramine opens every sealed file for writing. Copies keep a tool from changing the original, and
@@ -18,6 +18,7 @@ def build(blueprint: Blueprint, project: Project, folder: Path) -> list[tuple[Pa
         (folder / name).mkdir(parents=True, exist_ok=True)
     for name, text in blueprint.files.items():
         (folder / name).write_text(text)
+    (folder / SHELL_STUB).chmod(0o755)
     for name, target in blueprint.links.items():
         (folder / name).symlink_to(target)
 

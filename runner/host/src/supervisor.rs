@@ -1,6 +1,6 @@
 //! Process 1 of a job's namespace: starts the command, outlives all its processes and measures them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
@@ -128,15 +128,17 @@ fn watch(child: Pid, patience: Duration) -> Result<Report> {
             Err(RecvTimeoutError::Disconnected) => break false,
             Err(RecvTimeoutError::Timeout) => sampler.sample(),
         }
-        if exit_status.is_some() && sampler.last_activity.elapsed() > patience {
+        if exit_status.is_some() && sampler.last_activity.elapsed() >= patience {
             break true;
         }
         pause = (pause * 3 / 2).min(SLOWEST_SAMPLING);
     };
 
     let total = getrusage(UsageWho::RUSAGE_CHILDREN).during("measure the job")?;
+    // Gramine does not wait for its processes, so the kernel keeps no account of them.
+    let sampled = sampler.ticks.values().sum::<u64>() as f64 / procfs::ticks_per_second() as f64;
     let usage = Usage {
-        cpu_seconds: (total.user_time() + total.system_time()).num_microseconds() as f64 / 1e6,
+        cpu_seconds: sampled.max((total.user_time() + total.system_time()).num_microseconds() as f64 / 1e6),
         peak_memory_bytes: sampler.usage.peak_memory_bytes.max(total.max_rss() as u64 * 1024),
         ..sampler.usage
     };
@@ -146,32 +148,31 @@ fn watch(child: Pid, patience: Duration) -> Result<Report> {
 
 struct Sampler {
     usage: Usage,
-    seen: HashSet<i32>,
-    ticks: u64,
+    /// The CPU time that each process had used when it was last seen.
+    ticks: HashMap<i32, u64>,
     last_activity: Instant,
 }
 
 impl Sampler {
     fn new() -> Self {
-        Self { usage: Usage::default(), seen: HashSet::new(), ticks: 0, last_activity: Instant::now() }
+        Self { usage: Usage::default(), ticks: HashMap::new(), last_activity: Instant::now() }
     }
 
     fn sample(&mut self) {
         let processes = procfs::process::all_processes().into_iter().flatten().flatten();
-        let (mut threads, mut memory, mut ticks) = (0, 0, 0);
+        let (mut threads, mut memory) = (0, 0);
         for stat in processes.filter(|process| process.pid != 1).filter_map(|process| process.stat().ok()) {
-            self.seen.insert(stat.pid);
             threads += stat.num_threads as u64;
             memory += stat.rss_bytes().get();
-            ticks += stat.utime + stat.stime;
-        }
-        if ticks != self.ticks {
-            (self.ticks, self.last_activity) = (ticks, Instant::now());
+            let ticks = stat.utime + stat.stime;
+            if self.ticks.insert(stat.pid, ticks) != Some(ticks) {
+                self.last_activity = Instant::now();
+            }
         }
         if threads > 0 {
             self.usage.peak_threads = self.usage.peak_threads.max(Some(threads));
             self.usage.peak_memory_bytes = self.usage.peak_memory_bytes.max(memory);
-            self.usage.processes = Some(self.seen.len());
+            self.usage.processes = Some(self.ticks.len());
         }
     }
 }

@@ -31,7 +31,8 @@ fn main() -> ExitCode {
     }
     let status = measured.map_or(tee_shell::FAILED_STATUS, |measured| {
         let files = Rc::new(GramineFiles::new(measured.layout.clone()));
-        tee_shell::main_as_sh(&argv, files.clone(), Some(measured.rewrite(files)))
+        // The shell's names are scripts with this program as their interpreter.
+        tee_shell::main_as_sh(argv.get(1..).unwrap_or_default(), files.clone(), Some(measured.rewrite(files)))
     });
     ExitCode::from(status as u8)
 }
