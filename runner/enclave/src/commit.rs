@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use ring::digest::{Context, SHA256};
 use serde::Serialize;
-use tee_format::{Identity, Key, SealedFile, seal_stream, unseal_stream};
+use tee_format::{Identity, Key, KeyId, SealedFile, seal_stream, unseal_stream};
 
 use crate::{At, Fault, Kind, Result, Ticket};
 
@@ -45,7 +45,7 @@ impl Ending {
 }
 
 pub(crate) enum Form {
-    Sealed { identity: Identity, size: u64 },
+    Sealed { identity: Identity, key_id: KeyId, size: u64 },
     Released { sha256: [u8; 32], size: u64 },
     Folder,
     Link(String),
@@ -166,7 +166,7 @@ fn finalize(
     let header = sealed.header().clone().bound_to(product.name.as_bytes())?;
     let raw = header.seal(&key)?.stamped(&key_id);
     raw.write(&file)?;
-    Ok((Form::Sealed { identity: raw.identity(), size }, Some(location)))
+    Ok((Form::Sealed { identity: raw.identity(), key_id, size }, Some(location)))
 }
 
 struct Hashing {

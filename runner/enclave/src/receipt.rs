@@ -10,9 +10,9 @@ pub const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 pub fn statement(ticket: &Ticket, nonce: &[u8], command_hash: &[u8], committed: &Committed) -> Value {
     let (mut subjects, mut folders, mut links) = (Vec::new(), Vec::new(), serde_json::Map::new());
     for (name, form) in &committed.products {
-        let (algorithm, hash, size) = match form {
-            Form::Sealed { identity, size } => ("sealedHeaderSha256", identity, size),
-            Form::Released { sha256, size } => ("sha256", sha256, size),
+        let (algorithm, hash, size, key_id) = match form {
+            Form::Sealed { identity, key_id, size } => ("sealedHeaderSha256", identity, size, Some(key_id)),
+            Form::Released { sha256, size } => ("sha256", sha256, size, None),
             Form::Folder => {
                 folders.push(name);
                 continue;
@@ -25,7 +25,7 @@ pub fn statement(ticket: &Ticket, nonce: &[u8], command_hash: &[u8], committed: 
         subjects.push(json!({
             "name": name,
             "digest": { algorithm: hex::encode(hash) },
-            "annotations": { "size": size },
+            "annotations": { "size": size, "key_id": key_id.map(hex::encode) },
         }));
     }
     let inputs: serde_json::Map<_, _> =

@@ -16,10 +16,6 @@ use crate::layout::{Layout, Map, Place, SealedInput, Slot, normalise};
 use crate::raw::{self, Entry};
 use crate::sealed::{Handle, Sealed, open_bound};
 
-/// A folder that exists while no process of the job has lost a write. Failure is told by removing it,
-/// because that works on a full disk.
-pub const HEALTH_MARK: &str = "/tmp/.tee-healthy";
-
 const FOLDER: Metadata = Metadata { kind: Kind::Folder, size: 0, executable: Some(true) };
 
 pub struct GramineFiles {
@@ -48,21 +44,12 @@ impl GramineFiles {
         Self { map: Map::new(layout), keys, open: RefCell::default(), running_tools: Cell::new(0) }
     }
 
-    /// Call once, before the job's command: checks every sealed input, and sets the health mark.
+    /// Call once, before the job's command: checks every sealed input.
     pub fn begin_job(&self) -> io::Result<()> {
         for input in &self.map.layout.sealed_inputs {
             self.open_input(input).map_err(|error| about(&input.path, error))?;
         }
-        fs::create_dir(self.slot(Path::new(HEALTH_MARK))?.raw)
-    }
-
-    /// Call once, after the command and before committing: fails if any process has reported a failure.
-    pub fn end_job(&self) -> io::Result<()> {
-        fs::remove_dir(self.slot(Path::new(HEALTH_MARK))?.raw).map_err(|_| {
-            io::Error::other(
-                "a tool could not write a file in full, or a nested shell failed; is the disk full?",
-            )
-        })
+        Ok(())
     }
 
     /// Everything below `folder` that is not an input, parents first, without entering other areas.
@@ -245,7 +232,7 @@ impl Files for GramineFiles {
         let mut names: BTreeSet<_> = declared.unwrap_or_default();
         for name in on_host {
             let path = folder.join(&name);
-            if names.contains(&name) || path == Path::new(HEALTH_MARK) {
+            if names.contains(&name) {
                 continue;
             }
             // A file that the host has added does not open under the job's key.
@@ -304,11 +291,6 @@ impl Files for GramineFiles {
 
     fn pipes_are_sockets(&self) -> bool {
         true
-    }
-
-    fn report_failure(&self) {
-        // If this fails, the mark has already gone.
-        let _ = self.slot(Path::new(HEALTH_MARK)).and_then(|mark| fs::remove_dir(mark.raw));
     }
 }
 

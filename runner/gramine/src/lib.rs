@@ -10,5 +10,5 @@ mod named_pipe;
 mod raw;
 mod sealed;
 
-pub use files::{Created, GramineFiles, HEALTH_MARK};
+pub use files::{Created, GramineFiles};
 pub use layout::{Area, Layout, SealedInput};

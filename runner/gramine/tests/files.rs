@@ -149,11 +149,3 @@ fn a_tools_write_to_an_open_file_is_taken_up_unless_the_shell_wrote_meanwhile() 
     seal(&job.at("job/log"), &JOB_KEY, "log", "from a tool again");
     assert!(job.files.synchronize(1).unwrap_err().to_string().contains("both wrote"));
 }
-
-#[test]
-fn a_reported_failure_fails_the_job() {
-    assert!(Job::new().files.end_job().is_ok());
-    let job = Job::new();
-    job.files.report_failure();
-    assert!(job.files.end_job().is_err());
-}

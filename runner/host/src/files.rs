@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::thread;
 
+use nix::sys::signal::{SigHandler, Signal, signal};
 use serde::Deserialize;
 use serde_json::json;
 use tee_enclave::{Result, Transport};
@@ -50,6 +51,8 @@ pub fn seal((source, target, binding): (PathBuf, PathBuf, Binding)) -> Result<()
 
 /// Writes the plaintext to standard output.
 pub fn unseal(source: Opening) -> Result<()> {
+    // SAFETY: no handler is installed. A reader such as `head` may stop early, as with any filter.
+    _ = unsafe { signal(Signal::SIGPIPE, SigHandler::SigDfl) };
     let mut sealed = SealedFile::open(File::open(source.path)?, &source.key)?;
     let unbuffered = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     Ok(unseal_stream(&mut sealed, Progress::new(unbuffered), threads())?)

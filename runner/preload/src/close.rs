@@ -2,56 +2,27 @@
 //!
 //! Gramine buffers writes to an encrypted file and drops any error that comes when the file is closed, so
 //! a full disk would leave a valid but shorter file. `fsync` does report it. These wrappers call `fsync`
-//! wherever glibc lets go of a written file, and on an error removes the folder whose presence the runner
-//! requires before it commits. The tool's own view of `close` does not matter then.
+//! wherever glibc lets go of a written file, and on an error fail the job. The tool's own view of
+//! `close` does not matter then.
 
-use std::ffi::{CStr, c_char, c_int};
-use std::io::Write;
-use std::mem::MaybeUninit;
+use std::ffi::{c_char, c_int};
 
-/// The same path as `tee_gramine::HEALTH_MARK`.
-pub const HEALTH_MARK: &CStr = c"/tmp/.tee-healthy";
+use crate::{failure, read};
 
 type Strings = *const *const c_char;
 
-fn is_written_file(fd: c_int) -> bool {
-    let mut status = MaybeUninit::<libc::stat>::zeroed();
-    // SAFETY: these calls only query a descriptor, and `status` is a valid place for the answer.
-    unsafe {
-        let flags = libc::fcntl(fd, libc::F_GETFL);
-        flags >= 0
-            && flags & libc::O_ACCMODE != libc::O_RDONLY
-            && libc::fstat(fd, status.as_mut_ptr()) == 0
-            && status.assume_init().st_mode & libc::S_IFMT == libc::S_IFREG
-            && !is_unbuffered(fd)
-    }
-}
-
-/// Gramine's own files reject `fsync`, and the runner's raw mounts report errors at once.
-pub fn is_unbuffered(fd: c_int) -> bool {
-    // Nothing here allocates, because `close` may be called in a signal handler.
-    let (mut link, mut path) = ([0u8; 32], [0u8; 8]);
-    let _ = write!(&mut link[..], "/proc/self/fd/{fd}");
-    // SAFETY: `link` ends in a zero byte, and `path` has the stated size.
-    unsafe { libc::readlink(link.as_ptr().cast(), path.as_mut_ptr().cast(), path.len()) };
-    ["/dev/", "/proc/", "/.tee/"].iter().any(|folder| path.starts_with(folder.as_bytes()))
-}
-
-/// Runs `flush` and then `fsync`, if the descriptor is a written file. Leaves `errno` as it was.
+/// Runs `flush` and then `fsync`, if the descriptor is a written file.
 fn secure(fd: c_int, flush: impl FnOnce() -> c_int) {
     const MESSAGE: &[u8] = b"a file could not be written in full; is the disk full?\n";
-    crate::read::check_for_damage(fd);
-    // SAFETY: the pointers are to constants and to this thread's `errno`.
-    unsafe {
-        let errno = *libc::__errno_location();
+    // SAFETY: the pointers are to a constant and to this thread's `errno`.
+    failure::if_file(fd, libc::O_RDONLY, || unsafe {
         // EINVAL and EROFS say that this kind of file has nothing to flush.
         let is_real = || !matches!(*libc::__errno_location(), libc::EINVAL | libc::EROFS);
-        if is_written_file(fd) && (flush() != 0 || libc::fsync(fd) != 0) && is_real() {
-            libc::rmdir(HEALTH_MARK.as_ptr());
+        if (flush() != 0 || libc::fsync(fd) != 0) && is_real() {
+            failure::report();
             libc::write(2, MESSAGE.as_ptr().cast(), MESSAGE.len());
         }
-        *libc::__errno_location() = errno;
-    }
+    });
 }
 
 /// Descriptors are handed out from the bottom, so a long run of unused numbers ends the search.
@@ -70,9 +41,7 @@ fn secure_all() {
 unsafe fn secure_stream(stream: *mut libc::FILE) {
     // SAFETY: the caller passes an open stream.
     unsafe {
-        if libc::ferror(stream) != 0 {
-            crate::read::report_if_file(libc::fileno(stream));
-        }
+        read::check_stream(stream);
         secure(libc::fileno(stream), || libc::fflush(stream))
     }
 }
@@ -82,6 +51,7 @@ extern "C" fn at_exit() {
     unsafe extern "C" {
         fn fcloseall() -> c_int;
     }
+    read::check_all_streams();
     // SAFETY: in glibc this is the flush that `exit` itself does. It closes nothing, and unlike
     // `fflush(NULL)` it does not wait for a thread that is blocked in a read.
     unsafe { fcloseall() };

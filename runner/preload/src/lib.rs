@@ -15,6 +15,7 @@ macro_rules! real {
 }
 
 mod close;
+mod failure;
 mod read;
 mod rename;
 mod times;

@@ -1,39 +1,42 @@
 //! Read errors on files. A damaged block reads as an error, which some tools take for the end of the file.
 
 use std::ffi::{c_int, c_void};
-use std::mem::MaybeUninit;
 
 use libc::{off_t, size_t, ssize_t};
 
-use crate::close::{HEALTH_MARK, is_unbuffered};
+use crate::failure;
 
-/// Runs `action` if the descriptor is one of the job's files, open for reading. Leaves `errno` as it was.
-fn if_readable_file(fd: c_int, action: impl FnOnce()) {
-    let mut status = MaybeUninit::<libc::stat>::zeroed();
-    // SAFETY: these calls only query a descriptor, and `status` is a valid place for the answer.
+fn report_if_file(fd: c_int) {
+    failure::if_file(fd, libc::O_WRONLY, failure::report);
+}
+
+/// glibc's own reads pass no wrapper, but leave a mark on their stream.
+pub unsafe fn check_stream(stream: *mut libc::FILE) {
+    // SAFETY: the caller passes an open stream. No lock is taken, since a blocked thread may hold it.
     unsafe {
-        let errno = *libc::__errno_location();
-        if libc::fcntl(fd, libc::F_GETFL) & libc::O_ACCMODE != libc::O_WRONLY
-            && libc::fstat(fd, status.as_mut_ptr()) == 0
-            && status.assume_init().st_mode & libc::S_IFMT == libc::S_IFREG
-            && !is_unbuffered(fd)
-        {
-            action();
+        if ferror_unlocked(stream) != 0 {
+            report_if_file(libc::fileno(stream));
         }
-        *libc::__errno_location() = errno;
     }
 }
 
-pub fn report_if_file(fd: c_int) {
-    // SAFETY: the path is a constant.
-    if_readable_file(fd, || _ = unsafe { libc::rmdir(HEALTH_MARK.as_ptr()) });
+pub fn check_all_streams() {
+    // SAFETY: this is glibc's own walk over its open streams.
+    unsafe {
+        let mut position = _IO_iter_begin();
+        while position != _IO_iter_end() {
+            check_stream(_IO_iter_file(position));
+            position = _IO_iter_next(position);
+        }
+    }
 }
 
-/// glibc's own reads pass no wrapper, but Gramine refuses every read of a file once it has met damage.
-pub fn check_for_damage(fd: c_int) {
-    let mut byte = 0u8;
-    // SAFETY: the buffer holds the one byte asked for.
-    if_readable_file(fd, || _ = unsafe { pread(fd, (&raw mut byte).cast(), 1, 0) });
+unsafe extern "C" {
+    fn ferror_unlocked(stream: *mut libc::FILE) -> c_int;
+    fn _IO_iter_begin() -> *mut c_void;
+    fn _IO_iter_end() -> *mut c_void;
+    fn _IO_iter_next(position: *mut c_void) -> *mut c_void;
+    fn _IO_iter_file(position: *mut c_void) -> *mut libc::FILE;
 }
 
 fn checked(fd: c_int, count: ssize_t) -> ssize_t {

@@ -33,3 +33,22 @@ unsafe extern "C" fn futimens(fd: c_int, _times: *const c_void) -> c_int {
 unsafe extern "C" fn futimes(fd: c_int, times: *const c_void) -> c_int {
     unsafe { futimens(fd, times) }
 }
+
+/// Gramine gives every file the time 0, which gzip takes for an error. Other tools keep that time, since
+/// some compare it with the one that `stat` gives.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn fstat(fd: libc::c_int, status: *mut libc::stat) -> libc::c_int {
+    type Fstat = unsafe extern "C" fn(libc::c_int, *mut libc::stat) -> libc::c_int;
+    unsafe extern "C" {
+        static program_invocation_short_name: *const libc::c_char;
+    }
+    // SAFETY: the type is that of glibc's function, which has filled `status` if it succeeds.
+    unsafe {
+        let result = real!(c"fstat", Fstat, fd, status);
+        let is_gzip = || libc::strcmp(program_invocation_short_name, c"gzip".as_ptr()) == 0;
+        if result == 0 && (*status).st_mtime == 0 && is_gzip() {
+            (*status).st_mtime = 1;
+        }
+        result
+    }
+}

@@ -64,11 +64,10 @@ pub fn run(script: &str, config: Config) -> Result<Outcome, Error> {
 pub fn main_as_sh(argv: &[OsString], files: Rc<dyn Files>, rewrite: Option<Rewrite>) -> i32 {
     let cwd = std::env::current_dir().map_err(|error| Error::io("find the working folder", error));
     let outcome = cwd.and_then(|cwd| {
-        let (environment, files) = (std::env::vars_os().collect(), files.clone());
+        let environment = std::env::vars_os().collect();
         start(argv, Config { environment, cwd, args: vec![], files, streams: Streams::Inherited, rewrite })
     });
     outcome.map(|outcome| outcome.status).unwrap_or_else(|error| {
-        files.report_failure();
         // The status tells of the failure even if this message cannot.
         let _ = writeln!(std::io::stderr(), "shell: {error}");
         FAILED_STATUS

@@ -86,9 +86,6 @@ pub trait Files {
     fn pipes_are_sockets(&self) -> bool {
         false
     }
-
-    /// Tells the job that this shell failed, in case whatever started it ignores its status.
-    fn report_failure(&self) {}
 }
 
 /// The operating system's files as they are.

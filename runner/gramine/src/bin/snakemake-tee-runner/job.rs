@@ -17,6 +17,7 @@ use tee_gramine::GramineFiles;
 use tee_shell::{Config, Error, Files, OpenMode, Streams};
 
 use crate::console::Console;
+use crate::failure;
 use crate::measured::Measured;
 
 /// The host's folder for the runner's own ciphertext, unmeasured.
@@ -27,6 +28,7 @@ const CONSOLE: &str = "console";
 type Inputs<'a> = Vec<(&'a SealedInput, &'a Path)>;
 
 pub fn run(measured: Measured) -> Result<()> {
+    failure::listen();
     let session = Session::begin(&measured.owner, quote)?;
     let ticket = &session.ticket;
     let folder = JobFolder::new(RAW.into())?;
@@ -56,7 +58,7 @@ pub fn run(measured: Measured) -> Result<()> {
     if let Err(error) = outcome {
         _ = writeln!(console, "shell: {error}");
         ending.fault = Some(shell_fault(error, &inputs));
-    } else if files.end_job().is_err() {
+    } else if failure::was_reported() {
         let lost = || {
             Fault::new(
                 Kind::LostIo,

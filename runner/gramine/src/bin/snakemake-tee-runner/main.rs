@@ -1,6 +1,7 @@
 //! The first program in a Gramine job, and its `/bin/sh` and `/bin/bash`.
 
 mod console;
+mod failure;
 mod job;
 mod measured;
 
@@ -34,5 +35,8 @@ fn main() -> ExitCode {
         // The shell's names are scripts with this program as their interpreter.
         tee_shell::main_as_sh(argv.get(1..).unwrap_or_default(), files.clone(), Some(measured.rewrite(files)))
     });
+    if status == tee_shell::FAILED_STATUS {
+        failure::report();
+    }
     ExitCode::from(status as u8)
 }

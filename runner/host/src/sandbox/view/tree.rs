@@ -16,11 +16,13 @@ use crate::sandbox::places::{Made, text};
 
 pub type Answer<T> = Result<T, Errno>;
 
+/// An entry of `None` hides the host's.
+type Entries = BTreeMap<OsString, Option<u64>>;
+
 pub enum Body {
-    /// An entry of `None` hides the host's.
     Folder {
         host: Option<PathBuf>,
-        entries: BTreeMap<OsString, Option<u64>>,
+        entries: Entries,
     },
     File(Source),
     Link(PathBuf),
@@ -249,7 +251,7 @@ impl Tree {
         Ok(())
     }
 
-    fn folder(&mut self, inode: u64) -> Answer<(Option<&Path>, &mut BTreeMap<OsString, Option<u64>>)> {
+    fn folder(&mut self, inode: u64) -> Answer<(Option<&Path>, &mut Entries)> {
         match &mut self.node(inode)?.body {
             Body::Folder { host, entries } => Ok((host.as_deref(), entries)),
             _ => Err(Errno::ENOTDIR),
