@@ -1,6 +1,7 @@
 """Calls to the Rust program that runs outside any enclave. Keys travel on its standard input."""
 
 import json
+import signal
 import subprocess
 from collections.abc import Callable
 from typing import IO, Any
@@ -54,6 +55,8 @@ def finish(
         except BaseException:
             process.kill()
             raise
+    if process.returncode == -signal.SIGPIPE:
+        raise BrokenPipeError
     if process.returncode:
         raise TeeError(f"{HOST} was ended by signal {-process.returncode}", "Run the command again.")
 

@@ -4,12 +4,14 @@ import difflib
 import re
 from collections.abc import Collection, Iterable
 from functools import cache
+from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
+from snakemake_tee.attestation.settings import AttestationPolicy
 from snakemake_tee.errors import TeeError
 from snakemake_tee.sizing import EnclaveSettings
 from snakemake_tee.tools.recipe import Recipe
@@ -66,6 +68,8 @@ class Policy(BaseModel):
     tools: dict[str, Recipe] = {}
     enclave: EnclaveSettings = EnclaveSettings()
     rules: dict[str, RuleSettings] = {}
+    attestation: AttestationPolicy = Field(default_factory=AttestationPolicy)
+    max_mem_mb: PositiveInt = 1 << 20
 
     def enclave_of(self, rule: str) -> EnclaveSettings:
         return self.rules[rule].enclave.over(self.enclave) if rule in self.rules else self.enclave
@@ -91,6 +95,11 @@ class Policy(BaseModel):
             for rule in names
             if rule not in rules
         ]
+
+
+def policy_digest(policy: Policy) -> str:
+    """Leaves out the attestation settings, which only the owner's copy needs."""
+    return sha256(policy.model_dump_json(exclude={"attestation"}).encode()).hexdigest()
 
 
 def _suggest(word: str, choices: Collection[str]) -> str:

@@ -11,6 +11,12 @@ from snakemake_tee import stored
 from snakemake_tee.errors import TeeError
 
 PUBLIC_KEY = "keys/owner.pub"
+RECEIPT_FILE = "receipt.json"
+
+
+def console_name(step: str) -> str:
+    """The sealed file that holds what a step printed."""
+    return f".tee/steps/{step}/console"
 
 
 def fingerprint(public_key: bytes) -> str:
@@ -42,6 +48,14 @@ class Project:
     @property
     def steps(self) -> Path:
         return self.root / ".tee" / "steps"
+
+    @property
+    def approvals(self) -> Path:
+        return self.root / ".tee" / "approvals"
+
+    @property
+    def collateral(self) -> Path:
+        return self.root / ".tee" / "collateral"
 
     @property
     def work(self) -> Path:

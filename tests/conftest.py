@@ -1,5 +1,6 @@
 import pytest
 from lab import PROFILES, Lab
+from stages import approved, finished, saved  # noqa: F401
 
 
 def new_lab(root, backend):

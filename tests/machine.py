@@ -14,10 +14,15 @@ import snakemake_tee
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user or mount a disk")
 
 
-def as_user(name, root, fuse=True):
+def as_user(name, root, fuse=True, also=()):
     """A command prefix. The user reaches `root`, Python and the package, even through private folders."""
     user = pwd.getpwnam(name)
-    needed = sorted({Path(p).resolve() for p in (root, sys.prefix, sys.base_prefix, *snakemake_tee.__path__)})
+    needed = sorted(
+        {
+            Path(p).resolve()
+            for p in (root, sys.prefix, sys.base_prefix, Path(snakemake_tee.__file__).parent.parent, *also)
+        }
+    )
     arguments, covered = ["bwrap", "--die-with-parent", "--dev-bind", "/", "/"], set()
     for path in needed:
         private = next((up for up in reversed(path.parents) if not up.stat().st_mode & stat.S_IXOTH), None)

@@ -202,14 +202,19 @@ def test_a_full_disk_leaves_no_output(any_lab, command):
     assert (lab.project / "in").read_bytes() == before
 
 
-@pytest.mark.parametrize("command", ["echo x >> in", "echo x >> notes", "sed -i s/A/T/ in"])
+@pytest.mark.parametrize(
+    "command",
+    ["echo x >> in", "truncate -s 1 in", "sed -i s/A/T/ in", "echo x >> notes", "f=ot; echo x > ${{f}}her"],
+)
 def test_a_job_cannot_change_inputs_or_plain_files(any_lab, command):
     lab = any_lab
     sealed, notes = lab.seal("in", "ACGT"), lab.write("notes", "mine")
     before = sealed.read_bytes()
+    lab.seal("other", "original")
     lab.rule(f"{command}; cat in > out")
     lab.fail()
-    assert (sealed.read_bytes(), notes.read_text(), lab.files()) == (before, "mine", {"in", "notes"})
+    assert (sealed.read_bytes(), notes.read_text(), lab.files()) == (before, "mine", {"in", "notes", "other"})
+    assert lab.unseal("other") == b"original"
 
 
 def test_folders_and_flags_as_outputs(any_lab):
@@ -268,3 +273,24 @@ def test_the_record_describes_the_step(any_lab):
     assert all(seconds[phase] > 0 for phase in ("prepare", "start", "keys", "commit"))
     assert {"snakemake", "snakemake-tee"} <= record["versions"].keys() and record["host"]
     assert lab.tee("report").splitlines()[1].split()[:2] == ["step", "s=a"]
+
+
+def test_a_rerun_replaces_its_own_by_products(any_lab):
+    any_lab.seal("in", "ACGT")
+    any_lab.rule("tee -a extra < in > out")
+    any_lab.run()
+    any_lab.seal("in", "TTTT")
+    any_lab.run()
+    assert any_lab.unseal("extra").endswith(b"TTTT")
+
+
+def test_files_named_by_their_folder_or_a_glob_are_all_read_or_none(any_lab):
+    lab = any_lab
+    for name in "abc":
+        lab.seal(f"data/{name}.txt", name)
+    lab.rule("find {params} -type f | sort | xargs cat > out", inputs=[], extra="params: 'data'")
+    lab.run()
+    assert lab.unseal("out") == b"abc"
+    (lab.project / "data/c.txt").rename(lab.project / "data/d.txt")
+    lab.rule("cat data/*.txt > out", inputs=["data/a.txt"])
+    assert "data/d.txt: it was sealed as data/c.txt" in lab.fail("--force")

@@ -28,6 +28,12 @@ def files_with_marker(lab):
     return found
 
 
+def has_spread(lab):
+    """Gramine hides its processes' arguments, and the sandbox its files' names."""
+    sleeping = any(process.info["cmdline"][-1:] == ["987"] for process in lab.processes())
+    return sleeping or any(lab.project.glob(".tee/work/*/job/sorted"))
+
+
 @pytest.fixture
 def marked(any_lab):
     any_lab.seal("in", b"".join(b"%s%d\n" % (MARKER, n) for n in range(20_000)))
@@ -56,7 +62,7 @@ def test_no_marker_mount_or_process_during_or_after_a_killed_run(marked, how):
     lab.rule(f"{SPREAD}; sleep 987", extra="log: 'log'")
     with lab.start(*lab.snakemake_command()) as snakemake:
         try:
-            wait_until(lambda: [p for p in lab.processes() if p.info["cmdline"][-1:] == ["987"]])
+            wait_until(lambda: has_spread(lab))
             assert files_with_marker(lab) == []
             assert not (lab.project / "out").exists()
             if how == "ctrl-c":

@@ -194,3 +194,13 @@ def test_a_progress_bar_is_shown_on_a_terminal_only(lab):
     lab.env["TERM"] = "xterm"
     lab.start("snakemake-tee", "seal", source, "shown", stderr=terminal).communicate()
     assert b"Sealing" in os.read(screen, 1 << 16)
+
+
+def test_only_released_plain_files_are_taken_from_a_folder(lab):
+    lab.seal("results/sealed", "ACGT")
+    lab.seal("results/emptied", "ACGT").write_text("")
+    lab.write("results/summary", "1")
+    lab.write("tee.yaml", "release: [results/summary]")
+    warning = lab.call("snakemake-tee", "unseal", "results", lab.root / "back").stderr
+    assert "results/emptied is not sealed" in warning
+    assert sorted(path.name for path in (lab.root / "back").iterdir()) == ["sealed", "summary"]

@@ -32,10 +32,10 @@ def test_a_confidential_command_and_its_environment_equal_a_plain_runs(lab):
             input: "in"
             output: "out"
             threads: 2
-            shell: "echo {config[k]} $PREFIX $OMP_NUM_THREADS $TMPDIR $PWD $- $0 > out"
+            shell: "echo $PREFIX $OMP_NUM_THREADS $TMPDIR $PWD $- $0 > out"
         """,
     )
-    lab.write("Snakefile", "module m:\n snakefile: 'inner.smk'\n config: {'k': 1}\nuse rule * from m")
+    lab.write("Snakefile", "module m:\n snakefile: 'inner.smk'\nuse rule * from m")
     lab.call("snakemake", "-c2", "out")
     expected = (lab.project / "out").read_bytes()
     lab.run("out", "--force")

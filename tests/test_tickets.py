@@ -21,6 +21,13 @@ from snakemake_tee.project import Project
 
 JOB = Job("copy", {}, ("in",), (Output("out"),))
 SPEC = JobSpec(JOB, Payload("/bin/sh", "cat in > out", {}), {"in": True}, (), frozenset(), "console")
+GRANTED = {
+    "broker": "remote",
+    "backend": "sandbox",
+    "approved_job": None,
+    "attested": None,
+    "released_inputs": {},
+}
 
 
 @pytest.fixture
@@ -32,9 +39,9 @@ def host(lab, monkeypatch):
     broker, runners = LocalBroker(project, keystore.load(project)), []
 
     def start():
-        challenge = broker.begin(SPEC)
+        challenge = broker.begin(SPEC, backend := Sandbox(project, staging=True))
         (folder := project.work / challenge.nonce).mkdir(parents=True)
-        launch = Sandbox(project, staging=True).launch(SPEC, challenge, folder)
+        launch = backend.launch(challenge, folder)
         runner = lab.start(*launch.command, stdin=subprocess.PIPE, stderr=subprocess.STDOUT, bufsize=0)
         runners.append(runner)
         runner.stdin.writelines(map(native.encode, (*launch.preface, {"nonce": challenge.nonce})))
@@ -52,7 +59,7 @@ def host(lab, monkeypatch):
 def test_the_receipt_is_an_in_toto_statement_that_another_library_verifies(host):
     broker, start = host
     evidence, answer = start()
-    envelope = Envelope.from_dict(answer(broker.ticket(evidence))["receipt"])
+    envelope = Envelope.from_dict(answer(broker.ticket(evidence).ticket)["receipt"])
     [keyid] = envelope.signatures
     envelope.verify([SSlibKey(keyid, "ed25519", "ed25519", {"public": evidence.signing_key})], 1)
     statement = json.loads(envelope.payload)
@@ -64,7 +71,7 @@ def test_the_receipt_is_an_in_toto_statement_that_another_library_verifies(host)
 def test_a_nonce_gets_one_ticket(host):
     broker, start = host
     evidence, _ = start()
-    assert b"cat in" not in b64decode(broker.ticket(evidence)["payload"])
+    assert b"cat in" not in b64decode(broker.ticket(evidence).ticket["payload"])
     with pytest.raises(TeeError, match="used nonce"):
         broker.ticket(evidence)
 
@@ -72,21 +79,21 @@ def test_a_nonce_gets_one_ticket(host):
 def test_a_replayed_ticket_is_refused(host):
     broker, start = host
     (first, _), (_, answer) = start(), start()
-    assert "issued to another job" in answer(broker.ticket(first))["fault"]["detail"]
+    assert "issued to another job" in answer(broker.ticket(first).ticket)["fault"]["detail"]
 
 
 def test_a_ticket_from_another_owner_is_refused(host):
     evidence, answer = host[1]()
     assert (
         "not signed by this job's owner"
-        in answer(tickets.issue(OwnerKey(), SPEC, {}, evidence))["fault"]["detail"]
+        in answer(tickets.issue(OwnerKey(), SPEC, {}, evidence, **GRANTED).ticket)["fault"]["detail"]
     )
 
 
 def test_an_edited_ticket_is_refused(host):
     broker, start = host
     evidence, answer = start()
-    ticket = broker.ticket(evidence)
+    ticket = broker.ticket(evidence).ticket
     ticket["payload"] = b64encode(b64decode(ticket["payload"])[:-1]).decode()
     assert "not signed" in answer(ticket)["fault"]["detail"]
 
@@ -95,4 +102,4 @@ def test_another_version_of_an_input_does_not_open(host, lab):
     broker, start = host
     evidence, answer = start()
     lab.seal("in", "TTTT")
-    assert answer(broker.ticket(evidence))["fault"]["kind"] == "changed_input"
+    assert answer(broker.ticket(evidence).ticket)["fault"]["kind"] == "changed_input"

@@ -2,18 +2,24 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from snakemake_tee.errors import TeeError
 
 if TYPE_CHECKING:
-    from snakemake_tee.broker.local import Challenge
+    from snakemake_tee.broker import Challenge
     from snakemake_tee.jobs.spec import Job, JobSpec
     from snakemake_tee.policy import Policy
     from snakemake_tee.project import Project
 
 NAMES = ("sandbox", "gramine-direct", "gramine-sgx")
+
+
+def unmeasured(nonce: str) -> bytes:
+    """Stands for the measurement of a backend that has none. No real enclave can have it."""
+    return sha256(f"snakemake-tee/1 unmeasured {nonce}".encode()).digest()
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,8 @@ class Launch:
     """For the step's record."""
     locate: Callable[[str], Path] = Path
     """The host's path for a file that the runner names."""
+    measure: Callable[[str], bytes] = unmeasured
+    """What a processor would measure, given the nonce."""
 
 
 class Backend(Protocol):
@@ -42,7 +50,7 @@ class Backend(Protocol):
     def adapt(self, spec: "JobSpec") -> "JobSpec":
         """Add what the backend needs the ticket to say."""
 
-    def launch(self, spec: "JobSpec", challenge: "Challenge", folder: Path) -> Launch: ...
+    def launch(self, challenge: "Challenge", folder: Path) -> Launch: ...
 
     def explain(self, spec: "JobSpec", log: str, console: str, status: int) -> TeeError | None:
         """The cause of a failure, from the launcher's log and the command's output. It quotes no data."""

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from snakemake_tee import native, node
 from snakemake_tee.backends import Launch, features, namespaces
-from snakemake_tee.broker.local import Challenge
+from snakemake_tee.broker import Challenge
 from snakemake_tee.errors import TeeError, from_fault
-from snakemake_tee.gramine import blueprint, jobfolder
+from snakemake_tee.gramine import blueprint, jobfolder, signing
 from snakemake_tee.gramine.blueprint import Blueprint, Site, TrustedFile
 from snakemake_tee.gramine.diagnosis import diagnose
 from snakemake_tee.gramine.installation import Installation, find_gramine
@@ -19,7 +19,7 @@ from snakemake_tee.jobs.spec import Job, JobSpec
 from snakemake_tee.policy import Policy
 from snakemake_tee.project import Project
 from snakemake_tee.resources import program
-from snakemake_tee.sizing import Sizing, size_enclave
+from snakemake_tee.sizing import size_enclave
 from snakemake_tee.tools import for_job
 from snakemake_tee.tools.activation import activated
 from snakemake_tee.tools.cache import FileCache
@@ -27,6 +27,35 @@ from snakemake_tee.tools.commands import analyse_all
 
 RUNNER, PRELOAD = "snakemake-tee-runner", "tee_preload.*so"
 _SHELLS = ("bash", "sh")
+
+
+def fitted(spec: JobSpec, policy: Policy, has_edmm: bool) -> JobSpec:
+    """Sizes a job whose tools are known, and gives it the variables that they need inside."""
+    job, payload, tools = spec.job, spec.payload, spec.tools
+    assert tools
+    if os.path.basename(payload.shell) not in _SHELLS:
+        raise TeeError(
+            f"rule {job.rule} runs under {payload.shell}, and an enclave has only bash", "Use bash."
+        )
+    sizing = size_enclave(
+        job.threads,
+        job.mem_mb,
+        extra_threads=tools.extra_threads,
+        extra_memory_mb=tools.extra_memory_mb,
+        settings=policy.enclave_of(job.rule),
+        node_has_edmm=has_edmm,
+    )
+    environment = {
+        **{
+            name: value
+            for name, value in payload.environment.items()
+            if not name.startswith(("LD_", "BASH_"))
+        },
+        **tools.environment,
+        "LD_LIBRARY_PATH": ":".join(tools.library_folders),
+        "MALLOC_ARENA_MAX": str(sizing.malloc_arenas),
+    }
+    return replace(spec, payload=replace(payload, environment=environment), sizing=sizing)
 
 
 class Gramine:
@@ -41,7 +70,9 @@ class Gramine:
 
     @cached_property
     def has_edmm(self) -> bool:
-        return self.hardware and node.probe_edmm().ok
+        """Direct mode has no use for EDMM, and must not refuse a policy that was written for SGX."""
+        settings = (self._policy.enclave, *(rule.enclave for rule in self._policy.rules.values()))
+        return node.probe_edmm().ok if self.hardware else any(one.edmm == "on" for one in settings)
 
     def check(self) -> None:
         if self.hardware:
@@ -57,50 +88,23 @@ class Gramine:
             yield from features.refuse(job, self.name)
 
     def adapt(self, spec: JobSpec) -> JobSpec:
-        payload, rule = spec.payload, spec.job.rule
-        if os.path.basename(payload.shell) not in _SHELLS:
-            raise TeeError(
-                f"rule {rule} runs under {payload.shell}, and an enclave has only bash", "Use bash."
-            )
-        payload = replace(
-            payload,
-            command=payload.command.removeprefix(payload.activation),
-            environment=activated(payload.activation, payload.environment),
-            activation="",
-        )
-        folder, own = self._project.path(spec.job.folder), [str(program(RUNNER))]
-        tools = for_job.tools_for_job(
-            rule, payload, folder, self.installation.runtime, self._policy.tools, own
-        )
-        environment = {
-            **{
-                name: value
-                for name, value in payload.environment.items()
-                if not name.startswith(("LD_", "BASH_"))
-            },
-            **tools.environment,
-            "LD_LIBRARY_PATH": ":".join(tools.library_folders),
-        }
+        payload, folder = spec.payload, self._project.path(spec.job.folder)
+        needs = for_job.needs_of(spec.job.rule, payload, folder, enclave=True)
+        needs = replace(needs, required=(str(program(RUNNER)), *needs.required))
+        environment = activated(payload.activation, payload.environment)
+        tools = for_job.find(needs, environment, folder, self.installation.runtime, self._policy.tools)
+        command = payload.command.removeprefix(payload.activation)
         public = (*spec.public_inputs, *map(self._project.name, for_job.python_modules(payload)))
-        spec = replace(spec, public_inputs=tuple(dict.fromkeys(public)), tools=tools)
-        environment["MALLOC_ARENA_MAX"] = str(self.sizing(spec).malloc_arenas)
-        return replace(spec, payload=replace(payload, environment=environment))
-
-    def sizing(self, spec: JobSpec) -> Sizing:
-        assert spec.tools
-        settings = self._policy.enclave_of(spec.job.rule)
-        return size_enclave(
-            spec.job.threads,
-            spec.job.mem_mb,
-            extra_threads=spec.tools.extra_threads,
-            extra_memory_mb=spec.tools.extra_memory_mb,
-            settings=settings,
-            # Direct mode has no use for EDMM, and must not refuse a policy that was written for SGX.
-            node_has_edmm=self.has_edmm or (not self.hardware and settings.edmm == "on"),
+        spec = replace(
+            spec,
+            payload=replace(payload, command=command, environment=environment, activation=""),
+            public_inputs=tuple(dict.fromkeys(public)),
+            tools=tools,
         )
+        return fitted(spec, self._policy, self.has_edmm)
 
-    def draw(self, spec: JobSpec, challenge: Challenge) -> Blueprint:
-        assert spec.tools
+    def draw(self, challenge: Challenge) -> Blueprint:
+        spec = challenge.spec
         with FileCache() as cache:
 
             def trusted(path: Path) -> TrustedFile:
@@ -116,23 +120,21 @@ class Gramine:
             spec=spec,
             sealed=challenge.inputs,
             public=public,
-            tools=spec.tools,
-            sizing=self.sizing(spec),
             site=site,
             sgx=self.hardware,
         )
 
-    def launch(self, spec: JobSpec, challenge: Challenge, folder: Path) -> Launch:
-        drawn, folder = self.draw(spec, challenge), folder.resolve()
+    def launch(self, challenge: Challenge, folder: Path) -> Launch:
+        drawn, folder = challenge.blueprint or self.draw(challenge), folder.resolve()
         binds = jobfolder.build(drawn, self._project, folder)
         details: dict[str, object] = {
             "gramine": self.installation.version,
-            "enclave": asdict(self.sizing(spec)),
+            "enclave": asdict(drawn.sizing),
         }
         if self.hardware:
-            from snakemake_tee.gramine.signing import sign
-
-            details["mrenclave"] = sign(drawn.manifest.encode(), folder / "job", self.installation).hex()
+            details["mrenclave"] = signing.sign(
+                drawn.manifest.encode(), folder / "job", self.installation
+            ).hex()
             binds.append((Path("/dev/sgx_enclave"), Path("/dev/sgx_enclave")))
         else:
             (folder / "job.manifest").write_text(drawn.manifest)
@@ -146,6 +148,7 @@ class Gramine:
             command,
             details=details,
             locate=lambda path: folder / "raw" / os.path.relpath(path, blueprint.RAW),
+            measure=lambda _: signing.expected_mrenclave(drawn.manifest.encode(), find_gramine(sgx=True)),
         )
 
     def explain(self, spec: JobSpec, log: str, console: str, status: int) -> TeeError | None:

@@ -11,7 +11,7 @@ import psutil
 
 from snakemake_tee import native
 from snakemake_tee.backends import Launch, features, namespaces
-from snakemake_tee.broker.local import Challenge
+from snakemake_tee.broker import Challenge
 from snakemake_tee.errors import TeeError
 from snakemake_tee.jobs.spec import Job, JobSpec
 from snakemake_tee.owner import keystore
@@ -20,6 +20,7 @@ from snakemake_tee.resources import program
 from snakemake_tee.sealed import is_sealed
 from snakemake_tee.tools.activation import activated
 from snakemake_tee.tools.commands import analyse
+from snakemake_tee.tools.for_job import python_modules
 
 _NOT_FOUND = 127
 
@@ -54,7 +55,8 @@ class Sandbox:
         cause = f"the command {', '.join(missing)} was not found" if missing else "a tool was not found"
         return TeeError(cause, "Install it, or activate the environment that puts it on the job's PATH.")
 
-    def launch(self, spec: JobSpec, challenge: Challenge, folder: Path) -> Launch:
+    def launch(self, challenge: Challenge, folder: Path) -> Launch:
+        spec = challenge.spec
         scratch = _real_folders("/tmp", "/var/tmp", spec.payload.environment.get("TMPDIR", "/tmp"))
         software, loose_files = self._software(spec, scratch)
         request = {
@@ -72,24 +74,26 @@ class Sandbox:
         return Launch([program(native.HOST), "sandbox"], [request], details)
 
     def _software(self, spec: JobSpec, scratch: list[Path]) -> tuple[list[Path], list[Path]]:
-        """Folders of programs that can be shown as they are, and the programs in folders shared with data."""
-        path = [
-            entry for entry in spec.payload.environment.get("PATH", "").split(":") if os.path.isabs(entry)
-        ]
+        """Installations, which are shown as they are, and the programs in folders that may also hold data."""
+        payload = spec.payload
+        path = [entry for entry in payload.environment.get("PATH", "").split(":") if os.path.isabs(entry)]
         prefixes = [Path(entry).parent for entry in path if Path(entry).with_name("conda-meta").is_dir()]
-        prefixes += [Path(spec.payload.prefix)] if spec.payload.prefix else []
+        prefixes += [Path(payload.prefix)] if payload.prefix else []
         names = (spec.job.folder, *spec.sealed_inputs, *(output.path for output in spec.job.outputs))
         data = {*scratch, *(self._project.path(name).resolve() for name in names)}
         holding_data = {folder for place in data for folder in (place, *place.parents)}
-
-        folders: list[Path] = []
-        files: list[Path] = []
-        for folder in _real_folders(sys.prefix, sys.base_prefix, *prefixes, *path, *spec.payload.sources):
-            if folder not in holding_data:
-                folders.append(folder)
-            elif self._staging:
-                files += (file for file in folder.iterdir() if file.is_file() and not is_sealed(file))
-        return [folder for folder in folders if not set(folder.parents).intersection(folders)], files
+        outside = [entry for entry in path if not self._project.contains(Path(entry))]
+        folders = [
+            f
+            for f in _real_folders(sys.prefix, sys.base_prefix, *prefixes, *outside)
+            if f not in holding_data
+        ]
+        folders = [folder for folder in folders if not set(folder.parents).intersection(folders)]
+        if not self._staging:
+            return folders, []
+        loose = [f for f in _real_folders(*path, *payload.sources) if not any(map(f.is_relative_to, folders))]
+        files = {*python_modules(payload), *(file for folder in loose for file in folder.iterdir())}
+        return folders, sorted(file for file in files if file.is_file() and not is_sealed(file))
 
 
 def _real_folders(*paths: str | Path) -> list[Path]:

@@ -1,15 +1,15 @@
-"""The broker inside the executor, for a machine that has the secret key."""
+"""The broker inside the executor, for a machine that has the secret key. It checks no quote."""
 
 import secrets
 import shlex
 import subprocess
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 from snakemake_tee import native
-from snakemake_tee.broker import dsse, tickets
-from snakemake_tee.broker.messages import Evidence, InputFacts
+from snakemake_tee.backends import Backend
+from snakemake_tee.broker import Challenge, dsse, tickets
+from snakemake_tee.broker.messages import Evidence, InputFacts, Issued
 from snakemake_tee.errors import TeeError
 from snakemake_tee.jobs.spec import JobSpec
 from snakemake_tee.owner.keys import OwnerKey
@@ -19,53 +19,55 @@ from snakemake_tee.project import Project
 _LARGEST_PEEK = 16 << 20
 
 
-@dataclass(frozen=True)
-class Challenge:
-    """The broker's consent to one attempt. It holds no key."""
-
-    nonce: str
-    inputs: Mapping[str, InputFacts]
-
-
 class LocalBroker:
     location = "in-process"
 
     def __init__(self, project: Project, key: OwnerKey) -> None:
         self._project = project
         self._key = key
-        self._waiting: dict[str, tuple[JobSpec, dict[str, Opened]]] = {}
+        self._waiting: dict[str, tuple[Challenge, str]] = {}
 
-    def begin(self, spec: JobSpec) -> Challenge:
-        """An undeclared input that does not open is left out; the job fails only if it reads it."""
-        inputs = {}
+    def begin(self, spec: JobSpec, backend: Backend) -> Challenge:
+        """An input that is only guessed, and does not open, is left out."""
+        spec, inputs = backend.adapt(spec), {}
         results = try_opening(self._key, list(map(Path, spec.sealed_inputs)), self._project.root)
         for (name, declared), result in zip(spec.sealed_inputs.items(), results, strict=True):
             if isinstance(result, Opened) and not self._project.same_place(name, result.bound_to):
                 result = moved(name, result.bound_to)
             if isinstance(result, Opened):
-                inputs[name] = result
+                inputs[name] = InputFacts(result.bound_to, result.identity, result.key_id.hex(), result.size)
             elif declared:
                 raise result
-        nonce = secrets.token_hex(32)
-        self._waiting[nonce] = spec, inputs
-        return Challenge(
-            nonce, {name: InputFacts(f.bound_to, f.identity, f.size) for name, f in inputs.items()}
-        )
+        challenge = Challenge(secrets.token_hex(32), spec, inputs)
+        self._waiting[challenge.nonce] = challenge, backend.name
+        return challenge
 
-    def ticket(self, evidence: Evidence) -> dsse.Envelope:
-        waiting = self._waiting.pop(evidence.nonce, None)
-        if waiting is None:
+    def ticket(self, evidence: Evidence) -> Issued:
+        if evidence.nonce not in self._waiting:
             raise TeeError("the job's evidence has an unknown or used nonce", "Run the job again.")
-        return tickets.issue(self._key, *waiting, evidence)
+        challenge, backend = self._waiting.pop(evidence.nonce)
+        granted: dict[str, object] = {
+            "broker": self.location,
+            "backend": backend,
+            "approved_job": None,
+            "attested": None,
+            "released_inputs": {},
+        }
+        return tickets.issue(self._key, challenge.spec, challenge.inputs, evidence, **granted)
+
+    def report(self, nonce: str, receipt: dsse.Envelope) -> None:
+        """This broker goes by the files that it finds, and keeps no ledger."""
 
     def peek(self, logs: Sequence[Path]) -> str:
-        """The ends of a failed job's logs, to find the cause in. They must not be shown or stored."""
         tails = []
         for log in try_opening(self._key, logs):
             if isinstance(log, Opened) and log.size <= _LARGEST_PEEK:
                 with native.start("unseal", log.request, subprocess.PIPE) as reader:
                     tails.append(reader.stdout.read()[-(1 << 16) :] if reader.stdout else b"")
         return b"\n".join(tails).decode(errors="replace")
+
+    def cancel(self) -> None:
+        """Nothing here waits."""
 
 
 def moved(name: str, bound_to: str) -> TeeError:

@@ -18,6 +18,7 @@ class InputFacts:
 
     bound_to: str
     identity: str
+    key_id: str
     size: int
 
 
@@ -40,10 +41,26 @@ class Evidence(Message):
         ).digest()
 
 
+class Issued(Message):
+    """The broker's answer to good evidence."""
+
+    ticket: dsse.Envelope
+    grant: dsse.Envelope
+    collateral: str | None = None
+    by_intel: bool = False
+    """A remote broker has traced the job's quote to Intel's root."""
+
+
+class Annotations(Message):
+    size: int
+    key_id: Hex32 | None
+    """None for a released file."""
+
+
 class Subject(Message):
     name: str
     digest: dict[Literal["sealedHeaderSha256", "sha256"], Hex32]
-    annotations: dict[Literal["size"], int]
+    annotations: Annotations
 
 
 class Predicate(Message):

@@ -5,10 +5,9 @@ from pathlib import Path
 from snakemake_tee.cli import terminal
 from snakemake_tee.errors import TeeError
 from snakemake_tee.jobs.records import Record, read_all
-from snakemake_tee.jobs.step import CONSOLE_FILE
 from snakemake_tee.owner import keystore, unsealing
 from snakemake_tee.owner.opening import open_all
-from snakemake_tee.project import Project
+from snakemake_tee.project import Project, console_name
 from snakemake_tee.sealed import is_sealed
 
 
@@ -50,7 +49,7 @@ def _select(project: Project, what: str | None) -> list[Record]:
 
 def _files(project: Project, record: Record) -> list[tuple[str, Path]]:
     job = " ".join([record.rule, *(f"{name}={value}" for name, value in record.wildcards.items())])
-    console = project.steps / record.id / CONSOLE_FILE
+    console = project.path(console_name(record.id))
     if not console.exists():
         terminal.note(terminal.printable(f"{job} left no log: {record.error}"))
         return []

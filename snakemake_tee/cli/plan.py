@@ -36,7 +36,9 @@ def run(options: Namespace) -> None:
         numeric=["jobs", "to run"],
     )
     protection = (
-        "hardware protects confidential jobs" if backend.hardware else "no hardware protects the jobs"
+        "hardware protects confidential jobs, if the broker is remote"
+        if backend.hardware
+        else "no hardware protects the jobs"
     )
     print(f"\nBackend: {backend.name}; {protection}.")
     released = [

@@ -21,7 +21,6 @@ from snakemake_tee.jobs.spec import JobSpec
 from snakemake_tee.resources import data_folder
 from snakemake_tee.sizing import Sizing
 from snakemake_tee.tools.mounts import plan_mounts
-from snakemake_tee.tools.toolset import ToolSet
 
 RAW = "/.tee/raw"
 # Gramine hashes a file once for each mount, so the shell's many names lead to a script of one line.
@@ -59,6 +58,7 @@ class Blueprint:
     links: dict[str, str]
     inputs: dict[str, list[str]]
     """Where each sealed input must appear. An absolute place is outside the job's folder."""
+    sizing: Sizing
 
 
 def draw(
@@ -68,12 +68,13 @@ def draw(
     spec: JobSpec,
     sealed: Mapping[str, InputFacts],
     public: Mapping[str, TrustedFile],
-    tools: ToolSet,
-    sizing: Sizing,
     site: Site,
     sgx: bool,
 ) -> Blueprint:
     """`sealed` and `public` are keyed by project name. Public inputs that are not in `public` are folders."""
+
+    tools, sizing = spec.tools, spec.sizing
+    assert tools and sizing
 
     def inside(name: str) -> str:
         return str(PurePosixPath(site.project, name))
@@ -163,7 +164,7 @@ def draw(
         str(above) for folder in made for above in (PurePosixPath(folder), *PurePosixPath(folder).parents)
     }
     files |= dict.fromkeys(sorted(entries - holding), "")
-    return Blueprint(tomli_w.dumps(manifest), files, made, links, places)
+    return Blueprint(tomli_w.dumps(manifest), files, made, links, places, sizing)
 
 
 def _parent(path: str) -> str:

@@ -2,14 +2,11 @@
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from snakemake_tee.gramine.blueprint import SHELL_STUB, Blueprint
 from snakemake_tee.project import Project
-
-# Gramine opens every sealed file for writing. Copies keep a tool from changing the original, and
-# are the only way to use one that is read-only. Past this total, writable inputs are linked.
-_COPY_BUDGET = 256 << 20
 
 
 def build(blueprint: Blueprint, project: Project, folder: Path) -> list[tuple[Path, Path]]:
@@ -22,19 +19,24 @@ def build(blueprint: Blueprint, project: Project, folder: Path) -> list[tuple[Pa
     for name, target in blueprint.links.items():
         (folder / name).symlink_to(target)
 
-    budget, linked_folders, outside = _COPY_BUDGET, {folder}, []
+    binds = [(folder, folder)]
     for number, (name, places) in enumerate(blueprint.inputs.items()):
-        source = project.path(name).resolve()
-        size = source.stat().st_size
-        if size <= budget or not os.access(source, os.W_OK):
-            budget -= min(size, budget)
-            source = Path(shutil.copyfile(source, folder / f"input-{number}"))
-        else:
-            linked_folders.add(source.parent)
+        copy = _copy(project.path(name), folder / f"input-{number}")
         for place in places:
             if os.path.isabs(place):
-                outside += [] if Path(place).resolve() == source else [(source, Path(place).resolve())]
+                binds.append((copy, Path(place).resolve()))
             elif not (folder / place).is_symlink():
                 (folder / place).parent.mkdir(parents=True, exist_ok=True)
-                (folder / place).symlink_to(source)
-    return [*((path, path) for path in sorted(linked_folders)), *outside]
+                (folder / place).symlink_to(copy)
+    return binds
+
+
+def _copy(source: Path, copy: Path) -> Path:
+    """Gramine opens every sealed file for writing, so it must never have the original."""
+    with source.open("rb") as original, copy.open("xb") as new:
+        # This shares blocks where the file system can, and on NFS copies within the server.
+        with suppress(OSError):
+            while os.copy_file_range(original.fileno(), new.fileno(), 1 << 30):
+                pass
+        shutil.copyfileobj(original, new)
+    return copy

@@ -20,18 +20,12 @@ from snakemake_tee.jobs.spec import Job, Payload
 def run_confidential(run: Run, job: Any, described: Job, arguments: Sequence[Any]) -> None:
     failures: list[TeeError] = []
     started = []
-    named = inspect.signature(run_wrapper).bind(*arguments).arguments
 
     def start(payload: Payload) -> Process:
         step = ExitStack()
         started.append(payload)
         try:
-            payload = replace(
-                payload,
-                sources=_source_folders(job),
-                activation=_activation(named),
-                prefix=named["conda_env"],
-            )
+            payload = completed(payload, job, arguments)
             process, finish = step.enter_context(run.confidential_step(described, payload))
         except TeeError as error:
             failures.append(error)
@@ -61,6 +55,15 @@ def run_confidential(run: Run, job: Any, described: Job, arguments: Sequence[Any
         )
 
 
+def completed(payload: Payload, job: Any, arguments: Sequence[Any]) -> Payload:
+    """Adds what cannot be read from the command that Snakemake starts."""
+    named = inspect.signature(run_wrapper).bind(*arguments).arguments
+    source, folders = _source(job)
+    return replace(
+        payload, source=source, sources=folders, activation=_activation(named), prefix=named["conda_env"]
+    )
+
+
 def _activation(arguments: Mapping[str, Any]) -> str:
     """What Snakemake puts before the command, built as it builds it."""
     prefix = arguments["env_modules"].shellcmd("") if arguments["env_modules"] else ""
@@ -71,8 +74,8 @@ def _activation(arguments: Mapping[str, Any]) -> str:
     return str(prefix)
 
 
-def _source_folders(job: Any) -> tuple[str, ...]:
-    """Where a script's imports lie."""
+def _source(job: Any) -> tuple[str, tuple[str, ...]]:
+    """The rule's code, and where a script's imports lie."""
     workflow = job.dag.workflow
     if job.is_script:
         location, base = str(job.rule.script), job.rule.basedir
@@ -82,9 +85,9 @@ def _source_folders(job: Any) -> tuple[str, ...]:
             None,
         )
     else:
-        return ()
-    source, _, _, is_local, cached = get_source(
+        return str(job.rule.shellcmd), ()
+    source, text, _, is_local, cached = get_source(
         location, workflow.sourcecache, base, job.wildcards, job.params
     )
     folder = source.get_basedir().get_path_or_uri(secret_free=True) if is_local else os.path.dirname(cached)
-    return (os.path.abspath(folder),)
+    return text, (os.path.abspath(folder),)

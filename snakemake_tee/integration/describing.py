@@ -1,6 +1,8 @@
 """Snakemake's jobs as plain data."""
 
+import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from graphlib import TopologicalSorter
 from typing import Any
@@ -21,9 +23,12 @@ def describe_all(project: Project, dag: Any) -> dict[Any, Job]:
     return {job: describe(project, job) for job in order if not job.is_norun}
 
 
-def describe(project: Project, job: Any) -> Job:
-    pending = job.dag.needrun(job) and not job.dag.finished(job)
-    outputs = [Output(project.name(file), required=not is_flagged(file, "touch")) for file in job.output]
+def describe(project: Project, job: Any, as_pending: bool = False) -> Job:
+    pending = as_pending or (job.dag.needrun(job) and not job.dag.finished(job))
+    outputs = [
+        Output(project.name(file), required=not is_flagged(file, "touch"), temporary=is_flagged(file, "temp"))
+        for file in job.output
+    ]
     outputs += (Output(project.name(file), required=False, log=True) for file in job.log)
     requested = job.rule.resources["_cores"].value
     memory = job.resources.get("mem_mb") if pending else None
@@ -36,6 +41,8 @@ def describe(project: Project, job: Any) -> Job:
         # The params of a finished job may be functions of temp() files that are gone.
         command=job.shellcmd if pending else None,
         params=tuple(_strings(list(job.params))) if pending else (),
+        params_text=_params_text(project, job) if pending else "[]",
+        environment=_environment(job),
         features=frozenset(_features(job)),
         pending=pending,
         threads_requested=requested if isinstance(requested, int) else None,
@@ -43,6 +50,23 @@ def describe(project: Project, job: Any) -> Job:
         mem_mb=memory if isinstance(memory, int) else None,
         attempt=job.attempt,
     )
+
+
+def _params_text(project: Project, job: Any) -> str:
+    def plain(value: object) -> object:
+        return sorted(map(str, value)) if isinstance(value, set) else re.sub(r" at 0x\w+", "", str(value))
+
+    text = json.dumps(list(job.params), default=plain, ensure_ascii=False, skipkeys=True)
+    return text.replace(str(project.root), "{project}")
+
+
+def _environment(job: Any) -> str:
+    methods, parts = job.dag.workflow.deployment_settings.deployment_method, []
+    if DeploymentMethod.CONDA in methods and job.conda_env_spec:
+        parts.append(f"the conda environment of {job.rule.name}")
+    if DeploymentMethod.ENV_MODULES in methods and job.env_modules:
+        parts.append(f"modules {job.env_modules}")
+    return " and ".join(parts)
 
 
 def _strings(value: object) -> Iterator[str]:

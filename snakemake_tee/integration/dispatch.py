@@ -1,5 +1,6 @@
 """Keeps the plan current while Snakemake runs, and sends each job its way."""
 
+from collections.abc import Callable
 from typing import Any
 
 import snakemake
@@ -7,7 +8,7 @@ import snakemake
 from snakemake_tee import backends, policy
 from snakemake_tee.errors import combined
 from snakemake_tee.integration.describing import describe, describe_all
-from snakemake_tee.jobs.discovery import declared_files, named_paths
+from snakemake_tee.jobs.discovery import Listing, declared_files, named_files
 from snakemake_tee.jobs.plan import Plan, make_plan
 from snakemake_tee.jobs.run import Run
 from snakemake_tee.jobs.spec import Job
@@ -17,21 +18,29 @@ from snakemake_tee.sealed import is_sealed
 
 class Planner:
     def __init__(self, workflow: Any, settings: Any) -> None:
-        self._workflow = workflow
+        self.workflow, self._settings = workflow, settings
         self.project = Project.find()
         self.policy = policy.load(self.project.root)
         self.backend = backends.create(settings.backend, self.project, self.policy, settings.staging)
-        self._planned: dict[Any, Job] = {}
+        self.described: dict[Any, Job] = {}
         self.plan = self._replan()
 
     def _replan(self) -> Plan:
-        self._planned = describe_all(self.project, self._workflow.dag)
-        rules = [rule.name for rule in self._workflow.rules]
-        return make_plan(self.project, self.policy, self.backend, list(self._planned.values()), rules)
+        self.described = describe_all(self.project, self.workflow.dag)
+        rules = [rule.name for rule in self.workflow.rules]
+        return make_plan(self.project, self.policy, self.backend, list(self.described.values()), rules)
 
-    def begin_run(self) -> Run:
+    def begin_run(self, say: Callable[[str], None]) -> Run:
         self._raise_blockers()
-        run = Run(self.project, self.policy, self.backend, {"snakemake": snakemake.__version__})
+        run = Run(
+            self.project,
+            self.policy,
+            self.backend,
+            {"snakemake": snakemake.__version__},
+            say,
+            self._settings.broker,
+            self._settings.insecure_quote_command,
+        )
         if any(job.pending for job in self.plan.confidential):
             run.make_ready()
         return run
@@ -39,7 +48,7 @@ class Planner:
     def decide(self, job: Any) -> tuple[Job, bool]:
         """A job as it is now, and whether it is confidential. Checkpoints add jobs and files."""
         described = describe(self.project, job)
-        planned = self._planned.get(job)
+        planned = self.described.get(job)
         if (
             planned is None
             or planned.inputs != described.inputs
@@ -47,10 +56,10 @@ class Planner:
         ):
             self.plan = self._replan()
         self._raise_blockers()
-        return described, self.plan.reasons[self._planned[job]] is not None
+        return described, self.plan.reasons[self.described[job]] is not None
 
     def _meets_sealed(self, job: Job) -> bool:
-        names = (*declared_files(self.project, job), *named_paths(self.project, job))
+        names = (*declared_files(self.project, job), *named_files(self.project, job, Listing(self.project)))
         return any(is_sealed(self.project.path(name)) for name in names)
 
     def _raise_blockers(self) -> None:

@@ -13,7 +13,6 @@ from snakemake.settings.enums import Quietness
 from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
 from snakemake_tee.errors import TeeError
-from snakemake_tee.integration.executor import explained
 
 Result = TypeVar("Result")
 
@@ -22,17 +21,21 @@ class _Done(BaseException):
     """Leaves Snakemake as soon as the graph has been seen."""
 
 
-def inspect_workflow(arguments: Sequence[str], look: Callable[[Any, Any], Result]) -> Result:
+def inspect_workflow(arguments: Sequence[str], look: Callable[[Any, Any], Result], cores: int = 1) -> Result:
     """Call `look` with the workflow and the plugin's settings, in the workflow's working folder."""
     parser, options = parse_args(list(arguments))
     registry = ExecutorPluginRegistry()
     settings = registry.get_plugin("tee").get_settings(options)
     results: list[Result] = []
+    stdout = sys.stdout
 
     class Looking(dryrun.Executor):
         def __init__(self, workflow: Any, logger: Any) -> None:
-            with explained():
-                results.append(look(workflow, settings))
+            try:
+                with redirect_stdout(stdout):
+                    results.append(look(workflow, settings))
+            except (TeeError, OSError, KeyboardInterrupt) as error:
+                raise _Done from error
             raise _Done
 
     # A dry run never builds the chosen executor, so this one declares itself a dry run.
@@ -40,11 +43,13 @@ def inspect_workflow(arguments: Sequence[str], look: Callable[[Any, Any], Result
     plugin.Executor, plugin.common_settings = Looking, replace(dryrun.common_settings)
     registry.register_plugin(plugin.__name__, plugin)
     options.executor, options.dryrun, options.touch = "tee-plan", False, False
-    options.cores = options.cores or options.jobs or 1
+    options.cores = options.cores or options.jobs or cores
     options.quiet, options.jobs = {Quietness.RULES, Quietness.PROGRESS, Quietness.HOST}, None
     try:
         with redirect_stdout(sys.stderr):
             args_to_api(options, parser)
-    except _Done:
+    except _Done as done:
+        if done.__cause__:
+            raise done.__cause__ from None
         return results[0]
     raise TeeError("the workflow could not be planned", "Correct what Snakemake reports above.")

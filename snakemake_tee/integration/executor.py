@@ -36,7 +36,7 @@ class Executor(local.Executor):
         super().__post_init__()
         with explained():
             self._planner = Planner(self.workflow, self.executor_settings)
-            self._run = self._planner.begin_run()
+            self._run = self._planner.begin_run(self._say)
         self._public: dict[Any, Job] = {}
         self._announce()
 
@@ -47,9 +47,15 @@ class Executor(local.Executor):
         notes = [f"{confidential} of {len(pending)} jobs are confidential, under {backend.name}."]
         if not backend.hardware:
             notes.append("No hardware protects them: this machine's root can read their data.")
-        notes.append("The secret key is on this machine.")
+        if self._run.is_remote:
+            notes.append("The owner's broker holds the key.")
+        else:
+            notes.append("The secret key is on this machine, so whoever can read it there can read the data.")
         for line in (" ".join(notes), *plan.warnings):
-            self.logger.warning(f"snakemake-tee: {line}")
+            self._say(line)
+
+    def _say(self, line: str) -> None:
+        self.logger.warning(f"snakemake-tee: {line}")
 
     def run_single_job(self, job: Any) -> Any:
         from snakemake_tee.integration.confidential import run_confidential

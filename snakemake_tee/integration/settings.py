@@ -1,6 +1,7 @@
 """The plugin's command-line settings."""
 
 from dataclasses import dataclass, field
+from typing import Optional
 
 from snakemake_interface_executor_plugins.settings import CommonSettings, ExecutorSettingsBase
 
@@ -23,4 +24,15 @@ class ExecutorSettings(ExecutorSettingsBase):
     staging: bool = field(
         default=False,
         metadata={"help": "Hold a sandbox job's files in private memory, even where FUSE is available."},
+    )
+    broker: str = field(
+        default="auto",
+        metadata={
+            "help": "Where keys come from. By default the broker is remote unless the secret key is here.",
+            "choices": ("auto", "in-process", "remote"),
+        },
+    )
+    insecure_quote_command: Optional[str] = field(  # noqa: UP045 - Snakemake does not understand `| None`.
+        default=None,
+        metadata={"help": "For tests: prints a quote for the MRENCLAVE and report data that it is given."},
     )

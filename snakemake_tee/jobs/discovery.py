@@ -5,7 +5,9 @@ import glob
 import os
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache, partial
 from pathlib import PurePath
 
 from snakemake_tee.jobs.spec import Job
@@ -44,60 +46,84 @@ def named_paths(project: Project, job: Job) -> set[str]:
 
 
 def _is_own(job: Job, name: str) -> bool:
-    return any(name == output.path or name.startswith(f"{output.path}/") for output in job.outputs)
+    return name in job.by_products or any(f"{name}/".startswith(f"{out.path}/") for out in job.outputs)
+
+
+def _own(job: Job) -> list[str]:
+    return [job.folder, *(output.path for output in job.outputs), *job.by_products]
 
 
 def declared_files(project: Project, job: Job) -> Iterator[str]:
     for name in job.inputs:
-        path = project.path(name)
-        yield from (str(PurePath(name, file.relative_to(path))) for file in files_in(path))
+        yield from _files_below(project, name)
+
+
+def _files_below(project: Project, name: str) -> list[str]:
+    path = project.path(name)
+    return [str(PurePath(name, file.relative_to(path))) for file in files_in(path)]
+
+
+def index_names(name: str) -> set[str]:
+    bases = (name, os.path.splitext(name)[0], os.path.splitext(name.removesuffix(".gz"))[0])
+    return {base + suffix for base in bases for suffix in INDEX_SUFFIXES}
+
+
+def named_files(project: Project, job: Job, listing: "Listing") -> dict[str, bool]:
+    """The files that the job names: True if by their path, a glob or their folder; False if by a prefix."""
+    named = named_paths(project, job)
+    prefixes = {name for name in named if not listing.exists(name)}
+    files = dict.fromkeys(listing.extensions(prefixes), False)
+    for name in named - prefixes:
+        # A folder that the job writes to is named for that, and one outside the project may be of any size.
+        is_source = not os.path.isabs(name) and not any(f"{own}/".startswith(f"{name}/") for own in _own(job))
+        files |= dict.fromkeys(listing.files_below(name) if is_source and name[0] != "." else [name], True)
+    return {
+        name: exact
+        for name, exact in files.items()
+        if os.path.isfile(project.path(name)) and not _is_own(job, name)
+    }
 
 
 def inputs_of(project: Project, job: Job) -> tuple[dict[str, bool], list[str]]:
-    """The sealed inputs, with whether each is declared, and the public ones, empty folders included."""
-    declared = dict.fromkeys(declared_files(project, job), True)
-    named = named_paths(project, job)
-    indexes = {
-        base + suffix
-        for name in (*declared, *named)
-        for base in (name, os.path.splitext(name)[0], os.path.splitext(name.removesuffix(".gz"))[0])
-        for suffix in INDEX_SUFFIXES
-    }
-    listing = _Listing(project)
-    prefixes = {name for name in named if not listing.exists(name)}
-    found = {*filter(listing.exists, indexes | named), *listing.extensions(prefixes)}
+    """The sealed inputs, with whether each is certain or a guess, and the public ones with their folders."""
+    listing = Listing(project)
+    certain = named_files(project, job, listing) | dict.fromkeys(declared_files(project, job), True)
+    guessed = {index for name in certain for index in index_names(name) if listing.exists(index)}
     # Any public file that extends an input's name may be its index, as `ref.fa.bwt` is.
-    found.update(
-        name for name in listing.extensions({*declared, *named}) if not is_sealed(project.path(name))
-    )
+    guessed.update(name for name in listing.extensions(set(certain)) if not is_sealed(project.path(name)))
+    guessed = {name for name in guessed if os.path.isfile(project.path(name)) and not _is_own(job, name)}
 
     sealed: dict[str, bool] = {}
-    public = [name for name in sorted(named) if os.path.isdir(project.path(name))]
+    public = [name for name in sorted(named_paths(project, job)) if os.path.isdir(project.path(name))]
     public += (project.name(folder) for name in job.inputs for folder, _, _ in os.walk(project.path(name)))
-    undeclared = [
-        name for name in sorted(found) if os.path.isfile(project.path(name)) and not _is_own(job, name)
-    ]
-    for name, is_declared in (dict.fromkeys(undeclared, False) | declared).items():
+    for name, is_certain in sorted((dict.fromkeys(guessed, False) | certain).items()):
         if is_sealed(project.path(name)):
-            sealed[name] = is_declared
+            sealed[name] = is_certain
         else:
             public.append(name)
     return sealed, public
 
 
-class _Listing:
+class Listing:
     """Reads each folder once."""
 
     def __init__(self, project: Project) -> None:
         self._project = project
-        self._folders: dict[str, frozenset[str]] = {}
+        self._entries = cache(self._read)
+        self._by_prefix = cache(self._index)
+        self.files_below = cache(partial(_files_below, project))
 
-    def _entries(self, folder: str) -> frozenset[str]:
-        if folder not in self._folders:
-            self._folders[folder] = frozenset()
-            with contextlib.suppress(OSError):
-                self._folders[folder] = frozenset(os.listdir(self._project.path(folder)))
-        return self._folders[folder]
+    def _read(self, folder: str) -> frozenset[str]:
+        with contextlib.suppress(OSError):
+            return frozenset(os.listdir(self._project.path(folder)))
+        return frozenset()
+
+    def _index(self, folder: str) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for entry in self._entries(folder):
+            for dot in re.finditer(r"(?<=.)\.", entry):
+                index[entry[: dot.start()]].append(entry)
+        return dict(index)
 
     def exists(self, name: str) -> bool:
         folder, base = os.path.split(name)
@@ -105,8 +131,5 @@ class _Listing:
 
     def extensions(self, prefixes: set[str]) -> Iterator[str]:
         """The names that are one of `prefixes`, then a dot and more."""
-        for folder in {os.path.dirname(prefix) for prefix in prefixes}:
-            start = os.path.join(folder, "")
-            for entry in self._entries(folder):
-                if any(start + entry[: dot.start()] in prefixes for dot in re.finditer(r"(?<=.)\.", entry)):
-                    yield start + entry
+        for folder, base in map(os.path.split, prefixes):
+            yield from (os.path.join(folder, entry) for entry in self._by_prefix(folder).get(base, ()))

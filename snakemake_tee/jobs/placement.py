@@ -10,6 +10,7 @@ from typing import Any
 from snakemake_tee import atomic
 from snakemake_tee.broker.messages import Receipt
 from snakemake_tee.errors import TeeError
+from snakemake_tee.jobs.discovery import INDEX_SUFFIXES, declared_files
 from snakemake_tee.jobs.spec import JobSpec
 from snakemake_tee.project import Project
 from snakemake_tee.sealed import is_sealed
@@ -28,19 +29,20 @@ def product_names(receipt: Receipt) -> list[str]:
 
 
 def check_nothing_is_lost(project: Project, spec: JobSpec, receipt: Receipt) -> None:
-    """Only a sealed by-product of an earlier run, such as an index, may be replaced undeclared."""
+    """Undeclared, a job may replace only a sealed index, or what it left itself in an earlier run."""
     outputs = {output.path for output in spec.job.outputs}
-    inputs = {project.path(name).resolve() for name, declared in spec.sealed_inputs.items() if declared}
+    inputs = {project.path(name).resolve() for name in declared_files(project, spec.job)}
     for name in product_names(receipt):
         path = project.path(name)
         if not path.exists() or name in outputs or (path.is_dir() and name in receipt.predicate.folders):
             continue
-        if path.resolve() in inputs:
+        if path.resolve() in inputs and not path.is_symlink():
             raise TeeError(f"{name}: the job changed this input", "Make the command work on a copy.")
-        if not (is_sealed(path) or path.is_symlink()):
+        replaceable = name in spec.job.by_products or name.endswith(INDEX_SUFFIXES)
+        if not (replaceable and (is_sealed(path) or path.is_symlink())):
             raise TeeError(
-                f"{name}: the job changed this plain file, which is not one of its outputs",
-                "Declare it as an output or log, or delete it if an unprotected run left it behind.",
+                f"{name}: the job changed this file, which is not one of its outputs",
+                "Declare it as an output or log, or delete it if another run left it behind.",
             )
 
 

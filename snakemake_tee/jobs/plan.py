@@ -59,6 +59,7 @@ def _classify(project: Project, policy: Policy, jobs: Sequence[Job]) -> dict[Job
     holders: dict[str, Job] = {}
     """Folders above those outputs."""
     becoming_plain: set[str] = set()
+    listing = discovery.Listing(project)
 
     @cache
     def holds_sealed(name: str) -> bool:
@@ -76,8 +77,11 @@ def _classify(project: Project, policy: Policy, jobs: Sequence[Job]) -> dict[Job
         if job.rule in policy.confidential:
             return f"is listed under `confidential` in {FILE_NAME}"
         for name in sorted(discovery.named_paths(project, job)):
-            if name in producers or (name not in becoming_plain and is_sealed(project.path(name))):
-                return f"names the sealed file {name} in its command or params"
+            if name in producers:
+                return f"names {name}, from the confidential rule {producers[name].rule}"
+        for name in sorted(discovery.named_files(project, job, listing)):
+            if name not in becoming_plain and holds_sealed(name):
+                return f"names the sealed file {name}, or its folder or prefix, in its command or params"
         return None
 
     reasons = {}

@@ -55,6 +55,7 @@ class Record(_Part):
     exit_status: int | None = None
     error: str | None = None
     logs: list[str]
+    by_products: list[str] = []
     host: str
     versions: dict[str, str]
 

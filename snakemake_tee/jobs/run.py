@@ -5,18 +5,23 @@ import secrets
 import subprocess
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cached_property
 
 from snakemake_tee import __version__
 from snakemake_tee.backends import Backend
+from snakemake_tee.broker import Broker
 from snakemake_tee.broker.local import LocalBroker
 from snakemake_tee.errors import TeeError, from_os_error
-from snakemake_tee.jobs import discovery, workfolder
-from snakemake_tee.jobs.records import Record, Threads
-from snakemake_tee.jobs.spec import Job, JobSpec, Payload
-from snakemake_tee.jobs.step import CONSOLE_FILE, Step
+from snakemake_tee.jobs import workfolder
+from snakemake_tee.jobs.records import Record, Threads, read_all
+from snakemake_tee.jobs.spec import Job, Payload, job_key
+from snakemake_tee.jobs.specifying import specify
+from snakemake_tee.jobs.step import Step
 from snakemake_tee.owner import keystore
 from snakemake_tee.policy import Policy
 from snakemake_tee.project import Project
@@ -29,27 +34,44 @@ def _new_id() -> str:
 
 class Run:
     def __init__(
-        self, project: Project, policy: Policy, backend: Backend, versions: Mapping[str, str]
+        self,
+        project: Project,
+        policy: Policy,
+        backend: Backend,
+        versions: Mapping[str, str],
+        say: Callable[[str], None] = print,
+        broker: str = "auto",
+        quote_command: str | None = None,
     ) -> None:
         self.project, self.policy, self.backend = project, policy, backend
         self.id = _new_id()
         self._versions = {"snakemake-tee": __version__, "linux": platform.release(), **versions}
-        self._broker: LocalBroker | None = None
+        self._broker: Broker | None = None
+        self._say, self._quote_command = say, quote_command
+        has_key = keystore.secret_path(project.owner).exists()
+        self.is_remote = broker == "remote" or (broker == "auto" and not has_key)
         self._lock = threading.Lock()
         self._running: set[subprocess.Popen[bytes]] = set()
         self._cancelled = False
         workfolder.sweep(project)
 
-    def make_ready(self) -> LocalBroker:
+    def make_ready(self) -> Broker:
         """Check the machine and load the key, once there is a confidential job to run."""
         if self._broker is None:
             self.backend.check()
-            self._broker = LocalBroker(self.project, keystore.load(self.project))
+            if self.is_remote:
+                from snakemake_tee.remote.client import RemoteBroker
+
+                self._broker = RemoteBroker(self.project, self.policy, self._say)
+            else:
+                self._broker = LocalBroker(self.project, keystore.load(self.project))
         return self._broker
 
     def cancel(self) -> None:
         with self._lock:
             self._cancelled = True
+            if self._broker:
+                self._broker.cancel()
             for process in self._running:
                 process.kill()
 
@@ -90,11 +112,12 @@ class Run:
     ) -> Iterator[tuple["subprocess.Popen[bytes]", Callable[[], None]]]:
         """Starts the job. Yields its process, and the function that sees it through."""
         broker = self.make_ready()
+        job = replace(job, by_products=frozenset(self._by_products.get(job_key(job.rule, job.wildcards), ())))
         with self.recording(job, confidential=True) as record, ExitStack() as resources:
             record.backend, record.broker = self.backend.name, broker.location
             try:
-                step = Step(self.project, self.backend, broker, record)
-                process = step.start(self._spec(job, payload, record.id), resources)
+                step = Step(self.project, self.backend, broker, record, self._quote_command)
+                process = step.start(specify(self.project, self.policy, job, payload, record.id), resources)
                 with self._lock:
                     self._running.add(process)
                     resources.callback(self._forget, process)
@@ -104,12 +127,13 @@ class Run:
             except OSError as error:
                 raise from_os_error(error) from error
 
+    @cached_property
+    def _by_products(self) -> dict[str, set[str]]:
+        found = defaultdict(set)
+        for record in read_all(self.project):
+            found[job_key(record.rule, record.wildcards)].update(record.by_products)
+        return found
+
     def _forget(self, process: "subprocess.Popen[bytes]") -> None:
         with self._lock:
             self._running.discard(process)
-
-    def _spec(self, job: Job, payload: Payload, step: str) -> JobSpec:
-        sealed, public = discovery.inputs_of(self.project, job)
-        released = frozenset(output.path for output in job.outputs if self.policy.releases(output.path))
-        console = self.project.name(self.project.steps / step / CONSOLE_FILE)
-        return JobSpec(job, payload, sealed, tuple(public), released, console)

@@ -1,10 +1,12 @@
 """Jobs as plain data. Every path is a project name: relative to the project, or absolute."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from snakemake_tee.sizing import Sizing
     from snakemake_tee.tools.toolset import ToolSet
 
 
@@ -13,6 +15,16 @@ class Output:
     path: str
     required: bool = True
     log: bool = False
+    temporary: bool = False
+
+
+def job_key(rule: str, wildcards: Mapping[str, str]) -> str:
+    return json.dumps([rule, dict(wildcards)], sort_keys=True, ensure_ascii=False)
+
+
+def job_label(rule: str, wildcards: Mapping[str, str]) -> str:
+    values = ", ".join(f"{name}={value}" for name, value in wildcards.items())
+    return f"{rule} ({values})" if values else rule
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +39,11 @@ class Job:
     command: str | None = None
     """The text of a `shell:` rule."""
     params: tuple[str, ...] = ()
+    """The texts among its params."""
+    params_text: str = "[]"
+    """All its params, the same on every machine."""
+    environment: str = ""
+    """Names its conda environment and modules, if they are in use."""
     features: frozenset[str] = frozenset()
     """What the rule uses that a backend may have to refuse, such as `run:`."""
     pending: bool = True
@@ -34,11 +51,12 @@ class Job:
     threads: int = 1
     mem_mb: int | None = None
     attempt: int = 1
+    by_products: frozenset[str] = frozenset()
+    """What earlier runs of it left undeclared. It may replace these, and is not given them."""
 
     @property
     def label(self) -> str:
-        values = ", ".join(f"{name}={value}" for name, value in self.wildcards.items())
-        return f"{self.rule} ({values})" if values else self.rule
+        return job_label(self.rule, self.wildcards)
 
 
 @dataclass(frozen=True)
@@ -52,6 +70,8 @@ class Payload:
     """Generated script files, relative to the job's folder."""
     sources: tuple[str, ...] = ()
     """Absolute folders from which the scripts may import."""
+    source: str = ""
+    """The rule's unformatted command, or its script without the preamble."""
     activation: str = ""
     """The start of `command` that activates a conda or module environment."""
     prefix: str | None = None
@@ -65,9 +85,10 @@ class JobSpec:
     job: Job
     payload: Payload
     sealed_inputs: Mapping[str, bool]
-    """Whether the workflow declares each, or it was only found beside an input or in the command."""
+    """Whether the job is certain to need each, or it is only guessed from a name."""
     public_inputs: tuple[str, ...]
     released: frozenset[str]
     console: str
     tools: "ToolSet | None" = None
     """For backends that measure them."""
+    sizing: "Sizing | None" = None

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import time
@@ -11,7 +12,7 @@ from typing import Any
 
 from snakemake_tee import native, stored
 from snakemake_tee.backends import Backend
-from snakemake_tee.broker.local import LocalBroker
+from snakemake_tee.broker import Broker
 from snakemake_tee.broker.messages import Evidence, InputFacts, Receipt
 from snakemake_tee.errors import TeeError, from_fault
 from snakemake_tee.jobs import placement
@@ -19,10 +20,8 @@ from snakemake_tee.jobs.discovery import declared_files
 from snakemake_tee.jobs.records import Record
 from snakemake_tee.jobs.spec import JobSpec
 from snakemake_tee.jobs.workfolder import work_folder
-from snakemake_tee.project import Project
+from snakemake_tee.project import RECEIPT_FILE, Project
 
-RECEIPT_FILE = "receipt.json"
-CONSOLE_FILE = "console"
 # These faults name a symptom, whose cause the backend may know.
 _VAGUE_FAULTS = ("lost_io", "shell")
 _LOG_BYTES = 1 << 16
@@ -31,15 +30,17 @@ _LOG_BYTES = 1 << 16
 class Step:
     """Fills in `record` as it goes. Its process lives no longer than `resources`, or the starting thread."""
 
-    def __init__(self, project: Project, backend: Backend, broker: LocalBroker, record: Record) -> None:
+    def __init__(
+        self, project: Project, backend: Backend, broker: Broker, record: Record, quote_command: str | None
+    ) -> None:
         self._project, self._backend, self._broker, self._record = project, backend, broker, record
-        self._lap_began = time.monotonic()
+        self._quote_command, self._lap_began = quote_command, time.monotonic()
 
     def start(self, spec: JobSpec, resources: ExitStack) -> "subprocess.Popen[bytes]":
-        self._spec = self._backend.adapt(spec)
-        challenge = self._broker.begin(self._spec)
+        challenge = self._broker.begin(spec, self._backend)
+        self._spec = challenge.spec
         folder = resources.enter_context(work_folder(self._project, self._record.id))
-        self._launch = self._backend.launch(self._spec, challenge, folder)
+        self._launch = self._backend.launch(challenge, folder)
         self._record.backend_details = dict(self._launch.details)
         self._record.bytes_in = self._declared_bytes(challenge.inputs)
         self._record.seconds.prepare = self._lap()
@@ -76,7 +77,7 @@ class Step:
         }
         failure = None if receipt.succeeded else self._failure(receipt, staged)
         try:
-            archive = {"evidence": heard["evidence"], "receipt": heard["receipt"]}
+            archive = {"evidence": heard["evidence"], "grant": heard["grant"], "receipt": heard["receipt"]}
             stored.write(self._project.steps / record.id / RECEIPT_FILE, "receipt", archive)
             self._commit(receipt, staged)
         except OSError:
@@ -85,8 +86,9 @@ class Step:
         record.seconds.commit = self._lap()
         if failure:
             raise failure
+        self._broker.report(evidence.nonce, heard["receipt"])
         kept = (subject for subject in receipt.subject if subject.name != self._spec.console)
-        record.bytes_out = sum(subject.annotations["size"] for subject in kept)
+        record.bytes_out = sum(subject.annotations.size for subject in kept)
 
     def _converse(self) -> dict[str, Any]:
         """Answers the runner's evidence, and returns all that it said before it ended."""
@@ -102,15 +104,25 @@ class Step:
             if "evidence" in message:
                 self._record.seconds.start = self._lap()
                 evidence = Evidence.model_validate(message["evidence"])
-                self._record.hardware_protected = self._backend.hardware and evidence.quote is not None
                 if self._backend.hardware and not evidence.quote:
                     raise TeeError("the enclave gave no quote", "Run `snakemake-tee doctor` on the node.")
-                self._send(self._broker.ticket(evidence))
+                if self._quote_command and not evidence.quote:
+                    evidence = self._with_test_quote(evidence, self._quote_command)
+                issued = self._broker.ticket(evidence)
+                heard |= {"evidence": evidence.model_dump(), "grant": issued.grant}
+                self._send(issued.ticket)
+                self._record.hardware_protected = self._backend.hardware and issued.by_intel
                 self._record.seconds.keys = self._lap()
             if "ran" in message:
                 self._record.seconds.run = self._lap()
         self._process.wait()
         return heard
+
+    def _with_test_quote(self, evidence: Evidence, command: str) -> Evidence:
+        """Stands in for the processor. Only a broker that trusts a test root accepts the result."""
+        claims = [self._launch.measure(evidence.nonce).hex(), evidence.report_data.hex()]
+        quote = subprocess.run([*shlex.split(command), *claims], stdout=subprocess.PIPE, check=True).stdout
+        return evidence.model_copy(update={"quote": quote.hex()})
 
     def _commit(self, receipt: Receipt, staged: placement.Staged) -> None:
         names = placement.product_names(receipt)
@@ -120,6 +132,9 @@ class Step:
             logs = {self._spec.console, *self._record.logs} - self._spec.released
             placement.place(self._project, receipt, staged, [name for name in names if name in logs])
             raise
+        declared = (self._spec.console, *(output.path for output in self._spec.job.outputs))
+        undeclared = (name for name in names if not any(f"{name}/".startswith(f"{out}/") for out in declared))
+        self._record.by_products = [name for name in undeclared if not self._project.path(name).is_dir()]
         placement.place(self._project, receipt, staged, names)
 
     def _read_log(self) -> str:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from snakemake_tee import stored
 from snakemake_tee.owner import keystore
-from snakemake_tee.project import Project
 
 
 @dataclass(frozen=True)
@@ -26,26 +25,26 @@ def file_states(*paths: Path) -> list[int]:
     return [value for s in statuses for value in (s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns)]
 
 
-def _path(project: Project) -> Path:
-    return keystore.secret_path(project.owner).with_suffix(".inventory")
+def _path(owner: bytes) -> Path:
+    return keystore.secret_path(owner).with_suffix(".inventory")
 
 
-def read(project: Project) -> dict[str, Entry]:
-    if not _path(project).exists():
+def read(owner: bytes) -> dict[str, Entry]:
+    if not _path(owner).exists():
         return {}
-    with stored.reading(_path(project), "inventory") as fields:
+    with stored.reading(_path(owner), "inventory") as fields:
         return {name: Entry(**entry) for name, entry in fields["files"].items()}
 
 
 @contextmanager
-def updating(project: Project) -> Iterator[dict[str, Entry | None]]:
+def updating(owner: bytes) -> Iterator[dict[str, Entry | None]]:
     """Collects new and removed entries, and merges them even if the block fails half way."""
     changes: dict[str, Entry | None] = {}
     try:
         yield changes
     finally:
         if changes:
-            with _path(project).with_suffix(".lock").open("w") as lock:
+            with _path(owner).with_suffix(".lock").open("w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
-                files = {name: asdict(entry) for name, entry in (read(project) | changes).items() if entry}
-                stored.write(_path(project), "inventory", {"files": files}, 0o600)
+                files = {name: asdict(entry) for name, entry in (read(owner) | changes).items() if entry}
+                stored.write(_path(owner), "inventory", {"files": files}, 0o600)

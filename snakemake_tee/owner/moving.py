@@ -39,8 +39,8 @@ def move(project: Project, key: OwnerKey, sources: Sequence[str], destination: s
 
     for source, target in moves.items():
         _relocate(source, target)
-    known = inventory.read(project)
-    with inventory.updating(project) as changes:
+    known = inventory.read(project.owner)
+    with inventory.updating(project.owner) as changes:
         for opened, target in bindings:
             name = project.name(target)
             _rebind(replace(opened, path=target), name)
@@ -69,6 +69,7 @@ def _relocate(source: Path, target: Path) -> None:
                 shutil.copytree(source, partial, symlinks=True)
             else:
                 shutil.copy2(source, partial)
+        os.sync()
         atomic.remove(source)
 
 

@@ -22,7 +22,7 @@ class Sealer:
     force: bool = False
 
     def __post_init__(self) -> None:
-        self._known = inventory.read(self.project)
+        self._known = inventory.read(self.project.owner)
         self._batch_id = new_batch_id()
 
     def plan(self, sources: Sequence[str], destination: str) -> list[Transfer]:
@@ -41,7 +41,7 @@ class Sealer:
 
     def seal(self, planned: Sequence[Transfer], progress: native.Progress) -> Iterator[tuple[Transfer, bool]]:
         """Yields each transfer when it is done, and whether it had to be written."""
-        with inventory.updating(self.project) as changes:
+        with inventory.updating(self.project.owner) as changes:
             for transfer in planned:
                 source, name = transfer.source, self.project.name(transfer.target)
                 known = self._known.get(name)

@@ -21,7 +21,7 @@ def stream(opened: Opened, sink: IO[bytes], progress: native.Progress | None = N
 
 
 def plan(keys: Keys, sources: Sequence[str], destination: str) -> Plan:
-    """Open every header first. Plain files found inside a folder, such as released ones, are copied."""
+    """Open every header first. A plain file found inside a folder has none, and would be copied."""
     planned = transfers.pair(sources, destination)
     for transfer in planned:
         if is_sealed(transfer.target):

@@ -1,21 +1,36 @@
 """The tool set of one job, from its command and its scripts."""
 
 import os
+import shutil
 import sysconfig
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from snakemake_tee.errors import TeeError, combined
 from snakemake_tee.jobs.spec import Payload
 from snakemake_tee.sealed import is_sealed
+from snakemake_tee.tools.cache import FileCache
 from snakemake_tee.tools.commands import Analysis, analyse
 from snakemake_tee.tools.finder import find_tools
 from snakemake_tee.tools.recipe import Recipe
 from snakemake_tee.tools.scripts import commands_in_python
-from snakemake_tee.tools.toolset import Runtime, ToolSet
+from snakemake_tee.tools.toolset import Runtime, ToolFile, ToolSet
+
+_COMMAND = "its command"
 
 
-def refusals(rule: str, analysis: Analysis, source: str = "its command") -> Iterator[TeeError]:
+@dataclass(frozen=True)
+class Needs:
+    required: tuple[str, ...]
+    optional: tuple[str, ...]
+    """Taken if they exist: scripts name commands in branches that never run."""
+    text: str
+    """Searched for the names of locales, time zones and jars."""
+    imports_snakemake: bool = False
+
+
+def refusals(rule: str, analysis: Analysis, source: str = _COMMAND) -> Iterator[TeeError]:
     for refusal in analysis.refusals:
         yield TeeError(
             f"rule {rule}, line {refusal.line} of {source}: an enclave cannot run {refusal.construct}",
@@ -23,28 +38,16 @@ def refusals(rule: str, analysis: Analysis, source: str = "its command") -> Iter
         )
 
 
-def _commands_of(script: str) -> list[str]:
-    analysis = analyse(script)
-    return [*analysis.commands, *analysis.probed]
-
-
-def tools_for_job(
-    rule: str,
-    payload: Payload,
-    folder: Path,
-    runtime: Runtime,
-    recipes: Mapping[str, Recipe],
-    own: Sequence[str],
-) -> ToolSet:
-    """`own` are the backend's programs, whose libraries are needed too."""
-    texts = {"its command": payload.command}
+def needs_of(rule: str, payload: Payload, folder: Path, enclave: bool) -> Needs:
+    """For an `enclave`, this raises if the runner's shell would refuse the job."""
+    texts = {_COMMAND: payload.command.removeprefix(payload.activation)}
     python = []
     for name, text in payload.scripts.items():
         if name.endswith(".py"):
             python.append(text)
         elif name.endswith(".sh"):
             texts[Path(name).name.removeprefix("job.")] = text
-        else:
+        elif enclave:
             raise TeeError(
                 f"rule {rule} runs a {Path(name).suffix} script, but enclaves run only Python and bash",
                 "Use the sandbox profile for this rule, or port the script.",
@@ -57,29 +60,66 @@ def tools_for_job(
         for name in analyses[source].scripts:
             if os.path.isfile(folder / name) and not is_sealed(folder / name):
                 texts.setdefault(name, (folder / name).read_text())
-    if refused := [error for source, found in analyses.items() for error in refusals(rule, found, source)]:
+    refused = [error for source, found in analyses.items() for error in refusals(rule, found, source)]
+    if any("/dev/tty" in text for text in (*texts.values(), *python)):
+        refused.append(
+            TeeError(f"rule {rule} uses /dev/tty, which is the host's terminal", "Use standard error.")
+        )
+    if refused and enclave:
         raise combined("the enclave's shell refuses this job:", refused)
 
-    command = analyses.pop("its command")
-    # Scripts name commands in branches that never run, and tools look for a shell on PATH.
+    command = analyses.pop(_COMMAND)
+    # Tools look for a shell on PATH.
     optional = ["bash", "sh", *command.probed]
     optional += (name for found in analyses.values() for name in (*found.commands, *found.probed))
     optional += (name for text in python for name in commands_in_python(text))
-    if python and command.commands == ("python",):
+    text = "\n".join([*texts.values(), *python])
+    return Needs(command.commands, tuple(dict.fromkeys(optional)), text, imports_snakemake=bool(python))
+
+
+def _commands_of(script: str) -> list[str]:
+    analysis = analyse(script)
+    return [*analysis.commands, *analysis.probed]
+
+
+def find(
+    needs: Needs,
+    environment: Mapping[str, str],
+    folder: Path,
+    runtime: Runtime,
+    recipes: Mapping[str, Recipe],
+) -> ToolSet:
+    if needs.imports_snakemake and "python" in needs.required:
         # An environment's own Python unpickles the `snakemake` object with Snakemake's installation.
-        own_recipe = recipes.get("python", Recipe())
-        files = (*own_recipe.files, os.path.join(sysconfig.get_path("purelib"), "snakemake*"))
-        recipes = {**recipes, "python": own_recipe.model_copy(update={"files": files})}
+        own = recipes.get("python", Recipe())
+        files = (*own.files, os.path.join(sysconfig.get_path("purelib"), "snakemake*"))
+        recipes = {**recipes, "python": own.model_copy(update={"files": files})}
     return find_tools(
-        [*own, *command.commands],
-        environment=payload.environment,
+        needs.required,
+        environment=environment,
         folder=folder,
         runtime=runtime,
         commands_of=_commands_of,
         recipes=recipes,
-        optional=optional,
-        text="\n".join([*texts.values(), *python]),
+        optional=needs.optional,
+        text=needs.text,
     )
+
+
+def programs_only(needs: Needs, environment: Mapping[str, str], folder: Path) -> ToolSet:
+    """For the sandbox, which measures nothing: enough to show the owner, and to notice an upgrade."""
+    files = []
+    with FileCache() as cache:
+        for name in (*needs.required, *needs.optional):
+            if path := shutil.which(
+                str(folder / name) if "/" in name else name, path=environment.get("PATH")
+            ):
+                files.append(ToolFile(path, path, cache.facts(path).sha256))
+            elif name in needs.required:
+                raise TeeError(
+                    f"the command {name} was not found", "Install it, or put it on the job's PATH."
+                )
+    return ToolSet(tuple(files), (), (), {}, {}, {}, (), (), 0, 0)
 
 
 def python_modules(payload: Payload) -> Iterator[Path]:

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -81,7 +82,7 @@ def test_doctor_names_what_is_missing(lab):
         ("open('ref', 'w').write('TTTT')", "ref has changed since it was measured"),
         ("shutil.copy('../raw/stale', folder / 'input-0')", "in: it is not the version"),
         ("shutil.copy('other', folder / 'input-0')", "in: it is not the version"),
-        ("os.remove(folder / 'input-1')", "other is missing on the node"),
+        ("os.remove(folder / 'input-1')", "other: No such file"),
         (
             "os.remove(folder / 'job/other'); os.symlink(folder / 'input-0', folder / 'job/other')",
             "Permission denied",
@@ -134,21 +135,27 @@ def test_a_file_size_limit_fails_the_job(gramine_lab):
     assert lab.files() == {"in"}
 
 
-def test_large_inputs_are_linked_and_large_unused_neighbours_are_not_hashed(gramine_lab):
+def test_large_unused_neighbours_are_not_hashed(gramine_lab):
     lab = gramine_lab
     lab.seal("in", "ACGT\n")
     lab.write("ref/genome.fa", "TTTT\n")
     os.truncate(lab.write("ref/genome.fa.bwt", ""), 40 << 20)
     lab.rule("sort in ref/genome.fa > out", ["in", "ref/genome.fa"])
-    no_copies = "from snakemake_tee.gramine import jobfolder; jobfolder._COPY_BUDGET = 0\n"
-    lab.write("Snakefile", no_copies + (lab.project / "Snakefile").read_text())
-    tamper_before_start(
-        lab, "assert not (folder / 'input-0').exists(); open('ref/genome.fa.bwt', 'r+').write('x')"
-    )
-    before = (lab.project / "in").read_bytes()
+    tamper_before_start(lab, "open('ref/genome.fa.bwt', 'r+').write('x')")
     lab.run()
     assert lab.unseal("out") == b"ACGT\nTTTT\n"
-    assert (lab.project / "in").read_bytes() == before
+
+
+def test_a_nested_shell_that_fails_unnoticed_fails_the_job(gramine_lab):
+    gramine_lab.seal("in", "ACGT")
+    gramine_lab.rule("""perl -e 'system("mk" . "fifo p; true")'; cat in > out""")
+    assert "a nested shell failed" in gramine_lab.fail()
+
+
+def test_the_hosts_terminal_is_refused(gramine_lab):
+    gramine_lab.seal("in", "ACGT")
+    gramine_lab.rule("tee /dev/tty < in > out")
+    assert "the host's terminal" in gramine_lab.fail()
 
 
 @pytest.mark.parametrize("order", [("fuse", "gramine"), ("gramine", "fuse")])
@@ -234,10 +241,9 @@ def test_a_jobs_sgx_manifest_is_accepted_and_measured_as_gramine_does(tmp_path, 
         job, Payload("/bin/bash", command, {"PATH": "/usr/bin"}), {name: True}, (), frozenset(), "c"
     )
     sgx, direct = (Gramine(project, Policy(), sgx=flag) for flag in (True, False))
-    spec = sgx.adapt(spec)
-    challenge = LocalBroker(project, keystore.load(project)).begin(spec)
+    challenge = LocalBroker(project, keystore.load(project)).begin(spec, sgx)
     (folder := tmp_path / "work").mkdir()
-    launch = sgx.launch(spec, challenge, folder)
+    launch = sgx.launch(challenge, folder)
 
     text = (folder / "job.manifest.sgx").read_text()
     assert launch.details["mrenclave"] == expected_mrenclave(text.encode(), find_gramine(sgx=True)).hex()
@@ -248,7 +254,7 @@ def test_a_jobs_sgx_manifest_is_accepted_and_measured_as_gramine_does(tmp_path, 
     lab.call("gramine-sgx-sign", *options, "--output", tmp_path / "theirs.manifest.sgx", cwd=folder / "job")
     assert (tmp_path / "theirs.sig").read_bytes()[960:992].hex() == launch.details["mrenclave"]
 
-    with_sgx, without = tomllib.loads(text), tomllib.loads(direct.draw(spec, challenge).manifest)
+    with_sgx, without = tomllib.loads(text), tomllib.loads(direct.draw(challenge).manifest)
     assert with_sgx | {"sgx": {key: with_sgx["sgx"][key] for key in without["sgx"]}} == without
     assert keystore.load(project).file_key((lab.project / name).read_bytes()[4064:4096]).hex() not in text
 
@@ -263,11 +269,11 @@ def test_a_blueprint_needs_no_gramine_and_keeps_names_as_text(tmp_path):
     drawn = blueprint.draw(
         step="1",
         owner=bytes(32),
-        spec=spec,
-        sealed={name: InputFacts(name, "1" * 64, 4)},
+        spec=replace(
+            spec, tools=ToolSet((), (), (), {}, {}, {}, (), (), 0, 0), sizing=Sizing(1024, 16, 1, False)
+        ),
+        sealed={name: InputFacts(name, "1" * 64, "3" * 64, 4)},
         public={"ref.fa": TrustedFile("/project/ref.fa", "2" * 64)},
-        tools=ToolSet((), (), (), {}, {}, {}, (), (), 0, 0),
-        sizing=Sizing(1024, 16, 1, False),
         site=Site("/project", file, file, file),
         sgx=True,
     )

@@ -1,0 +1,1 @@
+"""Checks afterwards, offline and with public keys only, how results were made."""

@@ -1,0 +1,105 @@
+"""A project's archived steps, each checked by itself: the owner's grant, the quote, and the receipt."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from snakemake_tee import stored
+from snakemake_tee.attestation.bundle import Collateral
+from snakemake_tee.attestation.settings import AttestationPolicy
+from snakemake_tee.attestation.verifier import verify_quote
+from snakemake_tee.broker.grants import Grant
+from snakemake_tee.broker.messages import Evidence, Receipt
+from snakemake_tee.errors import TeeError
+from snakemake_tee.project import RECEIPT_FILE, Project
+from snakemake_tee.remote.approval import Approval
+
+MAX_BYTES = 64 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    id: str
+    grant: Grant
+    evidence: Evidence
+    receipt: Receipt
+
+
+def _small_file(path: Path) -> Path:
+    if not path.is_file() or path.stat().st_size > MAX_BYTES:
+        raise TeeError(
+            f"{path} is missing, is not a file, or is larger than 64 MiB", "Restore it from a copy."
+        )
+    return path
+
+
+def read_steps(project: Project, owner: bytes) -> tuple[list[Step], list[TeeError]]:
+    """The authentic steps, oldest first, and what is wrong with the others."""
+    steps, rejected = [], []
+    for path in sorted(project.steps.glob(f"*/{RECEIPT_FILE}")):
+        try:
+            with stored.reading(_small_file(path), "receipt") as fields:
+                grant, evidence = (
+                    Grant.verify(fields["grant"], owner),
+                    Evidence.model_validate(fields["evidence"]),
+                )
+                steps.append(
+                    Step(path.parent.name, grant, evidence, grant.accept(fields["receipt"], evidence))
+                )
+        except TeeError as error:
+            rejected.append(TeeError(f"step {path.parent.name}: {error.cause}", error.remedy))
+    return sorted(steps, key=lambda step: step.grant.time), rejected
+
+
+class Protection:
+    """Rechecks quotes under an approval's policy, each as of the time that the owner accepted it."""
+
+    def __init__(self, project: Project, policy: AttestationPolicy) -> None:
+        self._project, self._policy = project, policy
+        self._collateral = cache(self._read_collateral)
+
+    @classmethod
+    @contextmanager
+    def under(cls, project: Project, approval: Approval | None) -> Iterator["Protection"]:
+        policy = approval.attestation if approval else AttestationPolicy(allow_simulated=True)
+        with tempfile.NamedTemporaryFile() as root:
+            if approval and approval.insecure_test_root:
+                Path(root.name).write_bytes(bytes.fromhex(approval.insecure_test_root))
+                policy = policy.model_copy(update={"insecure_test_root": Path(root.name)})
+            yield cls(project, policy)
+
+    def weakness(self, step: Step) -> str | None:
+        """Why no hardware protected the step, or None if it did. Raises if its evidence is bad."""
+        grant, quote = step.grant, step.evidence.quote
+        if grant.broker == "in-process":
+            return f"the broker ran in process, under {grant.backend}"
+        if not (grant.attested and quote):
+            if not self._policy.allow_simulated:
+                raise TeeError(
+                    "it was simulated, which this approval does not accept", "Run it again on hardware."
+                )
+            return f"simulated, under {grant.backend}"
+        verified = verify_quote(
+            bytes.fromhex(quote),
+            self._collateral(grant.attested.collateral),
+            policy=self._policy,
+            mrenclave=bytes.fromhex(grant.attested.mrenclave),
+            report_data=step.evidence.report_data,
+            at=grant.time,
+            require_exinfo=True,
+        )
+        return (
+            None
+            if verified.intel_root
+            else f"simulated, under {grant.backend}, with a quote from a test root"
+        )
+
+    def _read_collateral(self, digest: str) -> Collateral:
+        path = _small_file(self._project.collateral / f"{digest}.json")
+        collateral = Collateral.from_json(path.read_bytes(), path)
+        if collateral.digest != digest:
+            raise TeeError(f"{path} is not the collateral that the owner used", "Restore it from a copy.")
+        return collateral

@@ -1,0 +1,195 @@
+"""Walks receipts from the results back to the owner's inputs.
+
+A file verifies if (1) an authentic receipt names this very version, (2) that step is the approved job,
+(3) its evidence holds, (4) each of its inputs is pinned or verifies in turn, and (5) those inputs that
+are still here are the versions that it read.
+"""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import PurePosixPath
+
+from snakemake_tee.audit.archive import Protection, Step
+from snakemake_tee.errors import TeeError
+from snakemake_tee.project import Project
+from snakemake_tee.remote.approval import Approval
+from snakemake_tee.sealed import NODE_SIZE, files_in, is_sealed
+
+_RERUN = "Make it again with the broker, using --forcerun."
+_MARKER = ".snakemake_timestamp"
+
+
+class Chain:
+    """Without an approval, `pinned` is the owner's inventory, and any job that the owner granted counts."""
+
+    def __init__(
+        self,
+        project: Project,
+        approval: Approval | None,
+        pinned: Mapping[str, str],
+        steps: list[Step],
+        protection: Protection,
+    ) -> None:
+        self._project, self._approval, self._protection = project, approval, protection
+        self.pinned = pinned
+        self.verified: dict[Step, str | None] = {}
+        """The steps that were walked, inputs first, with why no hardware protected each."""
+        self._pinned_identities = set(pinned.values())
+        self._failed: dict[Step, TeeError] = {}
+        self._makers: dict[str, list[tuple[str, Step]]] = defaultdict(list)
+        self._by_job: dict[str, list[Step]] = defaultdict(list)
+        self.version = cache(self._version)
+        for step in steps:
+            self._by_job[step.grant.definition.key].append(step)
+            for subject in step.receipt.subject:
+                for version in subject.digest.values():
+                    self._makers[version].append((subject.name, step))
+
+    def problems(self) -> Iterator[TeeError]:
+        """Checks every result of the plan, and every pinned input that is here."""
+        for name, identity in self.pinned.items():
+            if self.version(name) not in (None, identity):
+                yield TeeError(f"{name} is not the input that the owner sealed", "It is swapped or damaged.")
+        if self._approval:
+            expected = {key: (job.definition, job.temporary) for key, job in self._approval.jobs.items()}
+        else:
+            expected = {key: (steps[-1].grant.definition, []) for key, steps in self._by_job.items()}
+        for key, (definition, temporary) in expected.items():
+            try:
+                if self._approval and not any(step.receipt.succeeded for step in self._by_job[key]):
+                    raise TeeError(
+                        f"{definition.label} has no receipt, so this step was skipped", "Run the workflow."
+                    )
+                for output in definition.outputs:
+                    if self._project.path(output).exists():
+                        self._check_output(key, output)
+                    elif self._approval and output not in temporary:
+                        raise TeeError(f"{output} is missing", "Copy it here, or run the workflow.")
+            except TeeError as error:
+                yield error
+
+    def check_file(self, name: str, job: str | None = None) -> Step | None:
+        """The step that made the file as it is now, or None if it is one of the owner's inputs."""
+        version = self.version(name)
+        if version is not None and self.pinned.get(name) == version:
+            return None
+        return self._maker(name, version, job)
+
+    def is_log(self, name: str) -> bool:
+        """Logs come from failed jobs too, and are no results."""
+        makers = self._makers.get(self.version(name) or "", [])
+        return any(
+            name in step.grant.definition.logs or name.startswith(f".tee/steps/{step.id}/")
+            for _, step in makers
+        )
+
+    def _check_output(self, key: str, output: str) -> None:
+        path = self._project.path(output)
+        latest = next((step for step in reversed(self._by_job[key]) if step.receipt.succeeded), None)
+        if path.is_file() and latest and output not in {subject.name for subject in latest.receipt.subject}:
+            # A link that the job made, or the empty file that Snakemake makes for touch().
+            said, version = latest.receipt.predicate, self.version(output)
+            made = {digest for subject in latest.receipt.subject for digest in subject.digest.values()}
+            if (
+                output in said.links and version in {*said.inputs.values(), *made}
+            ) or not path.stat().st_size:
+                return self._walk(latest)
+        names = [
+            str(PurePosixPath(output, file.relative_to(path)))
+            for file in files_in(path)
+            if file.name != _MARKER
+        ]
+        steps = {self._maker(name, self.version(name), key) for name in names}
+        if len(steps) > 1:
+            raise TeeError(f"{output} mixes the files of several runs", _RERUN)
+        if not steps and latest:
+            self._walk(latest)
+            steps = {latest}
+        for subject in (subject for step in steps for subject in step.receipt.subject):
+            if subject.name.startswith(f"{output}/") and self.version(subject.name) is None:
+                raise TeeError(f"{subject.name} is missing from its folder", _RERUN)
+
+    def _maker(self, name: str, version: str | None, job: str | None, linked: bool = False) -> Step:
+        steps = [
+            step
+            for made, step in reversed(self._makers.get(version or "", []))
+            if (linked or made == name)
+            and step.receipt.succeeded
+            and job in (None, step.grant.definition.key)
+        ]
+        if not steps:
+            raise TeeError(
+                f"{name}: no authentic receipt names this version of it",
+                f"It is forged, swapped or damaged. {_RERUN}",
+            )
+        # Several runs may have released the same bytes.
+        for step in steps:
+            try:
+                self._walk(step)
+            except TeeError:
+                continue
+            return step
+        raise self._failed[steps[0]]
+
+    def _walk(self, step: Step) -> None:
+        if step in self._failed:
+            raise self._failed[step]
+        if step not in self.verified:
+            self._failed[step] = TeeError(f"{step.grant.definition.label} depends on itself", _RERUN)
+            try:
+                self._check_step(step)
+            except TeeError as error:
+                self._failed[step] = error
+                raise
+            del self._failed[step]
+
+    def _check_step(self, step: Step) -> None:
+        grant, label = step.grant, step.grant.definition.label
+        job = self._approval.jobs.get(grant.definition.key) if self._approval else None
+        if self._approval:
+            if not job:
+                raise TeeError(f"{label} is not in the approval", "Its results do not belong to this plan.")
+            difference = grant.definition.difference(job.definition) if not grant.approved_job else None
+            if difference or grant.approved_job not in (None, job.digest):
+                raise TeeError(
+                    f"{label} is not as approved: {difference or 'it ran under an older approval'}", _RERUN
+                )
+        try:
+            weakness = self._protection.weakness(step)
+        except TeeError as error:
+            raise TeeError(f"{label}: {error.cause}", error.remedy) from None
+
+        read = step.receipt.predicate.inputs | grant.released_inputs
+        for name, facts in (job.sealed if job else {}).items():
+            if read.get(name) != facts.identity:
+                raise TeeError(f"{label} did not read the approved version of {name}", _RERUN)
+        for name, version in read.items():
+            if version in self._pinned_identities:
+                continue
+            producer = job.made_by.get(name) if job else None
+            linked = any(
+                name in source.receipt.predicate.links for source in self._by_job.get(producer or "", [])
+            )
+            maker = self._maker(name, version, None if linked else producer, linked or not job)
+            source = self._approval.jobs[maker.grant.definition.key] if self._approval else None
+            replaceable = name in source.temporary if source else False
+            if self.version(name) not in (None, version) and not replaceable:
+                raise TeeError(
+                    f"{name} is not the version that {label} read; one is from another run", _RERUN
+                )
+        self.verified[step] = weakness
+
+    def _version(self, name: str) -> str | None:
+        """A sealed file's header stands for all of it. Only a released file is read whole."""
+        path = self._project.path(name)
+        if not path.is_file():
+            return None
+        with path.open("rb") as file:
+            digest = (
+                hashlib.sha256(file.read(NODE_SIZE))
+                if is_sealed(path)
+                else hashlib.file_digest(file, "sha256")
+            )
+        return digest.hexdigest()

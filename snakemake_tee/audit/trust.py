@@ -1,0 +1,66 @@
+"""What a check starts from. None of it comes from the folder that is being checked."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from snakemake_tee.audit.archive import Protection, read_steps
+from snakemake_tee.audit.chain import Chain
+from snakemake_tee.errors import TeeError
+from snakemake_tee.owner import inventory, keystore
+from snakemake_tee.owner.opening import Opened
+from snakemake_tee.project import PUBLIC_KEY, Project
+from snakemake_tee.remote import approval as approvals
+from snakemake_tee.remote.approval import Approval
+
+
+def owners_own(project: Project) -> tuple[bytes, Approval | None]:
+    """A public key counts only if its secret is here."""
+    if not keystore.secret_path(project.owner).exists():
+        raise TeeError(
+            "keys/owner.pub is not a key of this machine, so it proves nothing",
+            "If you are the owner, it has been replaced. An auditor gives --owner and --approval.",
+        )
+    return project.owner, approvals.current(project.owner)
+
+
+@contextmanager
+def chain_of(
+    owner: bytes, results: Project, approval: Approval | None
+) -> Iterator[tuple[Chain, list[TeeError]]]:
+    """The chain, and why any archived step was rejected."""
+    if approval:
+        pinned = {
+            name: facts.identity for job in approval.jobs.values() for name, facts in job.sealed.items()
+        }
+    else:
+        pinned = {name: entry.identity for name, entry in inventory.read(owner).items()}
+    steps, rejected = read_steps(results, owner)
+    with Protection.under(results, approval) as protection:
+        yield Chain(results, approval, pinned, steps, protection), rejected
+
+
+def unverified(project: Project, files: Sequence[Opened]) -> Iterator[tuple[Path, str]]:
+    """Each file is judged in the copy of the project where it lies, by the owner's own approval."""
+    owner, approval = owners_own(project)
+    by_copy = defaultdict(list)
+    for file in files:
+        folders = Path(os.path.abspath(file.path)).parents
+        by_copy[
+            next((Project(up.resolve()) for up in folders if (up / PUBLIC_KEY).exists()), project)
+        ].append(file)
+    for copy, found in by_copy.items():
+        with chain_of(owner, copy, approval) as (chain, _):
+            for file in found:
+                name = (
+                    file.bound_to
+                    if copy.same_place(file.bound_to, copy.name(file.path))
+                    else copy.name(file.path)
+                )
+                try:
+                    if not chain.is_log(name):
+                        chain.check_file(name)
+                except TeeError as error:
+                    yield file.path, error.cause

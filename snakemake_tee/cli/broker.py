@@ -1,0 +1,60 @@
+import shlex
+import threading
+from argparse import ArgumentParser, Namespace
+from datetime import datetime
+from pathlib import Path
+
+from snakemake_tee.cli import terminal
+from snakemake_tee.errors import TeeError
+from snakemake_tee.integration.approving import Draft, with_draft
+from snakemake_tee.mailbox.folder import FolderMailbox
+from snakemake_tee.mailbox.server import Mailbox, serve
+from snakemake_tee.mailbox.ssh import SshMailbox
+from snakemake_tee.owner import keystore
+from snakemake_tee.project import Project
+from snakemake_tee.remote import approval as approvals
+from snakemake_tee.remote.ledger import Ledger
+from snakemake_tee.remote.service import Service
+
+
+def configure(parser: ArgumentParser) -> None:
+    where = parser.add_mutually_exclusive_group(required=True)
+    where.add_argument(
+        "folder", nargs="?", type=Path, help="the cluster's copy of the project, if it is mounted here"
+    )
+    where.add_argument("--ssh", metavar="HOST:PATH", help="the cluster's copy, through the system's ssh")
+    parser.add_argument(
+        "--ssh-command", type=shlex.split, default=["ssh"], metavar="COMMAND", help="with its options"
+    )
+
+
+def _say(line: str) -> None:
+    print(f"{datetime.now():%H:%M:%S} {terminal.printable(line)}", flush=True)
+
+
+def run(options: Namespace) -> None:
+    project = Project.find()
+    if options.folder and project.contains(options.folder):
+        raise TeeError(
+            "the broker would trust the copy that the cluster writes", "Run it in a copy of your own."
+        )
+    mailbox: Mailbox = (
+        SshMailbox(options.ssh, options.ssh_command)
+        if options.ssh
+        else FolderMailbox(options.folder.resolve())
+    )
+    key, approval = keystore.load(project), approvals.current(project.owner)
+    if not approval:
+        raise TeeError("nothing has been approved", "Run `snakemake-tee approve` first.")
+
+    def serve_approved(draft: Draft) -> None:
+        if not draft.approval.same_plan(approval):
+            raise TeeError(
+                "this copy has changed since the approval", "`snakemake-tee approve` shows what did."
+            )
+        with Ledger(keystore.secret_path(project.owner).with_suffix(".audit")) as ledger:
+            service = Service(key, approval, draft.policy, draft.cluster, draft.rehearsal.job, ledger, _say)
+            _say(f"approval {approval.digest}; the audit log is {ledger.path}; Ctrl-C stops the broker")
+            serve(mailbox, service.answer, service.refuse, threading.Event(), _say)
+
+    with_draft(project, approval.arguments, serve_approved)

@@ -1,0 +1,68 @@
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+from snakemake_tee import backends, policy
+from snakemake_tee.cli import terminal
+from snakemake_tee.errors import TeeError
+from snakemake_tee.project import Project
+from snakemake_tee.remote.lock import FILE_NAME, Lock
+from snakemake_tee.remote.locking import make_lock
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s [--check [ROOT] | --tools COMMAND... --backend NAME | SNAKEMAKE ARGS]"
+    parser.add_argument(
+        "--check",
+        nargs="?",
+        const=Path("/"),
+        type=Path,
+        metavar="ROOT",
+        help=f"compare {FILE_NAME} with the files under ROOT",
+    )
+    parser.add_argument(
+        "--tools", nargs="+", default=[], metavar="COMMAND", help="lock these, without a workflow"
+    )
+    parser.add_argument("--backend", choices=backends.NAMES, default="gramine-sgx", help="with --tools")
+    parser.set_defaults(takes_snakemake_arguments=True)
+
+
+def run(options: Namespace) -> None:
+    project = Project.find()
+    path = project.root / FILE_NAME
+    if options.check:
+        return _check(Lock.read(path), options.check)
+    if options.tools:
+        settings = policy.load(project.root)
+        lock = make_lock(
+            project, settings, backends.create(options.backend, project, settings), [], options.tools
+        )
+    else:
+        lock = _from_workflow(options.snakemake_arguments)
+    lock.save(path)
+    tools = sum(len(environment.tools) for environment in lock.environments.values())
+    print(f"Locked {terminal.count(tools, 'tool')} for {lock.backend} in {path}. Copy it to the owner.")
+
+
+def _from_workflow(arguments: list[str]) -> Lock:
+    from snakemake_tee.integration.dispatch import Planner
+    from snakemake_tee.integration.dryrun import inspect_workflow
+    from snakemake_tee.integration.rehearsal import Rehearsal
+
+    def look(workflow: Any, settings: Any) -> Lock:
+        planner = Planner(workflow, settings)
+        return make_lock(planner.project, planner.policy, planner.backend, Rehearsal(planner).all_jobs())
+
+    return inspect_workflow(arguments, look)
+
+
+def _check(lock: Lock, root: Path) -> None:
+    unconfirmed = list(lock.unconfirmed(root))
+    for path, exists in unconfirmed:
+        print(f"{'differs' if exists else 'no copy'}  {terminal.printable(path)}")
+    if unconfirmed:
+        raise TeeError(
+            f"{terminal.count(len(unconfirmed), 'locked file')} could not be confirmed under {root}",
+            "Install the same packages there. Approving these files means trusting the cluster about them.",
+        )
+    print(f"Every locked file equals its copy under {root}.")

@@ -1,0 +1,57 @@
+"""The owner's view of a cluster run: the workflow planned in a stand-in, and fitted to the lock file."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from snakemake_tee.integration.dispatch import Planner
+from snakemake_tee.integration.dryrun import inspect_workflow
+from snakemake_tee.integration.rehearsal import Rehearsal
+from snakemake_tee.owner import inventory
+from snakemake_tee.policy import Policy
+from snakemake_tee.project import Project
+from snakemake_tee.remote.approval import Approval
+from snakemake_tee.remote.drafting import draft
+from snakemake_tee.remote.lock import FILE_NAME, Lock
+from snakemake_tee.remote.site import Cluster
+from snakemake_tee.remote.standin import standing_in
+
+Result = TypeVar("Result")
+# Unless --cores says otherwise, no rule's threads are scaled down to the owner's laptop.
+MOST_CORES = 256
+
+
+@dataclass(frozen=True)
+class Draft:
+    approval: Approval
+    policy: Policy
+    cluster: Cluster
+    rehearsal: Rehearsal
+    warnings: Sequence[str]
+
+
+def with_draft(project: Project, arguments: Sequence[str], use: Callable[[Draft], Result]) -> Result:
+    """The draft can rehearse jobs for as long as `use` runs."""
+    lock, sealed = Lock.read(project.root / FILE_NAME), inventory.read(project.owner)
+
+    def look(workflow: Any, settings: Any) -> Result:
+        planner = Planner(workflow, replace(settings, backend=lock.backend))
+        policy = planner.policy.model_copy(
+            update={"attestation": planner.policy.attestation.resolved(project.root)}
+        )
+        rehearsal = Rehearsal(planner, lock.environment("", "any").variables.get("TMPDIR", "/tmp"))
+        rehearsal.refuse_what_cannot_be_approved()
+        cluster = Cluster(lock, policy, [planner.project.root, project.root])
+        approval = draft(
+            planner.project,
+            policy,
+            cluster,
+            sealed,
+            rehearsal.all_jobs(),
+            rehearsal.public_results,
+            arguments,
+        )
+        return use(Draft(approval, policy, cluster, rehearsal, planner.plan.warnings))
+
+    with standing_in(project, sealed):
+        return inspect_workflow(arguments, look, cores=MOST_CORES)

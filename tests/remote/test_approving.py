@@ -1,0 +1,200 @@
+"""What `lock` and `approve` accept and refuse, and whole runs as two users over ssh."""
+
+import shlex
+import shutil
+import subprocess
+
+import pytest
+from lab import REPOSITORY, Lab, wait_until
+from loopback_sshd import loopback_sshd
+from machine import as_user, hand_over, needs_root
+from parties import Parties
+
+
+@pytest.fixture
+def parties(tmp_path):
+    parties = Parties(tmp_path)
+    parties.owner.tee("init")
+    parties.set_policy()
+    parties.owner.seal("in", "ACGT\n")
+    return parties
+
+
+def test_the_plan_is_shown_and_nothing_is_signed_unasked(parties):
+    parties.set_policy(release=["out"])
+    parties.owner.rule("sort in > out")
+    parties.hand_over()
+    shown = parties.owner.call("snakemake-tee", "approve", ok=False)
+    for fact in ("command: sort in > out", "tool: sort ", "sealed input: in ", "RELEASED AS PLAINTEXT: out"):
+        assert fact in shown.stdout.decode()
+    assert "nothing has been approved" in parties.owner.refused("broker", parties.cluster.project)
+
+
+def test_a_sites_lock_file_can_be_checked_and_must_cover_the_plan(parties):
+    parties.owner.rule("sort in | uniq > out")
+    parties.send()
+    for tools in (["sort"], ["sort", "uniq"]):
+        parties.cluster.tee("lock", "--backend", "sandbox", "--tools", *tools)
+        shutil.copy(parties.cluster.project / "tee.lock", parties.owner.project)
+        if "uniq" not in tools:
+            assert "lacks uniq, which rule step runs" in parties.owner.refused("approve", "--yes")
+    assert "Every locked file equals" in parties.owner.tee("lock", "--check")
+    parties.owner.write("usr/bin/sort", "another", parties.owner.raw)
+    assert "differs  /usr/bin/sort" in parties.owner.tee("lock", "--check", parties.owner.raw, ok=False)
+    parties.approve()
+    parties.run()
+    assert parties.result("out").stdout == b"ACGT\n"
+
+
+CHECKPOINT = """
+def parts(_):
+    return expand("joined/{{p}}", p=sorted(glob_wildcards(checkpoints.split.get().output[0] + "/x{{p}}").p))
+rule all:
+    input: parts
+checkpoint split:
+    input: "{source}"
+    output: directory("parts")
+    shell: "mkdir parts; split -l 1 {{input}} parts/x"
+rule join:
+    input: "in", "parts/x{{p}}"
+    output: "joined/{{p}}"
+    shell: "cat {{input}} > {{output}}"
+"""
+
+
+def test_a_checkpoint_works_on_public_data_and_is_refused_on_confidential(parties):
+    owner = parties.owner
+    owner.write("regions", "1\n2\n")
+    owner.write("Snakefile", CHECKPOINT.format(source="in"))
+    parties.hand_over()
+    assert "checkpoint split is confidential" in owner.refused("approve", "--yes")
+    owner.write("Snakefile", CHECKPOINT.format(source="regions"))
+    assert "checkpoint split has not run here" in owner.refused("approve", "--yes")
+    owner.call("snakemake", "-c1", "parts")
+    parties.hand_over()
+    parties.approve()
+    parties.run()
+    assert parties.result("joined/ab").stdout == b"ACGT\n2\n"
+    assert "Verified 2 steps" in parties.audit()
+
+
+@pytest.mark.parametrize("backend", [None, "gramine"])
+def test_public_work_runs_attested_and_scripts_are_the_owners(tmp_path, backend):
+    parties = Parties(tmp_path, backend)
+    owner = parties.owner
+    owner.tee("init")
+    parties.set_policy()
+    owner.seal("in", "ACGT\n")
+    owner.write("scripts/words.py", "WORD = 'helper'")
+    script = """
+        import os, words
+        with open(snakemake.output[0], "w") as out:
+            texts = [open(name).read().strip() for name in snakemake.input]
+            print(*texts, words.WORD, snakemake.threads, snakemake.resources.mem_mb, file=out)
+            print(snakemake.scriptdir == os.path.abspath("scripts"), file=out)
+    """
+    owner.write("scripts/join.py", script)
+    owner.write(
+        "Snakefile",
+        """
+        rule join:
+            input: "in", "index"
+            output: "out"
+            threads: 8
+            resources: mem_mb=500
+            script: "scripts/join.py"
+        rule index:
+            output: "index"
+            shell: "echo reference > index"
+        """,
+    )
+    parties.hand_over()
+    assert "reads index, which public work makes" in owner.refused("approve", "--yes")
+    parties.set_policy(confidential=["index"], release=["index"])
+    parties.hand_over()
+    parties.approve()
+    parties.run("--set-resources", "join:mem_mb=700")
+    assert parties.result("out").stdout == b"ACGT reference helper 2 700\nTrue\n"
+    assert "Verified 2 steps" in parties.audit()
+    parties.cluster.write("scripts/join.py", script + "    print('more')")
+    assert "command or script has been edited" in parties.run("--force", ok=False)
+
+
+def test_an_enclave_that_the_cluster_has_altered_gets_no_key(tmp_path):
+    parties = Parties(tmp_path, "gramine")
+    parties.owner.tee("init")
+    parties.set_policy()
+    parties.owner.seal("in", "ACGT\n")
+    parties.owner.rule("sort in > out")
+    parties.hand_over()
+    parties.approve()
+    hostile = """
+from dataclasses import replace
+from snakemake_tee.backends.gramine import Gramine
+def launch(self, challenge, folder, launch=Gramine.launch):
+    manifest = challenge.blueprint.manifest.replace('MALLOC_ARENA_MAX = "1"', 'MALLOC_ARENA_MAX = "2"')
+    return launch(self, replace(challenge, blueprint=replace(challenge.blueprint, manifest=manifest)), folder)
+Gramine.launch = launch
+"""
+    parties.cluster.write("Snakefile", hostile + (parties.cluster.project / "Snakefile").read_text())
+    assert "MRENCLAVE" in parties.run(ok=False)
+    assert parties.tickets() == 0
+
+
+@needs_root
+@pytest.mark.parametrize("backend", [None, "gramine"])
+def test_variant_calling_as_two_users_over_ssh(tmp_path, backend):
+    variants = "results/variants/filtered.vcf.gz"
+    plain = Lab(tmp_path / "plain")
+    parties = Parties(tmp_path, backend)
+    owner, cluster = parties.owner, parties.cluster
+    subprocess.run([REPOSITORY / "scripts/demo-reads", owner.raw], check=True)
+    for lab in (plain, owner):
+        lab.tee("example", "variant-calling", ".")
+        lab.write("data/reference.fa", (owner.raw / "reference.fa").read_bytes())
+    shutil.copytree(owner.raw / "reads", plain.project / "data/reads")
+    plain.call("snakemake", "-c2")
+    parties.set_policy(sealed=["data/reads"], release=["results/summary.tsv"])
+
+    with loopback_sshd(client="daemon", server="nobody") as sshd:
+        # The project lies where the server's user can log in to it.
+        cluster.project = sshd.home / "project"
+        cluster.project.mkdir()
+        tmp_path.chmod(0o755)
+        for lab, user in ((owner, "daemon"), (cluster, "nobody")):
+            hand_over(lab.root, user)
+            lab.prefix = as_user(user, tmp_path, also=[REPOSITORY / "tests"])
+        subprocess.run(["chmod", "-R", "a+rX", parties.authority.folder], check=True)
+        owner.tee("init")
+        owner.tee("seal", owner.raw / "reads", "data/reads")
+        owner.call("snakemake", "-c2", "results/reference/genome.1.bt2")
+        parties.send()
+        hand_over(cluster.project, "nobody")
+        shutil.rmtree(owner.project / "data/reads")
+        [secret] = (owner.root / "config/snakemake-tee").glob("*.key")
+        assert "Permission denied" in cluster.call("cat", secret, ok=False).stderr
+
+        parties.lock()
+        parties.approve()
+        parties.reach = [
+            "--ssh",
+            f"{sshd.host}:{cluster.project}",
+            "--ssh-command",
+            shlex.join(map(str, sshd.ssh_command)),
+        ]
+        with parties.broker(), cluster.start(*cluster.snakemake_command(*parties.quoting())) as snakemake:
+            try:
+                wait_until(lambda: "receipt for" in parties.log.read_text() or snakemake.poll() is not None)
+                sshd.drop_connections()
+                messages = snakemake.communicate(timeout=400)[1].decode()
+            finally:
+                snakemake.kill()
+        assert snakemake.returncode == 0, messages
+        assert "lost " in parties.log.read_text()
+        assert "Verified 18 steps" in parties.audit()
+        got = parties.result(variants)
+    records = [
+        subprocess.check_output(["bcftools", "view", "-H"], input=vcf)
+        for vcf in (got.stdout, (plain.project / variants).read_bytes())
+    ]
+    assert records[0] == records[1] != b"" and got.stderr == ""

@@ -1,0 +1,140 @@
+"""`verify`, on good results and on each way of forging them."""
+
+import json
+import shutil
+import subprocess
+from base64 import b64decode, b64encode
+
+import pytest
+from lab import flip_byte
+
+
+def test_an_auditor_follows_the_chain_with_two_public_values(finished):
+    assert not (finished.cluster.project / "trimmed/a").exists()
+    report = finished.audit()
+    assert "Verified 6 steps" in report and "with a quote from a test root" in report
+    assert "from data/a" in report and "(sealed by the owner)" in report and "(released)" in report
+    assert "plot: public, unverified" in report
+    assert "hardware was required" in finished.audit("--require-hardware", ok=False)
+    assert "proves nothing" in finished.cluster.refused("verify")
+    assert "Verified 6 steps" in finished.owner.tee("verify", finished.cluster.project)
+
+    joint = finished.result("joint")
+    assert (joint.stdout, joint.stderr) == (b"AAAA\nref\nthreads 2\nindex\nCCCC\nref\nthreads 2\nindex\n", "")
+    assert {
+        (r["broker"], r["hardware_protected"]) for r in finished.cluster.records() if r["confidential"]
+    } == {("remote", False)}
+
+
+def forge_receipts(project):
+    for path in project.glob(".tee/steps/*/receipt.json"):
+        archive = json.loads(path.read_text())
+        statement = b64decode(archive["receipt"]["payload"]).replace(b'"size":2}', b'"size":3}')
+        archive["receipt"]["payload"] = b64encode(statement).decode()
+        path.write_text(json.dumps(archive))
+
+
+def drop_receipts(project, rule):
+    for path in project.glob(".tee/steps/*/record.json"):
+        if json.loads(path.read_text())["rule"] == rule:
+            shutil.rmtree(path.parent)
+
+
+FORGERIES = {
+    "released file": (
+        lambda p: (p / "summary").write_text("9\n"),
+        "summary: no authentic receipt names this",
+    ),
+    "receipt": (forge_receipts, "the receipt does not carry the expected signature"),
+    "restamped": (lambda p: flip_byte(p / "joint", 4095), "joint: no authentic receipt names this"),
+    "swapped results": (
+        lambda p: shutil.copy(p / "aligned/a", p / "aligned/b"),
+        "aligned/b: no authentic receipt",
+    ),
+    "swapped samples": (lambda p: shutil.copy(p / "data/a", p / "data/b"), "data/b is not the input"),
+    "skipped step": (lambda p: drop_receipts(p, "trim"), "trim (s=a) has no receipt"),
+    "missing result": (lambda p: (p / "joint").unlink(), "joint is missing"),
+    "collateral": (lambda p: shutil.rmtree(p / ".tee/collateral"), "is missing, is not a file"),
+    "approval": (lambda p: shutil.rmtree(p / ".tee/approvals"), "These results were not made under it"),
+    "owner.pub": (
+        lambda p: (p / "keys/owner.pub").write_text(
+            (p / "keys/owner.pub").read_text().replace('9": "', '9": "00')
+        ),
+        "not the owner's",
+    ),
+}
+
+
+@pytest.mark.parametrize("forgery", FORGERIES)
+def test_a_forgery_does_not_verify(finished, forgery):
+    forge, message = FORGERIES[forgery]
+    forge(finished.cluster.project)
+    assert message in finished.audit(ok=False)
+
+
+def test_an_intermediate_from_an_earlier_run_does_not_verify(finished):
+    aligned = finished.cluster.project / "aligned/a"
+    earlier = aligned.read_bytes()
+    finished.run("--forcerun", "aligned/a")
+    finished.audit()
+    aligned.write_bytes(earlier)
+    assert "aligned/a is not the version that call read" in finished.audit(ok=False)
+
+
+def test_a_whole_older_run_does_not_verify_and_unseal_warns(finished):
+    project, older = finished.cluster.project, finished.cluster.root / "older"
+    subprocess.run(["cp", "-a", project, older], check=True)
+    finished.owner.seal("data/a", "GGGG\n")
+    finished.approve()
+    shutil.copy(finished.owner.project / "data/a", project / "data/a")
+    finished.run()
+    finished.audit()
+    subprocess.run(["cp", "-a", f"{older}/.", project], check=True)
+    assert "it ran under an older approval" in finished.audit(ok=False)
+    assert "does not verify" in finished.result("joint").stderr
+
+
+def test_samples_can_be_added_and_withdrawn_without_keeping_the_reads(finished):
+    owner, cluster = finished.owner, finished.cluster
+    shutil.move(owner.seal("data/c", "TTTT\n"), cluster.project / "data/c")
+    shutil.rmtree(owner.project / "data")
+    for lab in (owner, cluster):
+        lab.write("samples", "a b c")
+    changes = finished.approve()
+    assert "+ trim (s=c)" in changes and "~ call" in changes and "(s=a)" not in changes
+    assert "Nothing has changed" in finished.approve()
+    before = finished.tickets()
+    finished.run("-c1")
+    assert finished.tickets() - before == 4
+    assert b"TTTT\nref\nthreads 1\n" in finished.result("joint").stdout
+    assert "Verified 8 steps" in finished.audit()
+
+    for lab in (owner, cluster):
+        lab.write("samples", "a c")
+    assert "- trim (s=b)" in finished.approve()
+    finished.run()
+    assert "Verified 6 steps" in finished.audit()
+
+
+def test_a_run_with_the_broker_in_process_verifies_and_says_so(lab):
+    lab.seal("in", "ACGT")
+    lab.write(
+        "Snakefile",
+        """
+        rule last:
+            input: "link", "folder"
+            output: "out", touch("done")
+            log: "log"
+            shell: "cat link folder/x > out 2> log"
+        rule first:
+            input: "in"
+            output: "link", directory("folder")
+            shell: "ln -s in link; mkdir folder; cp in folder/x; cp in folder/y"
+        """,
+    )
+    lab.run()
+    assert "2 steps: the broker ran in process" in lab.tee("verify")
+    assert "hardware was required" in lab.refused("verify", "--require-hardware")
+    assert lab.call("snakemake-tee", "unseal", "out", "log", "-").stderr == ""
+    (lab.project / "folder/y").unlink()
+    assert "folder/y is missing" in lab.refused("verify")
