@@ -1,0 +1,42 @@
+PROFILE ?= sandbox
+PYTEST_ARGS ?=
+BENCHMARKS ?= $(filter-out benchmarks/harness.py,$(wildcard benchmarks/*.py))
+
+export PATH := $(CURDIR)/.venv/bin:$(PATH):$(HOME)/.cargo/bin
+
+.PHONY: demo test test-rust test-python test-sgx lint benchmark
+.NOTPARALLEL:
+
+demo:
+	@scripts/setup demo
+	rm -rf demo
+	scripts/demo demo $(PROFILE)
+
+test: test-rust test-python
+
+# The dev profile, since the release profile would link every test program with LTO.
+test-rust:
+	@scripts/setup test
+	cd runner && cargo test --workspace --locked --quiet
+
+# From tests/, so that no subprocess finds the unbuilt package in its working folder.
+test-python:
+	@scripts/setup test
+	cd tests && pytest -n 2 $(PYTEST_ARGS)
+
+test-sgx:
+	@scripts/setup test
+	.venv/bin/snakemake-tee doctor --profile gramine-sgx
+	TEE_GRAMINE_PROFILE=gramine-sgx $(MAKE) test
+
+lint:
+	@scripts/setup lint
+	ruff check . && ruff format --check . && mypy
+	cd runner && cargo fmt --all --check
+	cd runner && cargo clippy --workspace --all-targets --locked --quiet -- -D warnings
+	cd runner/fuzz && cargo fmt --check
+	cd runner/fuzz && cargo clippy --no-default-features --target-dir ../target --locked --quiet -- -D warnings
+
+benchmark:
+	@scripts/setup benchmark
+	@set -e; for script in $(BENCHMARKS); do echo "$$script"; python "$$script" $(PROFILE); done
