@@ -1,0 +1,98 @@
+"""What version 0.1.0 wrote still opens, whole."""
+
+import json
+import shutil
+from dataclasses import asdict
+from hashlib import sha256
+
+import pytest
+import yaml
+from lab import REPOSITORY, Lab
+
+from snakemake_tee import policy, stored
+from snakemake_tee.broker.messages import Evidence, Receipt
+from snakemake_tee.owner import inventory, keystore
+from snakemake_tee.project import Project
+
+V1 = REPOSITORY / "tests/fixtures/v1"
+[STEP] = (V1 / "project/.tee/steps").iterdir()
+KEY_NAME = "9d8b88dd871f533c36172a645f33d715"
+NUMBERS = "".join(f"{n}\n" for n in range(1, 2501)).encode()
+
+
+def install(lab, fixture, suffix):
+    target = lab.root / "config/snakemake-tee" / f"{KEY_NAME}.{suffix}"
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(V1 / "owner" / fixture, target)
+    target.chmod(0o600)
+
+
+def assert_holds(new, old):
+    """Later versions may add fields, and must keep those that were stored."""
+    if isinstance(old, dict):
+        for name, value in old.items():
+            assert_holds(new[name], value)
+    else:
+        assert new == old
+
+
+def identity(name):
+    return sha256((V1 / "project" / name).read_bytes()[:4096]).hexdigest()
+
+
+@pytest.fixture
+def old(tmp_path):
+    lab = Lab(tmp_path)
+    shutil.copytree(V1 / "project", lab.project, dirs_exist_ok=True)
+    install(lab, "test-only-plain.key", "key")
+    install(lab, "test-only.inventory", "inventory")
+    return lab
+
+
+def test_sealed_inputs_outputs_and_the_console_open(old):
+    assert old.unseal("data/numbers.txt") == NUMBERS
+    assert old.unseal("results/last.txt") == b"2500\n"
+    assert old.tee("logs", "count").endswith("<==\ncounted\n")
+
+
+def test_the_key_with_a_passphrase_opens(old):
+    install(old, "test-only-passphrase.key", "key")
+    assert "passphrase is needed" in old.refused("unseal", "data/numbers.txt", "-")
+    old.env[keystore.PASSPHRASE_FILE] = str(old.write("passphrase", "test key, not a secret\n", old.root))
+    assert old.unseal("data/numbers.txt") == NUMBERS
+
+
+def test_the_inventory_opens(old, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", old.env["XDG_CONFIG_HOME"])
+    entries = {name: asdict(entry) for name, entry in inventory.read(Project(old.project)).items()}
+    assert_holds(entries, json.loads((V1 / "owner/test-only.inventory").read_text())["files"])
+    assert entries["data/numbers.txt"]["identity"] == identity("data/numbers.txt")
+
+
+def test_the_policy_opens():
+    settings = policy.load(V1 / "project").model_dump(mode="json", exclude_unset=True)
+    assert settings == yaml.safe_load((V1 / "project/tee.yaml").read_text())
+
+
+def test_the_record_opens(old):
+    [record] = old.records()
+    assert_holds(record, json.loads((STEP / "record.json").read_text()))
+
+
+def test_the_receipt_verifies_and_names_the_files():
+    with stored.reading(STEP / "receipt.json", "receipt") as fields:
+        receipt = Receipt.verify(fields["receipt"], Evidence.model_validate(fields["evidence"]))
+    sealed = ["results/last.txt", f".tee/steps/{STEP.name}/console"]
+    assert receipt.succeeded
+    assert receipt.predicate.inputs == {"data/numbers.txt": identity("data/numbers.txt")}
+    assert {subject.name: subject.digest for subject in receipt.subject} == {
+        "results/count.txt": {"sha256": sha256(b"2500\n").hexdigest()},
+        **{name: {"sealedHeaderSha256": identity(name)} for name in sealed},
+    }
+
+
+def test_a_job_reads_the_old_input(old):
+    old.tee("profiles", "install")
+    old.run("--forceall")
+    assert len(old.records()) == 2
+    assert old.unseal("results/last.txt") == b"2500\n"
