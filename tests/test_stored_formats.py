@@ -13,10 +13,14 @@ from snakemake_tee import policy, stored
 from snakemake_tee.broker.messages import Evidence, Receipt
 from snakemake_tee.owner import inventory, keystore
 from snakemake_tee.project import Project
+from snakemake_tee.remote.approval import Approval
+from snakemake_tee.remote.ledger import Ledger
+from snakemake_tee.remote.lock import Lock
 
 V1 = REPOSITORY / "tests/fixtures/v1"
 [STEP] = (V1 / "project/.tee/steps").iterdir()
 KEY_NAME = "9d8b88dd871f533c36172a645f33d715"
+APPROVAL = "6866991d42226661b417d22f1869f38e78802f323709a9e782df0a05b2057943"
 NUMBERS = "".join(f"{n}\n" for n in range(1, 2501)).encode()
 
 
@@ -64,7 +68,7 @@ def test_the_key_with_a_passphrase_opens(old):
 
 def test_the_inventory_opens(old, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", old.env["XDG_CONFIG_HOME"])
-    entries = {name: asdict(entry) for name, entry in inventory.read(Project(old.project)).items()}
+    entries = {name: asdict(entry) for name, entry in inventory.read(Project(old.project).owner).items()}
     assert_holds(entries, json.loads((V1 / "owner/test-only.inventory").read_text())["files"])
     assert entries["data/numbers.txt"]["identity"] == identity("data/numbers.txt")
 
@@ -89,6 +93,26 @@ def test_the_receipt_verifies_and_names_the_files():
         "results/count.txt": {"sha256": sha256(b"2500\n").hexdigest()},
         **{name: {"sealedHeaderSha256": identity(name)} for name in sealed},
     }
+
+
+def test_an_auditor_verifies_the_approval_the_grant_and_the_receipt(old):
+    owner = Project(old.project).owner.hex()
+    assert "Verified 1 step" in old.tee("verify", "--owner", owner, "--approval", APPROVAL)
+
+
+def test_the_lock_file_opens():
+    lock = Lock.read(V1 / "project/tee.lock")
+    assert_holds(
+        stored.document("lock", lock.model_dump(mode="json")),
+        json.loads((V1 / "project/tee.lock").read_text()),
+    )
+
+
+def test_the_audit_log_still_vouches_for_the_approved_job(old):
+    project = Project(old.project)
+    [job] = Approval.read(project.approvals, APPROVAL, project.owner).jobs.values()
+    with Ledger(shutil.copy(V1 / "owner/test-only.audit", old.root)) as ledger:
+        assert ledger.latest[job.digest].request.step == STEP.name
 
 
 def test_a_job_reads_the_old_input(old):
