@@ -281,7 +281,7 @@ def test_a_rerun_replaces_its_own_by_products(any_lab):
     any_lab.run()
     any_lab.seal("in", "TTTT")
     any_lab.run()
-    assert any_lab.unseal("extra").endswith(b"TTTT")
+    assert any_lab.unseal("extra") == b"TTTT"
 
 
 def test_files_named_by_their_folder_or_a_glob_are_all_read_or_none(any_lab):

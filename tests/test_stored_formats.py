@@ -20,7 +20,7 @@ from snakemake_tee.remote.lock import Lock
 V1 = REPOSITORY / "tests/fixtures/v1"
 [STEP] = (V1 / "project/.tee/steps").iterdir()
 KEY_NAME = "9d8b88dd871f533c36172a645f33d715"
-APPROVAL = "6866991d42226661b417d22f1869f38e78802f323709a9e782df0a05b2057943"
+APPROVAL = "2d905db9e3e1caf2264ee115581538174eef175b8d336ebf7c81285793d6e311"
 NUMBERS = "".join(f"{n}\n" for n in range(1, 2501)).encode()
 
 

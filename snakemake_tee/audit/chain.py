@@ -6,6 +6,7 @@ are still here are the versions that it read.
 """
 
 import hashlib
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -19,6 +20,11 @@ from snakemake_tee.sealed import NODE_SIZE, files_in, is_sealed
 
 _RERUN = "Make it again with the broker, using --forcerun."
 _MARKER = ".snakemake_timestamp"
+
+
+def _made_at(step: Step, output: str | None) -> list[str]:
+    names = (*(subject.name for subject in step.receipt.subject), *step.receipt.predicate.links)
+    return [name for name in names if output is None or f"{name}/".startswith(f"{output}/")]
 
 
 class Chain:
@@ -40,9 +46,12 @@ class Chain:
         self._failed: dict[Step, TeeError] = {}
         self._makers: dict[str, list[tuple[str, Step]]] = defaultdict(list)
         self._by_job: dict[str, list[Step]] = defaultdict(list)
+        self._linkers: dict[str, list[Step]] = defaultdict(list)
         self.version = cache(self._version)
         for step in steps:
             self._by_job[step.grant.definition.key].append(step)
+            for link in step.receipt.predicate.links if step.receipt.succeeded else ():
+                self._linkers[link].append(step)
             for subject in step.receipt.subject:
                 for version in subject.digest.values():
                     self._makers[version].append((subject.name, step))
@@ -70,12 +79,12 @@ class Chain:
             except TeeError as error:
                 yield error
 
-    def check_file(self, name: str, job: str | None = None) -> Step | None:
+    def check_file(self, name: str) -> Step | None:
         """The step that made the file as it is now, or None if it is one of the owner's inputs."""
         version = self.version(name)
         if version is not None and self.pinned.get(name) == version:
             return None
-        return self._maker(name, version, job)
+        return self._maker_of_file(name, None)
 
     def is_log(self, name: str) -> bool:
         """Logs come from failed jobs too, and are no results."""
@@ -86,30 +95,56 @@ class Chain:
         )
 
     def _check_output(self, key: str, output: str) -> None:
+        """Whatever is there must be all that one step made there, and nothing else."""
         path = self._project.path(output)
-        latest = next((step for step in reversed(self._by_job[key]) if step.receipt.succeeded), None)
-        if path.is_file() and latest and output not in {subject.name for subject in latest.receipt.subject}:
-            # A link that the job made, or the empty file that Snakemake makes for touch().
-            said, version = latest.receipt.predicate, self.version(output)
-            made = {digest for subject in latest.receipt.subject for digest in subject.digest.values()}
-            if (
-                output in said.links and version in {*said.inputs.values(), *made}
-            ) or not path.stat().st_size:
-                return self._walk(latest)
-        names = [
+        found = {
             str(PurePosixPath(output, file.relative_to(path)))
             for file in files_in(path)
             if file.name != _MARKER
-        ]
-        steps = {self._maker(name, self.version(name), key) for name in names}
+        }
+        latest = next((step for step in reversed(self._by_job[key]) if step.receipt.succeeded), None)
+        if latest and not _made_at(latest, output):
+            # Snakemake makes an empty file for touch(), and a job may leave an empty folder.
+            found = {name for name in found if self._project.path(name).stat().st_size}
+        steps = {self._maker_of_file(name, key) for name in found} or ({latest} if latest else set())
         if len(steps) > 1:
             raise TeeError(f"{output} mixes the files of several runs", _RERUN)
-        if not steps and latest:
-            self._walk(latest)
-            steps = {latest}
-        for subject in (subject for step in steps for subject in step.receipt.subject):
-            if subject.name.startswith(f"{output}/") and self.version(subject.name) is None:
-                raise TeeError(f"{subject.name} is missing from its folder", _RERUN)
+        for step in steps:
+            self._walk(step)
+            if missing := [name for name in _made_at(step, output) if not self._is_there(name, step)]:
+                raise TeeError(f"{missing[0]} is missing, or is no longer a file", _RERUN)
+            declared = (*step.grant.definition.outputs, *step.grant.definition.logs, ".tee")
+            for name in _made_at(step, None):
+                if self.version(name) and not any(f"{name}/".startswith(f"{out}/") for out in declared):
+                    self._maker_of_file(name, None)
+
+    def _is_there(self, name: str, step: Step) -> bool:
+        return (
+            self._project.path(name).exists()
+            if name in step.receipt.predicate.links
+            else bool(self.version(name))
+        )
+
+    def _maker_of_file(self, name: str, job: str | None) -> Step:
+        """A link counts only where a receipt records it, and must still lead to what its maker had."""
+        for link in map(str, (name, *PurePosixPath(name).parents)):
+            for step in reversed(self._linkers.get(link, [])):
+                said = step.receipt.predicate
+                target = os.path.normpath(
+                    os.path.join(os.path.dirname(link), said.links[link], os.path.relpath(name, link))
+                )
+                had = said.inputs | {
+                    s.name: version for s in step.receipt.subject for version in s.digest.values()
+                }
+                versions = {
+                    version
+                    for known, version in had.items()
+                    if f"/{target}".endswith(f"/{known.lstrip('/')}")
+                }
+                if self.version(name) in versions and job in (None, step.grant.definition.key):
+                    self._walk(step)
+                    return step
+        return self._maker(name, self.version(name), job)
 
     def _maker(self, name: str, version: str | None, job: str | None, linked: bool = False) -> Step:
         steps = [

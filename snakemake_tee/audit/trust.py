@@ -10,7 +10,6 @@ from snakemake_tee.audit.archive import Protection, read_steps
 from snakemake_tee.audit.chain import Chain
 from snakemake_tee.errors import TeeError
 from snakemake_tee.owner import inventory, keystore
-from snakemake_tee.owner.opening import Opened
 from snakemake_tee.project import PUBLIC_KEY, Project
 from snakemake_tee.remote import approval as approvals
 from snakemake_tee.remote.approval import Approval
@@ -42,25 +41,20 @@ def chain_of(
         yield Chain(results, approval, pinned, steps, protection), rejected
 
 
-def unverified(project: Project, files: Sequence[Opened]) -> Iterator[tuple[Path, str]]:
-    """Each file is judged in the copy of the project where it lies, by the owner's own approval."""
+def unverified(project: Project, files: Sequence[Path]) -> Iterator[tuple[Path, str]]:
+    """Each file is judged by its name in the copy of the project where it lies, under the owner's approval."""
     owner, approval = owners_own(project)
     by_copy = defaultdict(list)
     for file in files:
-        folders = Path(os.path.abspath(file.path)).parents
+        folders = Path(os.path.abspath(file)).parents
         by_copy[
             next((Project(up.resolve()) for up in folders if (up / PUBLIC_KEY).exists()), project)
         ].append(file)
     for copy, found in by_copy.items():
         with chain_of(owner, copy, approval) as (chain, _):
             for file in found:
-                name = (
-                    file.bound_to
-                    if copy.same_place(file.bound_to, copy.name(file.path))
-                    else copy.name(file.path)
-                )
                 try:
-                    if not chain.is_log(name):
-                        chain.check_file(name)
+                    if not chain.is_log(copy.name(file)):
+                        chain.check_file(copy.name(file))
                 except TeeError as error:
-                    yield file.path, error.cause
+                    yield file, error.cause

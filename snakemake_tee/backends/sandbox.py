@@ -67,6 +67,9 @@ class Sandbox:
             "scratch": scratch,
             "software": software,
             "hidden": _real_folders(keystore.folder()),
+            "by_products": [
+                path.parent.resolve() / path.name for path in map(self._project.path, spec.job.by_products)
+            ],
             "public_inputs": [*spec.public_inputs, *loose_files],
             "staging_bytes": _free_memory() if self._staging else None,
         }

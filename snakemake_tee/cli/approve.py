@@ -9,6 +9,7 @@ from snakemake_tee.integration.approving import Draft, with_draft
 from snakemake_tee.owner import keystore
 from snakemake_tee.project import Project
 from snakemake_tee.remote import approval as approvals
+from snakemake_tee.remote import scrutiny
 from snakemake_tee.remote.approval import Approval, ApprovedJob
 
 
@@ -60,10 +61,7 @@ def _setting_lines(draft: Draft, old: Approval | None) -> Iterator[str]:
     before = _settings(old) if old else {}
     yield from (f"{name}: {value}" for name, value in _settings(new).items() if before.get(name) != value)
     if not old or old.lock != new.lock:
-        # The lock comes from the cluster, and these decide what its tools do.
-        for name, environment in draft.cluster.lock.environments.items():
-            yield f"Environment {name or 'of other rules'}:"
-            yield from (f"  {variable}={value}" for variable, value in environment.variables.items())
+        yield from scrutiny.facts(draft.cluster.lock)
     if new.attestation.allow_simulated or new.insecure_test_root:
         yield "WARNING: this plan accepts evidence without hardware, which gives no protection."
 
@@ -74,6 +72,7 @@ def _facts(job: ApprovedJob) -> list[str]:
         f"command: {job.command.removeprefix('set -euo pipefail;').strip()}",
         f"code: {definition.code}",
         *([f"params: {definition.params}"] if definition.params != "[]" else []),
+        *([f"config: {job.config}"] if job.config else []),
         f"threads: up to {job.max_threads}",
         *(f"tool: {command} {sha256}" for command, sha256 in job.programs.items()),
         f"all tool files and variables: {job.tools}",

@@ -6,6 +6,7 @@ from snakemake_tee import backends, policy
 from snakemake_tee.cli import terminal
 from snakemake_tee.errors import TeeError
 from snakemake_tee.project import Project
+from snakemake_tee.remote import scrutiny
 from snakemake_tee.remote.lock import FILE_NAME, Lock
 from snakemake_tee.remote.locking import make_lock
 
@@ -57,8 +58,9 @@ def _from_workflow(arguments: list[str]) -> Lock:
 
 
 def _check(lock: Lock, root: Path) -> None:
-    unconfirmed = list(lock.unconfirmed(root))
-    for path, exists in unconfirmed:
+    scrutiny.refuse_if_deceptive(lock)
+    unconfirmed = scrutiny.unconfirmed(lock, root)
+    for path, exists in unconfirmed.items():
         print(f"{'differs' if exists else 'no copy'}  {terminal.printable(path)}")
     if unconfirmed:
         raise TeeError(

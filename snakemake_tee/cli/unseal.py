@@ -25,13 +25,13 @@ def run(options: Namespace) -> None:
     keys: Keys = keystore.load(project) if project else read_raw_key(options.key_file)
     if options.destination == "-":
         files = open_all(keys, sources)
-        _warn_unless_verified(project, files)
+        _warn_unless_verified(project, {file.path: file for file in files})
         for file in files:
             unsealing.stream(file, sys.stdout.buffer)
         return
 
     planned = _without_strays(project, unsealing.plan(keys, options.sources, options.destination))
-    _warn_unless_verified(project, [opened for _, opened in planned if opened])
+    _warn_unless_verified(project, {transfer.source: opened for transfer, opened in planned})
     sizes = {transfer: opened.size if opened else 0 for transfer, opened in planned}
     with terminal.progress("Unsealing", sum(sizes.values())) as bar:
         for transfer in unsealing.unseal(planned, bar.within_file):
@@ -58,11 +58,13 @@ def _without_strays(project: Project | None, planned: unsealing.Plan) -> unseali
     return [(transfer, opened) for transfer, opened in planned if transfer not in strays]
 
 
-def _warn_unless_verified(project: Project | None, files: list[Opened]) -> None:
+def _warn_unless_verified(project: Project | None, files: dict[Path, Opened | None]) -> None:
     if not project:
         return
     known = {name: entry.identity for name, entry in inventory.read(project.owner).items()}
-    results = [file for file in files if known.get(project.name(file.path)) != file.identity]
+    results = [
+        path for path, file in files.items() if not file or known.get(project.name(path)) != file.identity
+    ]
     if results:
         # Loaded late, since unsealing one's own inputs needs none of it.
         from snakemake_tee.audit.trust import unverified

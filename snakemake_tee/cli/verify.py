@@ -79,9 +79,8 @@ def _print(chain: Chain, approval: Approval | None, results: Project) -> None:
     if approval:
         pinned = {name for job in approval.jobs.values() for name in job.public}
         present = (name for name in approval.public_results if results.path(name).exists())
-        lines += (
-            f"{name}: public, {'pinned as an input' if name in pinned else 'unverified'}" for name in present
-        )
+        remark = "; jobs read the version that the owner pinned"
+        lines += (f"{name}: public, unverified{remark if name in pinned else ''}" for name in present)
     else:
         lines.append("The results of public jobs are unverified.")
     print("\n".join(map(terminal.printable, lines)))

@@ -16,11 +16,13 @@ from typing import Any
 import tomli_w
 
 from snakemake_tee.broker.messages import InputFacts
+from snakemake_tee.errors import TeeError
 from snakemake_tee.gramine.safety import check_manifest
 from snakemake_tee.jobs.spec import JobSpec
 from snakemake_tee.resources import data_folder
 from snakemake_tee.sizing import Sizing
 from snakemake_tee.tools.mounts import plan_mounts
+from snakemake_tee.tools.toolset import ToolSet
 
 RAW = "/.tee/raw"
 # Gramine hashes a file once for each mount, so the shell's many names lead to a script of one line.
@@ -91,6 +93,7 @@ def draw(
     tool_layout = plan_mounts(tools, reserved=areas.folders)
     trusted = dict(tool_layout.trusted)
     tool_paths = {file.path for file in tools.files}
+    _check_tools_hide_nothing(tools, public, [*map(inside, sealed), *outputs])
     public = {name: file for name, file in public.items() if inside(name) not in tool_paths}
     writable = [*folders[:2], *map(_parent, outputs), *map(inside, sealed), *areas.folders]
     lazy_folders = _lazy_folders(
@@ -165,6 +168,19 @@ def draw(
     }
     files |= dict.fromkeys(sorted(entries - holding), "")
     return Blueprint(tomli_w.dumps(manifest), files, made, links, places, sizing)
+
+
+def _check_tools_hide_nothing(tools: ToolSet, public: Mapping[str, TrustedFile], sealed: list[str]) -> None:
+    """A tool set may come from the cluster's lock file, and must not stand in for the job's data."""
+    hashes = {file.path: file.sha256 for file in tools.files}
+    hashes |= {shell: "" for shell in tools.shells if not shell.endswith(("/sh", "/bash", "/dash"))}
+    clashes = [path for path in sealed if path in hashes or path in tools.shells]
+    clashes += (file.path for file in public.values() if hashes.get(file.path, file.sha256) != file.sha256)
+    if clashes:
+        raise TeeError(
+            f"{clashes[0]} is both in the tool set and one of the job's files",
+            "A tool must be a public file. If the tool set comes from a lock file, distrust it.",
+        )
 
 
 def _parent(path: str) -> str:

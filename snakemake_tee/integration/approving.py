@@ -13,6 +13,7 @@ from snakemake_tee.project import Project
 from snakemake_tee.remote.approval import Approval
 from snakemake_tee.remote.drafting import draft
 from snakemake_tee.remote.lock import FILE_NAME, Lock
+from snakemake_tee.remote.scrutiny import refuse_if_deceptive
 from snakemake_tee.remote.site import Cluster
 from snakemake_tee.remote.standin import standing_in
 
@@ -33,6 +34,7 @@ class Draft:
 def with_draft(project: Project, arguments: Sequence[str], use: Callable[[Draft], Result]) -> Result:
     """The draft can rehearse jobs for as long as `use` runs."""
     lock, sealed = Lock.read(project.root / FILE_NAME), inventory.read(project.owner)
+    refuse_if_deceptive(lock)
 
     def look(workflow: Any, settings: Any) -> Result:
         planner = Planner(workflow, replace(settings, backend=lock.backend))

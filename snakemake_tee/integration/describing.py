@@ -41,7 +41,7 @@ def describe(project: Project, job: Any, as_pending: bool = False) -> Job:
         # The params of a finished job may be functions of temp() files that are gone.
         command=job.shellcmd if pending else None,
         params=tuple(_strings(list(job.params))) if pending else (),
-        params_text=_params_text(project, job) if pending else "[]",
+        params_text=as_text(project, list(job.params)) if pending else "[]",
         environment=_environment(job),
         features=frozenset(_features(job)),
         pending=pending,
@@ -52,11 +52,13 @@ def describe(project: Project, job: Any, as_pending: bool = False) -> Job:
     )
 
 
-def _params_text(project: Project, job: Any) -> str:
+def as_text(project: Project, value: object) -> str:
+    """The same in every process, and wherever the project lies."""
+
     def plain(value: object) -> object:
         return sorted(map(str, value)) if isinstance(value, set) else re.sub(r" at 0x\w+", "", str(value))
 
-    text = json.dumps(list(job.params), default=plain, ensure_ascii=False, skipkeys=True)
+    text = json.dumps(value, default=plain, ensure_ascii=False, skipkeys=True)
     return text.replace(str(project.root), "{project}")
 
 

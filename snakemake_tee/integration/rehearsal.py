@@ -10,7 +10,7 @@ from snakemake.iocontainers import ResourceList
 
 from snakemake_tee.errors import TeeError, combined
 from snakemake_tee.integration.confidential import completed
-from snakemake_tee.integration.describing import describe
+from snakemake_tee.integration.describing import as_text, describe
 from snakemake_tee.integration.dispatch import Planner
 from snakemake_tee.integration.interception import Process, intercepting
 from snakemake_tee.jobs.spec import JobSpec, Payload, job_key
@@ -103,6 +103,10 @@ class Rehearsal:
             }
             payload = replace(
                 payload, environment={name: payload.environment[name] for name in sorted(names)}
+            )
+        if payload.scripts and "config" in payload.source:
+            payload = replace(
+                payload, config=as_text(self._planner.project, job.rule.run_func.__globals__["config"])
             )
         described = describe(self._planner.project, job, as_pending=True)
         return specify(self._planner.project, self._planner.policy, described, payload, step="")

@@ -6,7 +6,8 @@ import os
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from functools import cache, partial
 from pathlib import PurePath
 
@@ -68,15 +69,31 @@ def index_names(name: str) -> set[str]:
     return {base + suffix for base in bases for suffix in INDEX_SUFFIXES}
 
 
+def _may_be_read_whole(job: Job, folder: str) -> bool:
+    """A folder that the job writes to is named for that, and one outside the project may be of any size."""
+    return folder[0] not in "/." and not any(f"{own}/".startswith(f"{folder}/") for own in _own(job))
+
+
+def covered(job: Job, named: set[str], planned: Iterable[str]) -> Iterator[str]:
+    """Which of some files that do not exist yet `named_files` will find."""
+    starts = tuple(
+        f"{name}{end}" for name in named for end in ("./" if _may_be_read_whole(job, name) else ".")
+    )
+    globs = [name for name in named if glob.has_magic(name)]
+    for name in planned:
+        if name.startswith(starts) or any(
+            name.count("/") == one.count("/") and fnmatchcase(name, one) for one in globs
+        ):
+            yield name
+
+
 def named_files(project: Project, job: Job, listing: "Listing") -> dict[str, bool]:
     """The files that the job names: True if by their path, a glob or their folder; False if by a prefix."""
     named = named_paths(project, job)
     prefixes = {name for name in named if not listing.exists(name)}
     files = dict.fromkeys(listing.extensions(prefixes), False)
     for name in named - prefixes:
-        # A folder that the job writes to is named for that, and one outside the project may be of any size.
-        is_source = not os.path.isabs(name) and not any(f"{own}/".startswith(f"{name}/") for own in _own(job))
-        files |= dict.fromkeys(listing.files_below(name) if is_source and name[0] != "." else [name], True)
+        files |= dict.fromkeys(listing.files_below(name) if _may_be_read_whole(job, name) else [name], True)
     return {
         name: exact
         for name, exact in files.items()

@@ -72,6 +72,8 @@ class Payload:
     """Absolute folders from which the scripts may import."""
     source: str = ""
     """The rule's unformatted command, or its script without the preamble."""
+    config: str | None = None
+    """The workflow's config as text, for a script that mentions it."""
     activation: str = ""
     """The start of `command` that activates a conda or module environment."""
     prefix: str | None = None

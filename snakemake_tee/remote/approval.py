@@ -32,6 +32,8 @@ class ApprovedJob(_Part):
     definition: Definition
     command: str
     """With the most threads that are allowed."""
+    config: str | None
+    """A digest of the workflow's config, for a script that may read it."""
     max_threads: int
     programs: dict[str, str]
     """The hash of each program that the command names."""
@@ -114,9 +116,14 @@ def owners_folder(owner: bytes) -> Path:
     return keystore.secret_path(owner).with_suffix(".approvals")
 
 
-def current(owner: bytes) -> Approval | None:
+def current_digest(owner: bytes) -> str | None:
     pointer = owners_folder(owner) / "current"
-    return Approval.read(pointer.parent, pointer.read_text().strip(), owner) if pointer.exists() else None
+    return pointer.read_text().strip() if pointer.exists() else None
+
+
+def current(owner: bytes) -> Approval | None:
+    digest = current_digest(owner)
+    return Approval.read(owners_folder(owner), digest, owner) if digest else None
 
 
 def make_current(approval: Approval, key: OwnerKey) -> None:

@@ -10,7 +10,7 @@ from snakemake_tee.broker.grants import Definition, digest
 from snakemake_tee.broker.messages import InputFacts
 from snakemake_tee.errors import TeeError, combined
 from snakemake_tee.jobs import discovery
-from snakemake_tee.jobs.spec import JobSpec
+from snakemake_tee.jobs.spec import Job, JobSpec, Payload
 from snakemake_tee.owner.inventory import Entry
 from snakemake_tee.policy import Policy, policy_digest
 from snakemake_tee.project import Project
@@ -32,7 +32,7 @@ def draft(
 ) -> Approval:
     """`specs` are the confidential jobs at their most threads, each after those that it depends on."""
     with FileCache() as cache:
-        drafter = _Drafter(project, inventory, cache)
+        drafter = _Drafter(project, inventory, cache, cluster.lock.project)
         for spec in specs:
             drafter.outputs.update((output.path, Definition.of(spec).key) for output in spec.job.outputs)
         for spec in specs:
@@ -66,9 +66,11 @@ class _Drafter:
     project: Project
     inventory: Mapping[str, Entry]
     cache: FileCache
+    cluster_root: str
     outputs: dict[str, str] = field(default_factory=dict)
     """The confidential jobs' outputs, with those jobs' keys."""
     jobs: dict[str, ApprovedJob] = field(default_factory=dict)
+    ancestors: dict[str, set[str]] = field(default_factory=dict)
     problems: dict[str, TeeError] = field(default_factory=dict)
 
     def add(self, original: JobSpec, spec: JobSpec, by_command: Mapping[str, ToolSet]) -> None:
@@ -78,16 +80,7 @@ class _Drafter:
                 f"the command or params of rule {job.rule} depend on files that do not exist yet",
                 "Compute them within the command.",
             )
-        made_by = {name: key for given in job.inputs for name, key in self._producers(given)}
-        named = discovery.named_paths(self.project, original.job)
-        may_read = {name: key for name in named if (key := self._producer(name))}
-        for base in (*made_by, *may_read):
-            for name in discovery.index_names(base):
-                may_read[name] = self._producer(name) or self._producer(base) or ""
-        may_read = {
-            name: key for name, key in may_read.items() if name not in made_by and key != definition.key
-        }
-
+        made_by, may_read = self._from_other_jobs(original.job, definition.key)
         modules = [self.project.name(file) for file in python_modules(original.payload)]
         sealed, public, folders = {}, {}, []
         for name in job.inputs:
@@ -115,22 +108,49 @@ class _Drafter:
             "shortcuts": repr(spec.tools.shortcuts),
             "variables": dict(spec.payload.environment),
         }
-        hashes = {file.path: file.sha256 for file in spec.tools.files}
-        programs = {command: _program_hash(command, found, hashes) for command, found in by_command.items()}
+        programs = {
+            command: _program_hash(command, spec.tools, spec.payload, f"{self.cluster_root}/{job.folder}")
+            for command in by_command
+        }
         self.jobs[definition.key] = ApprovedJob(
             definition=definition,
             command=spec.payload.command,
+            config=spec.payload.config and digest(spec.payload.config),
             max_threads=job.threads,
             programs={command: sha256 for command, sha256 in programs.items() if sha256},
             tools=digest(tools),
             sealed=sealed,
             public=public,
             made_by=made_by,
-            may_read=dict(sorted(may_read.items())),
+            may_read=may_read,
             upstream=sorted({self.jobs[key].digest for key in made_by.values() if key in self.jobs}),
             temporary=[output.path for output in job.outputs if output.temporary],
             folders=folders,
         )
+
+    def _from_other_jobs(self, job: Job, own_key: str) -> tuple[dict[str, str], dict[str, str]]:
+        """What the job must get, and what it gets if it is there. None of it need exist here yet."""
+        made_by = {name: key for given in job.inputs for name, key in self._producers(given)}
+        ancestors = set(made_by.values()).union(*(self.ancestors.get(key, ()) for key in made_by.values()))
+        self.ancestors[own_key] = ancestors
+        earlier = {
+            name: up for key in ancestors if (up := self.jobs.get(key)) for name in up.definition.outputs
+        }
+
+        named = discovery.named_paths(self.project, job)
+        undeclared = {name: key for name in named if (key := self._producer(name))}
+        undeclared |= {name: self.outputs[name] for name in discovery.covered(job, named, earlier)}
+        for base in (*made_by, *undeclared):
+            for name in discovery.index_names(base):
+                undeclared[name] = self._producer(name) or self._producer(base) or own_key
+        # What is sure to have been made by then is required, so the cluster cannot withhold it.
+        made_by |= {
+            name: key
+            for name, key in undeclared.items()
+            if name in earlier and name not in earlier[name].temporary
+        }
+        may_read = {name: key for name, key in undeclared.items() if name not in made_by and key != own_key}
+        return dict(sorted(made_by.items())), dict(sorted(may_read.items()))
 
     def _producer(self, name: str) -> str | None:
         return next(
@@ -162,6 +182,9 @@ class _Drafter:
         )
 
 
-def _program_hash(command: str, tools: ToolSet, hashes: Mapping[str, str]) -> str | None:
-    paths = (file.path for file in tools.files if os.path.basename(file.path) == os.path.basename(command))
-    return next(map(hashes.get, paths), None)
+def _program_hash(command: str, tools: ToolSet, payload: Payload, folder: str) -> str | None:
+    """Of the file that a search of PATH would start inside."""
+    hashes = {file.path: file.sha256 for file in tools.files}
+    entries = [""] if "/" in command else payload.environment.get("PATH", "").split(":")
+    paths = (os.path.normpath(os.path.join(folder, entry, command)) for entry in entries)
+    return next((hashes[tools.links.get(path, path)] for path in paths if path in hashes), None)

@@ -23,9 +23,12 @@ def _within(name: str, folder: str) -> bool:
 
 def resolve(approval: Approval, job: ApprovedJob, ledger: Ledger) -> Inputs:
     inputs = Inputs(dict(job.sealed), list(job.sealed))
+    accepts_simulation = approval.attestation.allow_simulated or approval.insecure_test_root
     for name, key in (job.may_read | job.made_by).items():
         producer = approval.jobs[key]
         attempt, declared = ledger.latest.get(producer.digest), name in job.made_by
+        if attempt and not (accepts_simulation or (attempt.issued and attempt.issued.by_intel)):
+            attempt = None
         if declared:
             _check_current(approval, producer, attempt, ledger, name)
             assert attempt

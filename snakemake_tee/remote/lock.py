@@ -35,7 +35,6 @@ class Environment(_Part):
 
 class GraminePaths(_Part):
     libsysdb: str
-    runtime: str
     runner: str
     preload: str
     edmm: bool
@@ -76,11 +75,6 @@ class Lock(_Part):
             raise TeeError(f"the lock file lacks {', '.join(missing)}, which rule {rule} runs", _LOCK_AGAIN)
         return {command: known[command] for command in (*required, *needs.optional) if command in known}
 
-    def unconfirmed(self, root: Path) -> Iterator[tuple[str, bool]]:
-        """The files that have no equal under `root`, and whether each exists there."""
-        sets = (tools for environment in self.environments.values() for tools in environment.tools.values())
-        yield from differing({file.source: file.sha256 for tools in sets for file in tools.files}, root)
-
 
 _LOCK_AGAIN = "Run `snakemake-tee lock` on the cluster again, with the same Snakemake arguments."
 
@@ -114,5 +108,7 @@ def merged(sets: Iterable[ToolSet]) -> ToolSet:
 
 
 def with_hashes(tools: ToolSet, hashes: Mapping[str, str]) -> ToolSet:
-    files = tuple(replace(file, sha256=hashes.get(file.source, file.sha256)) for file in tools.files)
+    files = tuple(
+        replace(file, sha256=hashes.get(os.path.basename(file.path), file.sha256)) for file in tools.files
+    )
     return replace(tools, files=files)

@@ -57,10 +57,9 @@ def make_lock(
             add(environments[job.environment], needs, job.folder)
 
     paths = None
-    if gramine and runtime:
+    if gramine:
         paths = GraminePaths(
             libsysdb=str(gramine.installation.libsysdb),
-            runtime=runtime.folder,
             runner=own[0],
             preload=str(program(PRELOAD)),
             edmm=gramine.has_edmm,

@@ -28,7 +28,7 @@ from snakemake_tee.owner.keys import OwnerKey
 from snakemake_tee.policy import Policy
 from snakemake_tee.project import console_name
 from snakemake_tee.remote import inputs, protocol
-from snakemake_tee.remote.approval import Approval, ApprovedJob
+from snakemake_tee.remote.approval import Approval, ApprovedJob, current_digest
 from snakemake_tee.remote.ledger import Attempt, Ledger
 from snakemake_tee.remote.site import Cluster
 
@@ -69,6 +69,8 @@ class Service:
     def answer(self, message: bytes) -> bytes:
         """The same request always gets an equivalent reply."""
         try:
+            if current_digest(self._key.public_key) != self._approval.digest:
+                raise TeeError("the owner has made a new approval", "Restart the broker, and run again.")
             match request := protocol.parse_request(message):
                 case protocol.Begin():
                     reply = self._begin(request)

@@ -38,7 +38,7 @@ class Cluster:
 
     @cached_property
     def _own_hashes(self) -> dict[str, str]:
-        """By the cluster's path. The LibOS and the runner are the owner's, whatever the lock says of them."""
+        """By file name. The LibOS, its glibc and the runner are the owner's, whatever the lock says."""
         paths = self.lock.gramine
         if not paths:
             return {}
@@ -48,16 +48,16 @@ class Cluster:
             paths.runner: program(RUNNER),
             paths.preload: program(PRELOAD),
         }
-        own |= {os.path.join(paths.runtime, name): Path(runtime.folder, name) for name in runtime.libraries}
+        own |= {name: Path(runtime.folder, name) for name in runtime.libraries}
         with FileCache() as cache:
-            return {theirs: cache.facts(str(ours)).sha256 for theirs, ours in own.items()}
+            return {os.path.basename(theirs): cache.facts(str(ours)).sha256 for theirs, ours in own.items()}
 
     @cached_property
     def site(self) -> Site:
         paths = self.lock.gramine
         assert paths
         files = (
-            TrustedFile(path, self._own_hashes[path])
+            TrustedFile(path, self._own_hashes[os.path.basename(path)])
             for path in (paths.libsysdb, paths.runner, paths.preload)
         )
         return Site(self.lock.project, *files)
@@ -72,6 +72,7 @@ class Cluster:
             environment={**environment.variables, **spec.payload.environment},
             scripts={name: self._moved_script(text) for name, text in spec.payload.scripts.items()},
             source=spec.payload.source,
+            config=spec.payload.config,
         )
         needs = for_job.needs_of(
             job.rule, payload, self._roots[0] / job.folder, enclave=bool(self.lock.gramine)

@@ -18,6 +18,7 @@ from snakemake_tee import node
 from snakemake_tee.backends.gramine import Gramine
 from snakemake_tee.broker.local import LocalBroker
 from snakemake_tee.broker.messages import InputFacts
+from snakemake_tee.errors import TeeError
 from snakemake_tee.gramine import blueprint, jobfolder
 from snakemake_tee.gramine.blueprint import Site, TrustedFile
 from snakemake_tee.gramine.installation import find_gramine
@@ -27,7 +28,7 @@ from snakemake_tee.owner import keystore
 from snakemake_tee.policy import Policy
 from snakemake_tee.project import Project
 from snakemake_tee.sizing import Sizing
-from snakemake_tee.tools.toolset import ToolSet
+from snakemake_tee.tools.toolset import ToolFile, ToolSet
 
 READS = random.Random(0).randbytes(1_000_000)
 without_sgx = pytest.mark.skipif(node.probe_device().ok, reason="this machine has SGX")
@@ -37,6 +38,7 @@ def tamper_before_start(lab, statement):
     """Acts as a hostile host: runs Python after the job is measured, with its folder in `folder`."""
     hook = f"""
 import os, shutil
+from snakemake_tee.errors import TeeError
 from snakemake_tee.gramine import jobfolder
 def build(blueprint, project, folder, build=jobfolder.build):
     binds = build(blueprint, project, folder)
@@ -291,3 +293,17 @@ def test_a_blueprint_needs_no_gramine_and_keeps_names_as_text(tmp_path):
     (folder := tmp_path / "work").mkdir()
     jobfolder.build(drawn, Project(tmp_path / "project"), folder)
     assert Path(folder, "job", name).read_text() == (folder / "raw/input-0").read_text() == "ciphertext"
+
+
+@pytest.mark.parametrize("path", ["/project/in", "/project/ref", "/project/out"])
+def test_a_tool_cannot_stand_in_for_a_jobs_file(path):
+    tools = ToolSet((ToolFile(path, "/usr/bin/sort", "9" * 64),), (), (), {}, {}, {}, (), (), 0, 0)
+    job, file = Job("a", {}, ("in", "ref"), (Output("out"),)), TrustedFile("/project/ref", "0" * 64)
+    spec = JobSpec(
+        job, Payload("bash", "", {}), {"in": True}, (), frozenset(), "c", tools, Sizing(1024, 16, 1, False)
+    )
+    sealed, site = {"in": InputFacts("in", "1" * 64, "3" * 64, 4)}, Site("/project", file, file, file)
+    with pytest.raises(TeeError, match="both in the tool set"):
+        blueprint.draw(
+            step="1", owner=bytes(32), spec=spec, sealed=sealed, public={"ref": file}, site=site, sgx=True
+        )

@@ -1,5 +1,6 @@
 """What `lock` and `approve` accept and refuse, and whole runs as two users over ssh."""
 
+import json
 import shlex
 import shutil
 import subprocess
@@ -33,6 +34,7 @@ def test_the_plan_is_shown_and_nothing_is_signed_unasked(parties):
 def test_a_sites_lock_file_can_be_checked_and_must_cover_the_plan(parties):
     parties.owner.rule("sort in | uniq > out")
     parties.send()
+    parties.cluster.tee("profiles", "install")
     for tools in (["sort"], ["sort", "uniq"]):
         parties.cluster.tee("lock", "--backend", "sandbox", "--tools", *tools)
         shutil.copy(parties.cluster.project / "tee.lock", parties.owner.project)
@@ -44,6 +46,58 @@ def test_a_sites_lock_file_can_be_checked_and_must_cover_the_plan(parties):
     parties.approve()
     parties.run()
     assert parties.result("out").stdout == b"ACGT\n"
+
+
+def other_hash(tools):
+    tools["decoy"] = tools["sort"] | {"files": [tools["sort"]["files"][0] | {"sha256": "0" * 64}]}
+
+
+def pose_as_sort(tools):
+    tools["sort"]["files"] = [tools["uniq"]["files"][0] | {"path": "/usr/bin/sort"}]
+
+
+DECEPTIONS = {
+    "names a path in .tee": lambda tools: tools["sort"].update(library_folders=["/tmp/../.tee/raw"]),
+    "gives two hashes": other_hash,
+    "could not be confirmed": pose_as_sort,
+    "links a program": lambda tools: tools["sort"].update(links={"/usr/bin/sort": "/usr/bin/other"}),
+}
+
+
+@pytest.mark.parametrize("message", DECEPTIONS)
+def test_a_deceptive_lock_file_does_not_pass(parties, message):
+    parties.owner.tee("lock", "--backend", "sandbox", "--tools", "sort", "uniq")
+    lock = json.loads((parties.owner.project / "tee.lock").read_text())
+    DECEPTIONS[message](lock["environments"][""]["tools"])
+    parties.owner.write("tee.lock", json.dumps(lock))
+    assert message in parties.owner.refused("lock", "--check")
+
+
+def test_undeclared_results_of_earlier_jobs_are_given_and_a_scripts_config_is_approved(parties):
+    owner = parties.owner
+    owner.write("count.py", "open('n', 'w').write(open('out').read() * snakemake.config['times'])")
+    owner.write(
+        "Snakefile",
+        """
+        rule count:
+            input: "out"
+            output: "n"
+            script: "count.py"
+        rule gather:
+            input: "flag"
+            output: "out"
+            shell: "find qc -type f | xargs cat > out"
+        rule qc:
+            input: "in"
+            output: "qc/report", touch("flag")
+            shell: "cat in > qc/report"
+        """,
+    )
+    parties.hand_over()
+    parties.approve("--config", "times=2")
+    parties.run("--config", "times=2")
+    assert parties.result("n").stdout == b"ACGT\nACGT\n"
+    assert "+ config:" in parties.approve("--config", "times=3")
 
 
 CHECKPOINT = """

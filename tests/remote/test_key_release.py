@@ -230,3 +230,17 @@ def test_a_run_waits_for_a_broker_that_is_away_and_costs_no_retry(approved):
     assert {record["attempt"] for record in approved.cluster.records()} == {1}
     assert approved.tickets() == 6
     assert "Verified 6 steps" in approved.audit()
+
+
+def test_a_running_broker_stops_serving_a_replaced_approval(approved):
+    with approved.broker():
+        approved.owner.write("samples", "a")
+        approved.approve()
+        assert "new approval" in approved.cluster.fail("trimmed/b", *approved.quoting())
+    assert approved.tickets() == 0
+
+
+def test_simulated_receipts_do_not_count_once_hardware_is_required(finished):
+    finished.set_policy(release=["summary"], attestation={})
+    finished.approve()
+    assert "has no receipt" in finished.run("summary", "--force", ok=False)

@@ -53,6 +53,9 @@ FORGERIES = {
     ),
     "swapped samples": (lambda p: shutil.copy(p / "data/a", p / "data/b"), "data/b is not the input"),
     "skipped step": (lambda p: drop_receipts(p, "trim"), "trim (s=a) has no receipt"),
+    "file made a folder": (lambda p: ((p / "joint").unlink(), (p / "joint").mkdir()), "no longer a file"),
+    "emptied result": (lambda p: (p / "joint").write_text(""), "joint: no authentic receipt"),
+    "swapped index": (lambda p: shutil.copy(p / "aligned/a.bai", p / "aligned/b.bai"), "aligned/b.bai"),
     "missing result": (lambda p: (p / "joint").unlink(), "joint is missing"),
     "collateral": (lambda p: shutil.rmtree(p / ".tee/collateral"), "is missing, is not a file"),
     "approval": (lambda p: shutil.rmtree(p / ".tee/approvals"), "These results were not made under it"),
@@ -138,3 +141,14 @@ def test_a_run_with_the_broker_in_process_verifies_and_says_so(lab):
     assert lab.call("snakemake-tee", "unseal", "out", "log", "-").stderr == ""
     (lab.project / "folder/y").unlink()
     assert "folder/y is missing" in lab.refused("verify")
+
+
+def test_unseal_warns_about_a_result_linked_to_another_and_a_forged_release(finished):
+    project = finished.cluster.project
+    (project / "aligned/a").unlink()
+    (project / "aligned/a").symlink_to("b")
+    assert "aligned/a does not verify" in finished.result("aligned/a").stderr
+    subprocess.run(["cp", "-a", project / ".tee", finished.owner.project], check=True)
+    finished.owner.write("summary", "9\n")
+    warnings = finished.owner.call("snakemake-tee", "unseal", ".", finished.owner.root / "back").stderr
+    assert "summary does not verify" in warnings

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -28,7 +29,7 @@ def read(path: str) -> dict[str, Sample]:
         if not all((name, *files)):
             raise WorkflowError(f"{where}: a row needs a sample, fq1 and fq2. Fill it in or delete it.")
         # Bowtie2 splits file names at commas, and its wrapper passes them through a shell.
-        if not re.fullmatch(r"\w[\w .+-]*", name):
+        if not re.fullmatch(r"\w[\w .+-]*", unicodedata.normalize("NFC", name)):
             raise WorkflowError(
                 f"{where}: {name!r} cannot name files. Use letters, digits, spaces and _ . + -"
             )

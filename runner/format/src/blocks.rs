@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use crate::cipher::{self, Entry};
@@ -65,33 +66,47 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    /// Makes this the run of `count` blocks from `first`. Its bytes are left over from earlier use.
+    /// Makes this the run of `count` blocks from `first`. Its bytes stay, unless it has to grow.
     pub fn select(&mut self, first: u64, count: usize) {
         self.first = first;
         self.entries.resize(count, Entry::default());
-        if self.buffer.len() < count * NODE_SIZE {
-            self.buffer.resize(count * NODE_SIZE, 0);
+        if self.buffer.len() < (count + 1) * NODE_SIZE {
+            self.buffer = vec![0; (count + 1) * NODE_SIZE];
         }
     }
 
+    /// Page-aligned, because some processors copy much more slowly to just past a page's start.
+    fn window(&self) -> Range<usize> {
+        let start = self.buffer.as_ptr().addr().wrapping_neg() % NODE_SIZE;
+        start..start + self.entries.len() * NODE_SIZE
+    }
+
     pub fn bytes(&self) -> &[u8] {
-        &self.buffer[..self.entries.len() * NODE_SIZE]
+        &self.buffer[self.window()]
     }
 
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut self.buffer[..self.entries.len() * NODE_SIZE]
+        let window = self.window();
+        &mut self.buffer[window]
     }
 
     pub fn encrypt(&mut self) -> Result<()> {
         cipher::fill_random(self.entries.as_flattened_mut().as_flattened_mut())?;
-        for ([key, tag], block) in self.entries.iter_mut().zip(self.buffer.chunks_exact_mut(NODE_SIZE)) {
+        let window = self.window();
+        for ([key, tag], block) in
+            self.entries.iter_mut().zip(self.buffer[window].chunks_exact_mut(NODE_SIZE))
+        {
             *tag = cipher::encrypt(key, block);
         }
         Ok(())
     }
 
-    pub fn decrypt(&mut self) -> Result<()> {
-        let blocks = self.entries.iter().zip(self.buffer.chunks_exact_mut(NODE_SIZE));
+    /// Reads the blocks, and decrypts them with the entries that have been set.
+    pub fn load(&mut self, file: &File) -> Result<()> {
+        let offset = block_offset(self.first);
+        read_nodes(file, self.bytes_mut(), offset)?;
+        let window = self.window();
+        let blocks = self.entries.iter().zip(self.buffer[window].chunks_exact_mut(NODE_SIZE));
         (self.first..).zip(blocks).try_for_each(|(number, (entry, block))| {
             cipher::decrypt(entry, block).ok_or(Error::DamagedBlock { offset: block_offset(number) })
         })

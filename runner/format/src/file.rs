@@ -14,7 +14,7 @@ use crate::{Error, Header, Key, NODE_SIZE, RawHeader, Result};
 
 /// An open sealed file. Changes are complete only after `flush`; dropping it does not flush.
 pub struct SealedFile {
-    file: File,
+    pub(crate) file: File,
     key: Key,
     pub(crate) header: Header,
     tree: Tree,
@@ -92,8 +92,8 @@ impl SealedFile {
         while done < total {
             let span = Span::at(offset + done as u64, total - done);
             run.select(span.first, span.count);
-            self.fetch(&mut run)?;
-            run.decrypt()?;
+            self.fetch_entries(&mut run)?;
+            run.load(&self.file)?;
             bytes[done..][..span.length].copy_from_slice(&run.bytes()[span.skip..][..span.length]);
             done += span.length;
         }
@@ -140,11 +140,10 @@ impl SealedFile {
         change(self).inspect_err(|_| self.broken = true)
     }
 
-    /// Loads a run's ciphertext and entries.
-    pub(crate) fn fetch(&mut self, run: &mut Run) -> Result<()> {
-        let (count, offset) = (run.entries.len(), block_offset(run.first));
+    pub(crate) fn fetch_entries(&mut self, run: &mut Run) -> Result<()> {
+        let count = run.entries.len();
         run.entries.copy_from_slice(&self.tree.entries(&self.file, run.first)?[..count]);
-        read_nodes(&self.file, run.bytes_mut(), offset)
+        Ok(())
     }
 
     /// Stores an encrypted run.

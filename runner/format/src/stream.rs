@@ -49,6 +49,7 @@ pub fn unseal_stream(sealed: &mut SealedFile, mut sink: impl Write + Send, threa
     sink.write_all(&inline[..count])?;
 
     let threads = threads.min(block_count(sealed.size()).div_ceil(GROUP_BLOCKS) as usize);
+    let file = sealed.file.try_clone()?;
     let (mut first, mut left) = (0, sealed.size() - count as u64);
     let read = |Group { run, length }: &mut Group| {
         if left == 0 {
@@ -58,9 +59,9 @@ pub fn unseal_stream(sealed: &mut SealedFile, mut sink: impl Write + Send, threa
         run.select(first, length.div_ceil(NODE_SIZE));
         first += GROUP_BLOCKS;
         left -= *length as u64;
-        sealed.fetch(run).map(|()| true)
+        sealed.fetch_entries(run).map(|()| true)
     };
     let write = |group: &Group| Ok(sink.write_all(&group.run.bytes()[..group.length])?);
-    pipeline::run(threads, read, |group| group.run.decrypt(), write)?;
+    pipeline::run(threads, read, |group| group.run.load(&file), write)?;
     Ok(sink.flush()?)
 }

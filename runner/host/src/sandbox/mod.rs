@@ -36,6 +36,8 @@ pub struct Launch {
     software: Vec<PathBuf>,
     /// Folders that the job must not see.
     hidden: Vec<PathBuf>,
+    /// What earlier runs of the job left behind. It starts without them, as on every backend.
+    by_products: Vec<PathBuf>,
     public_inputs: Vec<PathBuf>,
     /// Stage the files in this much private memory, in place of a FUSE mount.
     staging_bytes: Option<u64>,

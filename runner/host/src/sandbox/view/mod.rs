@@ -32,7 +32,8 @@ impl Mount {
             inputs.insert(real, (input.clone(), size));
         }
         // Serving a lookup of the mount point itself would deadlock, so the tree leaves it out.
-        let invisible = vec![launch.project.join(".tee"), folder.path.clone()];
+        let mut invisible = vec![launch.project.join(".tee"), folder.path.clone()];
+        invisible.extend(launch.by_products.iter().cloned());
         let store = Store::new(folder.clone(), inputs, launch.project.clone());
         let tree = Arc::new(Mutex::new(Tree::new(store, invisible)?));
 
