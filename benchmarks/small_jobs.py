@@ -2,7 +2,7 @@
 
 import sys
 
-from harness import medians, new_project, run, timed, verdict, workspace
+from harness import REPEATS, medians, new_project, run, timed, verdict, workspace
 
 JOBS = 200
 BARS_MS = {"sandbox": 50, "gramine-direct": 300}
@@ -30,7 +30,7 @@ with workspace() as root:
         pace = ["--cores", "1", "--scheduler", "greedy", "--max-jobs-per-timespan", "100000/1s"]
         return timed("snakemake", "--forceall", *pace, *how, folder=root / name)
 
-    times = medians({name: lambda name=name: whole_run(name) for name in ("plain", *profiles)}, repeats=3)
+    times = medians({name: lambda name=name: whole_run(name) for name in ("plain", *profiles)}, repeats=min(REPEATS, 3))
     for profile in profiles:
         verdict(
             f"{profile}, ms a job", (times[profile] - times["plain"]) / JOBS * 1000, at_most=BARS_MS[profile]

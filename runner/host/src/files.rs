@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::thread;
 
+use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::signal::{SigHandler, Signal, signal};
 use serde::Deserialize;
 use serde_json::json;
@@ -37,6 +38,11 @@ fn threads() -> usize {
     thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS)
 }
 
+/// Writing into space that is already allocated is faster. Pipes and some file systems refuse, harmlessly.
+fn reserve(file: &File, bytes: u64) {
+    _ = fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, 0, bytes as _);
+}
+
 fn open_to_change(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).open(path)
 }
@@ -45,7 +51,9 @@ fn open_to_change(path: &Path) -> io::Result<File> {
 pub fn seal((source, target, binding): (PathBuf, PathBuf, Binding)) -> Result<()> {
     let file = open_to_change(&target)?;
     let mut sealed = SealedFile::create(file.try_clone()?, &binding.key, binding.name.as_bytes())?;
-    seal_stream(Progress::new(File::open(source)?), &mut sealed, threads())?;
+    let source = File::open(source)?;
+    reserve(&file, source.metadata()?.len());
+    seal_stream(Progress::new(source), &mut sealed, threads())?;
     Ok(sealed.header().seal(&binding.key)?.stamped(&binding.key_id).write(&file)?)
 }
 
@@ -55,6 +63,7 @@ pub fn unseal(source: Opening) -> Result<()> {
     _ = unsafe { signal(Signal::SIGPIPE, SigHandler::SigDfl) };
     let mut sealed = SealedFile::open(File::open(source.path)?, &source.key)?;
     let unbuffered = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    reserve(&unbuffered, sealed.size());
     Ok(unseal_stream(&mut sealed, Progress::new(unbuffered), threads())?)
 }
 
