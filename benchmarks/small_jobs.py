@@ -30,7 +30,9 @@ with workspace() as root:
         pace = ["--cores", "1", "--scheduler", "greedy", "--max-jobs-per-timespan", "100000/1s"]
         return timed("snakemake", "--forceall", *pace, *how, folder=root / name)
 
-    times = medians({name: lambda name=name: whole_run(name) for name in ("plain", *profiles)}, repeats=min(REPEATS, 3))
+    times = medians(
+        {name: lambda name=name: whole_run(name) for name in ("plain", *profiles)}, repeats=min(REPEATS, 3)
+    )
     for profile in profiles:
         verdict(
             f"{profile}, ms a job", (times[profile] - times["plain"]) / JOBS * 1000, at_most=BARS_MS[profile]

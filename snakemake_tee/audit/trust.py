@@ -42,7 +42,7 @@ def chain_of(
 
 
 def unverified(project: Project, files: Sequence[Path]) -> Iterator[tuple[Path, str]]:
-    """Each file is judged by its name in the copy of the project where it lies, under the owner's approval."""
+    """Each file is judged by its name in the copy where it lies, under the owner's approval."""
     owner, approval = owners_own(project)
     by_copy = defaultdict(list)
     for file in files:
