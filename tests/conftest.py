@@ -1,6 +1,11 @@
+import signal
+
 import pytest
 from lab import PROFILES, Lab
 from stages import approved, finished, saved  # noqa: F401
+
+# A background job ignores Ctrl-C, and so would every command that the tests start from it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def new_lab(root, backend):

@@ -1,6 +1,7 @@
 """An owner and a cluster, each with its own copy of a project and its own settings."""
 
 import contextlib
+import os
 import re
 import shlex
 import shutil
@@ -93,10 +94,10 @@ class Parties:
             assert process.poll() is None, self.log.read_text()
             yield process
         finally:
-            process.send_signal(signal.SIGINT)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(10)
-            process.kill()
+            # The whole group, since a broker run as another user is not the first process.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
 
     def quoting(self, variant="current"):
         script = Path(__file__).with_name("mint_quote.py")
