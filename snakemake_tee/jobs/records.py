@@ -20,10 +20,12 @@ class _Part(BaseModel):
 class Threads(_Part):
     requested: int | None
     allocated: int
+    available: int | None = None
     peak: int | None = None
 
 
 class Seconds(_Part):
+    queue: float | None = None
     prepare: float | None = None
     start: float | None = None
     keys: float | None = None
@@ -57,6 +59,7 @@ class Record(_Part):
     logs: list[str]
     by_products: list[str] = []
     host: str
+    slurm_job: str | None = None
     versions: dict[str, str]
 
     def save(self, project: Project) -> None:
