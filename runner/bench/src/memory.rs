@@ -1,0 +1,36 @@
+//! Access to a working set of a chosen size.
+
+use std::hint::black_box;
+use std::io;
+
+use crate::cpu::{below, mix};
+use crate::timing::{self, Timer};
+
+const WORDS_PER_MIB: usize = (1 << 20) / size_of::<u64>();
+
+pub struct WorkingSet(Vec<u64>);
+
+impl WorkingSet {
+    pub fn new(mebibytes: usize) -> Self {
+        Self((0..(mebibytes * WORDS_PER_MIB) as u64).collect())
+    }
+
+    /// One read at a random place. The next place depends on it, so reads cannot overlap.
+    pub fn hop(&self, state: u64) -> u64 {
+        mix(state.wrapping_add(self.0[below(state, self.0.len())]))
+    }
+
+    fn sum(&self) -> u64 {
+        self.0.iter().fold(0, |sum, word| sum.wrapping_add(*word))
+    }
+}
+
+pub fn measure(timer: Timer, mebibytes: usize) -> io::Result<()> {
+    let set = timing::once("touch", mebibytes, || Ok(black_box(WorkingSet::new(mebibytes))))?;
+    timing::once("scan", mebibytes, || Ok(black_box(set.sum())))?;
+    let mut state = 1;
+    timer.measure("hop", || {
+        state = black_box(set.hop(state));
+        Ok(())
+    })
+}
