@@ -45,6 +45,7 @@ def issue(
             for out in spec.job.outputs
         ],
         "console": spec.console,
+        "staging": spec.staging,
         "batch_id": batch_id.hex(),
         "batch_key": owner.batch_key(batch_id).hex(),
     }

@@ -94,3 +94,5 @@ class JobSpec:
     tools: "ToolSet | None" = None
     """For backends that measure them."""
     sizing: "Sizing | None" = None
+    staging: Mapping[str, object] | None = None
+    """What the ticket tells a runner whose measurement covers nothing of the job."""

@@ -112,7 +112,10 @@ class Libraries:
             if found := self._take(name, [os.path.join(folder, name), *tuned]):
                 return found
         if found := self._take(name, self._host_cache.get(name, [])):
-            self._collection.add(_HOST_CACHE, self._runtime.loader_cache)
+            if self._runtime.loader_cache:
+                self._collection.add(_HOST_CACHE, self._runtime.loader_cache)
+            else:
+                self._collection.add(found[-1][0], os.path.join(self._runtime.folder, name))
             return found
         for folder in _SYSTEM_FOLDERS:
             if found := self._take(name, [os.path.join(folder, name)]):

@@ -13,6 +13,7 @@ class Runtime:
     folder: str
     libraries: frozenset[str]
     symbol_versions: frozenset[str]
+    #: If empty, the libraries that the host's cache names join `folder` instead.
     loader_cache: str
     locale_folder: str
     gconv_folder: str

@@ -26,6 +26,9 @@ pub struct Ticket {
     pub outputs: Vec<Output>,
     /// Where the command's standard output and error are kept.
     pub console: String,
+    /// For a runner whose measurement covers nothing of the job. That runner defines the fields.
+    #[serde(default)]
+    pub staging: serde_json::Value,
     #[serde(with = "hex")]
     batch_id: [u8; 16],
     #[serde(with = "hex")]
