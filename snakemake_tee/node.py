@@ -108,10 +108,14 @@ def probe_edmm(root: Path = _ROOT) -> Probe:
     return Probe("EDMM", False, lack, remedy)
 
 
-def probe_epc(root: Path = _ROOT) -> Probe:
-    name = "EPC size"
+def epc_mb(root: Path = _ROOT) -> int:
+    """In MiB, and 0 if the kernel reports none."""
     sections = root.glob("sys/devices/system/node/node*/x86/sgx_total_bytes")
-    size_mb = sum(int(section.read_text()) for section in sections) >> 20
+    return sum(int(section.read_text()) for section in sections) >> 20
+
+
+def probe_epc(root: Path = _ROOT) -> Probe:
+    name, size_mb = "EPC size", epc_mb(root)
     if size_mb == 0:
         return Probe(
             name, False, "the kernel reports none", "Linux reports it from 5.17 on, if SGX is enabled."

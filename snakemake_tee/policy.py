@@ -71,8 +71,15 @@ class Policy(BaseModel):
     attestation: AttestationPolicy = Field(default_factory=AttestationPolicy)
     max_mem_mb: PositiveInt = 1 << 20
 
-    def enclave_of(self, rule: str) -> EnclaveSettings:
-        return self.rules[rule].enclave.over(self.enclave) if rule in self.rules else self.enclave
+    def enclave_of(self, rule: str, edmm: bool | None = None) -> EnclaveSettings:
+        """A job's resource `tee_edmm` can decline EDMM where this file leaves it open."""
+        settings = self.rules[rule].enclave.over(self.enclave) if rule in self.rules else self.enclave
+        if edmm is not None and settings.edmm == ("off" if edmm else "on"):
+            raise TeeError(
+                f"rule {rule} has the resource tee_edmm={edmm:d}, but {FILE_NAME} turns EDMM {settings.edmm}",
+                f"Remove the resource, or set `edmm: auto` in {FILE_NAME}.",
+            )
+        return EnclaveSettings(edmm="off").over(settings) if edmm is False else settings
 
     def releases(self, name: str) -> bool:
         return matches(self.release, name)

@@ -42,7 +42,7 @@ def fitted(spec: JobSpec, policy: Policy, has_edmm: bool) -> JobSpec:
         job.mem_mb,
         extra_threads=tools.extra_threads,
         extra_memory_mb=tools.extra_memory_mb,
-        settings=policy.enclave_of(job.rule),
+        settings=policy.enclave_of(job.rule, job.edmm),
         node_has_edmm=has_edmm,
     )
     environment = {

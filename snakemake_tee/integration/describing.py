@@ -7,10 +7,12 @@ from collections.abc import Iterator, Mapping
 from graphlib import TopologicalSorter
 from typing import Any
 
+from snakemake.common.tbdstring import TBDString
 from snakemake.io import is_flagged
 from snakemake.settings.types import DeploymentMethod
 
 from snakemake_tee.backends.features import OTHER_SCRIPT
+from snakemake_tee.errors import TeeError
 from snakemake_tee.jobs.spec import Job, Output
 from snakemake_tee.project import Project
 
@@ -48,8 +50,18 @@ def describe(project: Project, job: Any, as_pending: bool = False) -> Job:
         threads_requested=requested if isinstance(requested, int) else None,
         threads=job.threads if pending and isinstance(job.threads, int) else 1,
         mem_mb=memory if isinstance(memory, int) else None,
+        edmm=_edmm(job) if pending else None,
         attempt=job.attempt,
     )
+
+
+def _edmm(job: Any) -> bool | None:
+    value = job.resources.get("tee_edmm")
+    if isinstance(value, TBDString) or value is None:
+        return None
+    if value not in (0, 1):
+        raise TeeError(f"rule {job.rule.name} has the resource tee_edmm={value}", "Set it to 0 or 1.")
+    return bool(value)
 
 
 def as_text(project: Project, value: object) -> str:

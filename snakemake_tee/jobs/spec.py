@@ -50,6 +50,8 @@ class Job:
     threads_requested: int | None = None
     threads: int = 1
     mem_mb: int | None = None
+    edmm: bool | None = None
+    """The resource `tee_edmm`."""
     attempt: int = 1
     by_products: frozenset[str] = frozenset()
     """What earlier runs of it left undeclared. It may replace these, and is not given them."""

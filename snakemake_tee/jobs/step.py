@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from snakemake_tee import native, stored
+from snakemake_tee import native, node, stored
 from snakemake_tee.backends import Backend
 from snakemake_tee.broker import Broker
 from snakemake_tee.broker.messages import Evidence, InputFacts, Receipt
@@ -42,6 +42,8 @@ class Step:
         folder = resources.enter_context(work_folder(self._project, self._record.id))
         self._launch = self._backend.launch(challenge, folder)
         self._record.backend_details = dict(self._launch.details)
+        if self._backend.hardware:
+            self._record.backend_details["epc_mb"] = node.epc_mb() or None
         self._record.bytes_in = self._declared_bytes(challenge.inputs)
         self._record.seconds.prepare = self._lap()
 

@@ -47,6 +47,7 @@ class RemoteBroker:
             attempt=job.attempt,
             threads=job.threads,
             mem_mb=job.mem_mb,
+            edmm=job.edmm,
             owner=self._project.owner.hex(),
             backend=backend.name,
             project=str(self._project.root),

@@ -13,7 +13,7 @@ StepId = Annotated[str, StringConstraints(pattern=r"^[0-9]{8}T[0-9]{9}-[0-9a-f]{
 
 
 class Begin(Message):
-    """Only the job's name, attempt, threads and memory are used. The rest is only compared."""
+    """Only the job's name, attempt, threads, memory and EDMM are used. The rest is only compared."""
 
     kind: Literal["begin"] = "begin"
     version: Literal[1] = 1
@@ -22,6 +22,7 @@ class Begin(Message):
     attempt: Annotated[int, Field(ge=1, le=1000)]
     threads: Annotated[int, Field(ge=0, le=1 << 20)]
     mem_mb: Annotated[int, Field(ge=0, le=1 << 40)] | None
+    edmm: bool | None = None
     owner: Hex32
     backend: str
     project: str

@@ -155,7 +155,8 @@ class Service:
 
     def _owners_version(self, request: protocol.Begin) -> JobSpec:
         key = request.definition.key
-        spec, _ = self._cluster.fit(self._rehearse(key, request.threads, request.mem_mb, request.attempt))
+        spec = self._rehearse(key, request.threads, request.mem_mb, request.attempt)
+        spec, _ = self._cluster.fit(replace(spec, job=replace(spec.job, edmm=request.edmm)))
         if Definition.of(spec).code != self._approval.jobs[key].definition.code:
             raise TeeError(
                 f"the owner's script for {spec.job.label} has changed since the approval", "Approve again."
