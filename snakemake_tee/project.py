@@ -26,6 +26,8 @@ def fingerprint(public_key: bytes) -> str:
 @dataclass(frozen=True)
 class Project:
     root: Path
+    scratch: Path | None = None
+    """Holds the jobs' folders in the project's place."""
 
     @classmethod
     def find(cls, *starts: Path) -> Self:
@@ -50,6 +52,10 @@ class Project:
         return self.root / ".tee" / "steps"
 
     @property
+    def by_products(self) -> Path:
+        return self.root / ".tee" / "by-products"
+
+    @property
     def approvals(self) -> Path:
         return self.root / ".tee" / "approvals"
 
@@ -59,7 +65,7 @@ class Project:
 
     @property
     def work(self) -> Path:
-        return self.root / ".tee" / "work"
+        return self.scratch or self.root / ".tee" / "work"
 
     def name(self, path: str | Path) -> str:
         """A path relative to the project if it lies inside, and absolute otherwise."""

@@ -22,3 +22,8 @@ def program(name: str) -> Path:
 
 def config_home() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+
+
+def system_config_folders() -> list[Path]:
+    """Snakemake looks for profiles in the first alone."""
+    return [Path(folder) for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":") if folder]

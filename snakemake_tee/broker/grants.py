@@ -78,7 +78,7 @@ class Attested(Message):
 class Grant(Message):
     version: Literal[1] = 1
     time: int
-    broker: Literal["in-process", "remote"]
+    broker: Literal["in-process", "submit-host", "remote"]
     backend: str
     definition: Definition
     approved_job: Hex32 | None

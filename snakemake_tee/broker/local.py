@@ -28,17 +28,8 @@ class LocalBroker:
         self._waiting: dict[str, tuple[Challenge, str]] = {}
 
     def begin(self, spec: JobSpec, backend: Backend) -> Challenge:
-        """An input that is only guessed, and does not open, is left out."""
-        spec, inputs = backend.adapt(spec), {}
-        results = try_opening(self._key, list(map(Path, spec.sealed_inputs)), self._project.root)
-        for (name, declared), result in zip(spec.sealed_inputs.items(), results, strict=True):
-            if isinstance(result, Opened) and not self._project.same_place(name, result.bound_to):
-                result = moved(name, result.bound_to)
-            if isinstance(result, Opened):
-                inputs[name] = InputFacts(result.bound_to, result.identity, result.key_id.hex(), result.size)
-            elif declared:
-                raise result
-        challenge = Challenge(secrets.token_hex(32), spec, inputs)
+        spec = backend.adapt(spec)
+        challenge = Challenge(secrets.token_hex(32), spec, open_inputs(self._project, self._key, spec))
         self._waiting[challenge.nonce] = challenge, backend.name
         return challenge
 
@@ -46,13 +37,7 @@ class LocalBroker:
         if evidence.nonce not in self._waiting:
             raise TeeError("the job's evidence has an unknown or used nonce", "Run the job again.")
         challenge, backend = self._waiting.pop(evidence.nonce)
-        granted: dict[str, object] = {
-            "broker": self.location,
-            "backend": backend,
-            "approved_job": None,
-            "attested": None,
-            "released_inputs": {},
-        }
+        granted = unattested(self.location, backend)
         return tickets.issue(self._key, challenge.spec, challenge.inputs, evidence, **granted)
 
     def report(self, nonce: str, receipt: dsse.Envelope) -> None:
@@ -68,6 +53,31 @@ class LocalBroker:
 
     def cancel(self) -> None:
         """Nothing here waits."""
+
+
+def open_inputs(project: Project, key: OwnerKey, spec: JobSpec) -> dict[str, InputFacts]:
+    """An input that is only guessed, and does not open, is left out."""
+    inputs = {}
+    results = try_opening(key, list(map(Path, spec.sealed_inputs)), project.root)
+    for (name, declared), result in zip(spec.sealed_inputs.items(), results, strict=True):
+        if isinstance(result, Opened) and not project.same_place(name, result.bound_to):
+            result = moved(name, result.bound_to)
+        if isinstance(result, Opened):
+            inputs[name] = InputFacts(result.bound_to, result.identity, result.key_id.hex(), result.size)
+        elif declared:
+            raise result
+    return inputs
+
+
+def unattested(location: str, backend: str) -> dict[str, object]:
+    """The fields of a grant that no approval or quote stands behind."""
+    return {
+        "broker": location,
+        "backend": backend,
+        "approved_job": None,
+        "attested": None,
+        "released_inputs": {},
+    }
 
 
 def moved(name: str, bound_to: str) -> TeeError:

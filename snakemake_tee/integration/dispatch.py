@@ -1,6 +1,7 @@
 """Keeps the plan current while Snakemake runs, and sends each job its way."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import snakemake
@@ -8,6 +9,7 @@ import snakemake
 from snakemake_tee import backends, policy
 from snakemake_tee.errors import combined
 from snakemake_tee.integration.describing import describe, describe_all
+from snakemake_tee.jobs import workfolder
 from snakemake_tee.jobs.discovery import Listing, declared_files, named_files
 from snakemake_tee.jobs.plan import Plan, make_plan
 from snakemake_tee.jobs.run import Run
@@ -17,9 +19,19 @@ from snakemake_tee.sealed import is_sealed
 
 
 class Planner:
+    def __new__(cls, workflow: Any, settings: Any) -> "Planner":
+        if settings.order:
+            from snakemake_tee.integration.slurm.node import NodePlanner
+
+            return super().__new__(NodePlanner)
+        return super().__new__(cls)
+
     def __init__(self, workflow: Any, settings: Any) -> None:
         self.workflow, self._settings = workflow, settings
         self.project = Project.find()
+        # Under Slurm the scratch location is the nodes'.
+        if settings.scratch and not settings.slurm:
+            self.project = replace(self.project, scratch=workfolder.in_scratch(settings.scratch))
         self.policy = policy.load(self.project.root)
         self.backend = backends.create(settings.backend, self.project, self.policy, settings.staging)
         self.described: dict[Any, Job] = {}
@@ -32,7 +44,14 @@ class Planner:
 
     def begin_run(self, say: Callable[[str], None]) -> Run:
         self._raise_blockers()
-        run = Run(
+        run = self._new_run(say)
+        # A submit host need not be able to run the jobs.
+        if not self._settings.slurm and any(job.pending for job in self.plan.confidential):
+            run.make_ready()
+        return run
+
+    def _new_run(self, say: Callable[[str], None], make: Callable[..., Run] = Run) -> Run:
+        return make(
             self.project,
             self.policy,
             self.backend,
@@ -41,9 +60,6 @@ class Planner:
             self._settings.broker,
             self._settings.insecure_quote_command,
         )
-        if any(job.pending for job in self.plan.confidential):
-            run.make_ready()
-        return run
 
     def decide(self, job: Any) -> tuple[Job, bool]:
         """A job as it is now, and whether it is confidential. Checkpoints add jobs and files."""

@@ -9,12 +9,14 @@ from typing import Any, TypeVar
 
 from snakemake.cli import args_to_api, parse_args
 from snakemake.executors import dryrun
+from snakemake.resources import Resources
 from snakemake.settings.enums import Quietness
 from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
 from snakemake_tee.errors import TeeError
 
 Result = TypeVar("Result")
+_CLUSTER_CORES = 256
 
 
 class _Done(BaseException):
@@ -24,6 +26,11 @@ class _Done(BaseException):
 def inspect_workflow(arguments: Sequence[str], look: Callable[[Any, Any], Result], cores: int = 1) -> Result:
     """Call `look` with the workflow and the plugin's settings, in the workflow's working folder."""
     parser, options = parse_args(list(arguments))
+    if options.executor not in (None, "tee", "local"):
+        raise TeeError(
+            f"these options choose the executor `{options.executor}`, which would protect nothing",
+            "Is one of the profiles another of the same name? `snakemake-tee profiles install` tells.",
+        )
     registry = ExecutorPluginRegistry()
     settings = registry.get_plugin("tee").get_settings(options)
     results: list[Result] = []
@@ -43,6 +50,11 @@ def inspect_workflow(arguments: Sequence[str], look: Callable[[Any, Any], Result
     plugin.Executor, plugin.common_settings = Looking, replace(dryrun.common_settings)
     registry.register_plugin(plugin.__name__, plugin)
     options.executor, options.dryrun, options.touch = "tee-plan", False, False
+    if settings.slurm:
+        # As a cluster run has them: `--jobs` does not limit threads, and memory has a default.
+        options.cores = options.cores or max(cores, _CLUSTER_CORES)
+        if options.default_resources is None:
+            options.default_resources = Resources.default("full")
     options.cores = options.cores or options.jobs or cores
     options.quiet, options.jobs = {Quietness.RULES, Quietness.PROGRESS, Quietness.HOST}, None
     try:

@@ -1,13 +1,17 @@
 """The record of one attempt at a job. A value that was not measured is null."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from snakemake_tee import stored
+from snakemake_tee.errors import TeeError
+from snakemake_tee.jobs.spec import job_key
 from snakemake_tee.project import Project
 
 FILE_NAME = "record.json"
@@ -46,6 +50,7 @@ class Record(_Part):
     backend: str | None = None
     hardware_protected: bool = False
     broker: str | None = None
+    key_on_host: bool | None = None
     backend_details: dict[str, Any] = {}
     threads: Threads
     processes: int | None = None
@@ -64,11 +69,29 @@ class Record(_Part):
 
     def save(self, project: Project) -> None:
         stored.write(project.steps / self.id / FILE_NAME, "record", self.model_dump(mode="json"))
+        if self.by_products and not by_products(project, self.rule, self.wildcards) >= set(self.by_products):
+            index = _index(project, self.rule, self.wildcards)
+            index.mkdir(parents=True, exist_ok=True)
+            (index / self.id).touch()
 
     @classmethod
     def read(cls, path: Path) -> Self:
         with stored.reading(path, "record") as fields:
             return cls.model_validate(fields)
+
+
+def _index(project: Project, rule: str, wildcards: Mapping[str, str]) -> Path:
+    """Its empty files are named after the steps in which this job left something new undeclared."""
+    return project.by_products / sha256(ascii(job_key(rule, wildcards)).encode()).hexdigest()[:32]
+
+
+def by_products(project: Project, rule: str, wildcards: Mapping[str, str]) -> frozenset[str]:
+    """What earlier runs of a job left undeclared. Without a step's record, the job may only replace less."""
+    found: set[str] = set()
+    for step in _index(project, rule, wildcards).glob("*"):
+        with suppress(TeeError, OSError):
+            found.update(Record.read(project.steps / step.name / FILE_NAME).by_products)
+    return frozenset(found)
 
 
 def read_all(project: Project) -> Iterator[Record]:

@@ -1,11 +1,11 @@
 """One invocation of the executor: its project, policy, backend and broker, and a record per job."""
 
+import os
 import platform
 import secrets
 import subprocess
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -18,13 +18,15 @@ from snakemake_tee.broker import Broker
 from snakemake_tee.broker.local import LocalBroker
 from snakemake_tee.errors import TeeError, from_os_error
 from snakemake_tee.jobs import workfolder
-from snakemake_tee.jobs.records import Record, Threads, read_all
-from snakemake_tee.jobs.spec import Job, Payload, job_key
+from snakemake_tee.jobs.records import Record, Threads, by_products
+from snakemake_tee.jobs.spec import Job, Payload
 from snakemake_tee.jobs.specifying import specify
 from snakemake_tee.jobs.step import Step
 from snakemake_tee.owner import keystore
+from snakemake_tee.owner.keys import OwnerKey
 from snakemake_tee.policy import Policy
 from snakemake_tee.project import Project
+from snakemake_tee.slurm import allocation
 
 
 def _new_id() -> str:
@@ -48,24 +50,30 @@ class Run:
         self._versions = {"snakemake-tee": __version__, "linux": platform.release(), **versions}
         self._broker: Broker | None = None
         self._say, self._quote_command = say, quote_command
-        has_key = keystore.secret_path(project.owner).exists()
-        self.is_remote = broker == "remote" or (broker == "auto" and not has_key)
+        self._has_key = os.access(keystore.secret_path(project.owner), os.R_OK)
+        self.is_remote = broker == "remote" or (broker == "auto" and not self._has_key)
         self._lock = threading.Lock()
         self._running: set[subprocess.Popen[bytes]] = set()
         self._cancelled = False
-        workfolder.sweep(project)
+        workfolder.sweep(project.work)
 
     def make_ready(self) -> Broker:
         """Check the machine and load the key, once there is a confidential job to run."""
         if self._broker is None:
             self.backend.check()
-            if self.is_remote:
-                from snakemake_tee.remote.client import RemoteBroker
-
-                self._broker = RemoteBroker(self.project, self.policy, self._say)
-            else:
-                self._broker = LocalBroker(self.project, keystore.load(self.project))
+            self._broker = self._open_broker()
         return self._broker
+
+    @cached_property
+    def key(self) -> OwnerKey:
+        return keystore.load(self.project)
+
+    def _open_broker(self) -> Broker:
+        if self.is_remote:
+            from snakemake_tee.remote.client import RemoteBroker
+
+            return RemoteBroker(self.project, self.policy, self._say)
+        return LocalBroker(self.project, self.key)
 
     def cancel(self) -> None:
         with self._lock:
@@ -75,9 +83,8 @@ class Run:
             for process in self._running:
                 process.kill()
 
-    @contextmanager
-    def recording(self, job: Job, confidential: bool) -> Iterator[Record]:
-        record = Record(
+    def new_record(self, job: Job, confidential: bool) -> Record:
+        return Record(
             id=_new_id(),
             run=self.id,
             started=datetime.now(UTC),
@@ -85,12 +92,18 @@ class Run:
             wildcards=dict(job.wildcards),
             attempt=job.attempt,
             confidential=confidential,
-            threads=Threads(requested=job.threads_requested, allocated=job.threads),
+            threads=Threads(
+                requested=job.threads_requested, allocated=job.threads, available=allocation.cpus()
+            ),
             logs=[output.path for output in job.outputs if output.log],
-            host=platform.node(),
+            host=allocation.node(),
+            slurm_job=allocation.job_id(),
             versions=self._versions,
         )
-        began = time.monotonic()
+
+    @contextmanager
+    def recording(self, job: Job, confidential: bool) -> Iterator[Record]:
+        record, began = self.new_record(job, confidential), time.monotonic()
         try:
             yield record
             record.status = "succeeded"
@@ -112,9 +125,10 @@ class Run:
     ) -> Iterator[tuple["subprocess.Popen[bytes]", Callable[[], None]]]:
         """Starts the job. Yields its process, and the function that sees it through."""
         broker = self.make_ready()
-        job = replace(job, by_products=frozenset(self._by_products.get(job_key(job.rule, job.wildcards), ())))
+        job = self.with_by_products(job)
         with self.recording(job, confidential=True) as record, ExitStack() as resources:
             record.backend, record.broker = self.backend.name, broker.location
+            record.key_on_host = self._has_key
             try:
                 step = Step(self.project, self.backend, broker, record, self._quote_command)
                 process = step.start(specify(self.project, self.policy, job, payload, record.id), resources)
@@ -127,12 +141,8 @@ class Run:
             except OSError as error:
                 raise from_os_error(error) from error
 
-    @cached_property
-    def _by_products(self) -> dict[str, set[str]]:
-        found = defaultdict(set)
-        for record in read_all(self.project):
-            found[job_key(record.rule, record.wildcards)].update(record.by_products)
-        return found
+    def with_by_products(self, job: Job) -> Job:
+        return replace(job, by_products=by_products(self.project, job.rule, job.wildcards))
 
     def _forget(self, process: "subprocess.Popen[bytes]") -> None:
         with self._lock:

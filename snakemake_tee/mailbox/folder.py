@@ -172,7 +172,8 @@ def opened(root: str) -> "Iterator[MailFolder]":
 class FolderMailbox:
     """The broker's side of a mailbox on a file system that it can reach."""
 
-    def __init__(self, project_root: "str | os.PathLike[str]") -> None:
+    def __init__(self, project_root: "str | os.PathLike[str]", idle_pause: float = 0.02) -> None:
+        self._idle_pause = idle_pause
         # Links are followed this once, so the cluster cannot redirect a running broker.
         self._root = os.path.realpath(project_root)
         self._last_beat = self._last_news = float("-inf")
@@ -205,7 +206,7 @@ class FolderMailbox:
                 self._last_news = now
             if requests or now >= deadline:
                 return requests
-            time.sleep(pause(now - self._last_news, 0.02))
+            time.sleep(pause(now - self._last_news, self._idle_pause))
 
     def reply(self, name: str, body: bytes) -> None:
         if not _NAME.fullmatch(name):

@@ -1,0 +1,22 @@
+from argparse import ArgumentParser, Namespace
+
+from snakemake_tee.cli import terminal
+from snakemake_tee.jobs import workfolder
+from snakemake_tee.project import Project
+from snakemake_tee.slurm import queue
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("--scratch", metavar="FOLDER", help="sweep your part of this, and not the project")
+    parser.add_argument(
+        "--trust-locks",
+        action="store_true",
+        help="also remove other machines' unlocked folders; safe when none of their jobs is running",
+    )
+
+
+def run(options: Namespace) -> None:
+    work = workfolder.in_scratch(options.scratch) if options.scratch else Project.find().work
+    removed = workfolder.sweep(work, queue.has_left(), options.trust_locks)
+    kept = sum(1 for _ in work.glob("*"))
+    print(f"Removed {terminal.count(len(removed), 'folder')} of dead jobs from {work}; {kept} may be in use.")

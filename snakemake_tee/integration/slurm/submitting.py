@@ -1,0 +1,247 @@
+"""Snakemake on the submit host: it decides with the whole graph, writes the orders, and holds the key."""
+
+import atexit
+import re
+import secrets
+import signal
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
+from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
+
+from snakemake_tee import site_defaults
+from snakemake_tee.broker.submit_host import SubmitHostBroker
+from snakemake_tee.cli.terminal import printable
+from snakemake_tee.errors import TeeError
+from snakemake_tee.integration.executor import Executor, explained
+from snakemake_tee.integration.slurm.official import OfficialExecutor, Submission
+from snakemake_tee.jobs import workfolder
+from snakemake_tee.jobs.spec import Job, job_key
+from snakemake_tee.slurm import launch, queue, requests
+from snakemake_tee.slurm.orders import Order, files_seen
+
+_NOTE_BYTES = 4096
+_KEY_PLACES = {
+    "remote": "The owner's broker holds the key.",
+    "submit-host": "The secret key is on the submit host, which checks no quote: whoever can read the key "
+    "there, or act as you on a node, can read the data.",
+    "in-process": "Each node reads the secret key, so whoever can read it there can read the data.",
+}
+Decided = list[list[tuple[Job, bool]]]
+"""A Slurm job's members, level by level, and whether each is confidential."""
+
+
+class _LocalRules(Executor):
+    def _announce(self) -> None:
+        """The submitting executor speaks for both."""
+
+
+class SubmittingExecutor(OfficialExecutor):
+    def __init__(self, workflow: Any, logger: Any) -> None:
+        self._settings = workflow.executor_settings
+        self._local = _LocalRules(workflow, logger)
+        self._planner, self._run, self._say = self._local._planner, self._local._run, self._local._say
+        self._project, self._backend = self._planner.project, self._planner.backend
+        self._decided: dict[Submission, Decided] = {}
+        self._broker: SubmitHostBroker | None = None
+        self._resources = ExitStack()
+        # Snakemake does not shut down an executor that had nothing to do.
+        atexit.register(self._resources.close)
+        with explained():
+            self._site = self._site_settings()
+            workfolder.sweep(self._project.work, queue.has_left())
+            self._folder = self._resources.enter_context(workfolder.held(self._project.work / self._run.id))
+            if any(job.pending for job in self._planner.plan.confidential):
+                self._start_broker()
+        super().__init__(workflow, logger)
+        self._take_local_rules()
+        if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
+            # A closed terminal cancels the jobs, which could not go on without this process.
+            signal.signal(signal.SIGHUP, signal.default_int_handler)
+        self._announce()
+
+    def _site_settings(self) -> site_defaults.SiteDefaults:
+        site = site_defaults.load()
+        if self._backend.name == "sandbox":
+            site = site.model_copy(update={"partition": None, "constraint": None})
+        given = {name: getattr(self._settings, name) for name in ("partition", "constraint", "scratch")}
+        return site.model_copy(update={name: value for name, value in given.items() if value is not None})
+
+    def _take_local_rules(self) -> None:
+        """Snakemake next builds its own local executor, which would run those rules unprotected."""
+        plugins = ExecutorPluginRegistry().plugins
+        stock = plugins["local"]
+
+        def this_one(*_: Any) -> "SubmittingExecutor":
+            plugins["local"] = stock
+            return self
+
+        plugins["local"] = replace(stock, executor=this_one)
+
+    @property
+    def _key_place(self) -> Literal["remote", "in-process", "submit-host"]:
+        if self._run.is_remote:
+            return "remote"
+        return "in-process" if self._settings.broker == "in-process" else "submit-host"
+
+    def _start_broker(self) -> None:
+        if self._key_place == "submit-host" and not self._broker:
+            self._broker = SubmitHostBroker(
+                self._project, self._planner.policy, self._run.key, self._backend.name
+            )
+            self._resources.enter_context(self._broker.serving(self._folder, self._say))
+
+    @cached_property
+    def _can_protect_here(self) -> bool:
+        try:
+            self._backend.check()
+        except TeeError:
+            self._say(
+                f"this host cannot run {self._backend.name}, so confidential local rules are submitted too."
+            )
+            return False
+        return True
+
+    def _announce(self) -> None:
+        plan, backend = self._planner.plan, self._backend
+        pending = sum(job.pending for job in plan.reasons)
+        confidential = sum(job.pending for job in plan.confidential)
+        notes = [f"{confidential} of {pending} jobs are confidential, under {backend.name} on Slurm."]
+        if not backend.hardware:
+            notes.append("No hardware protects them: a node's root can read their data.")
+        lines = [" ".join([*notes, _KEY_PLACES[self._key_place]]), *plan.warnings]
+        if backend.hardware and not (self._site.partition or self._site.constraint):
+            lines.append("a job will fail on a node without SGX. Give --tee-partition or --tee-constraint.")
+        for line in lines:
+            self._say(line)
+
+    def run_jobs(self, jobs: Sequence[Any]) -> None:
+        here, submissions = [], []
+        for job in jobs:
+            try:
+                levels = job.toposorted if job.is_group() else [[job]]
+                decided = [
+                    [self._planner.decide(one) for one in level if not one.is_norun] for level in levels
+                ]
+                secret = [[one for one, confidential in level if confidential] for level in decided]
+                if job.is_local and (not any(secret) or self._can_protect_here):
+                    here.append(job)
+                    continue
+                submissions.append(Submission(job, self._request(job, secret) if any(secret) else {}))
+                self._decided[submissions[-1]] = decided
+            except TeeError as error:
+                self.logger.error(f"snakemake-tee: job {job.jobid} of {job.name} failed: {error}")
+                self._local.report_job_error(SubmittedJobInfo(job), msg=error.cause)
+        with explained():
+            for batch in self.batches(submissions):
+                name = self._folder / secrets.token_hex(8)
+                for task, submission in enumerate(batch, start=1):
+                    self._order(submission, launch.order_path(name, task))
+                self.submit(batch, name)
+        self._local.run_jobs(here)
+
+    def _request(self, job: Any, confidential: list[list[Job]]) -> dict[str, Any]:
+        self._start_broker()
+        return requests.confidential_resources(
+            dict(job.resources.items()),
+            confidential,
+            self._planner.policy,
+            self._site,
+            self._backend.hardware,
+        )
+
+    def _order(self, submission: Submission, path: Path) -> None:
+        members = [member for level in self._decided[submission] for member in level]
+        secret = [self._run.with_by_products(job) for job, confidential in members if confidential]
+        made = {output.path for job, _ in members for output in job.outputs}
+        files = {name: seen for job in secret for name, seen in files_seen(self._project, job).items()}
+        options = {
+            "--tee-backend": self._backend.name,
+            "--tee-order": path,
+            "--tee-scratch": secret and self._site.scratch,
+            "--tee-insecure-quote-command": self._settings.insecure_quote_command,
+        }
+        arguments = ["--executor=tee", *(f"{flag}={value}" for flag, value in options.items() if value)]
+        arguments += ["--tee-staging"] if self._settings.staging else []
+        Order(
+            run=self._run.id,
+            submitted=time.time(),
+            command=self.node_command(submission.real, arguments),
+            broker=self._key_place,
+            confidential={job_key(job.rule, job.wildcards): confidential for job, confidential in members},
+            files={name: seen for name, seen in files.items() if name not in made},
+        ).save(path)
+        submission.order = path
+        if self._broker:
+            self._broker.admit(path.name, secret)
+
+    def report_job_success(self, job_info: Any) -> None:
+        self._withdraw(job_info.job)
+        super().report_job_success(job_info)
+
+    def report_job_error(self, job_info: Any, msg: str | None = None, **details: Any) -> None:
+        submission, slurm_job = job_info.job, job_info.external_jobid
+        node = (_note(submission.order, launch.STARTED).splitlines() or [""])[-1]
+        state = re.search(r"SLURM status is: '(\w+)", msg or "")
+        if state and state[1] != "FAILED" and node:
+            self._record_loss(submission, slurm_job, node, state[1])
+        if errors := _note(submission.order, launch.ERRORS):
+            self.logger.error(
+                f"snakemake-tee: job {submission.jobid} of {submission.name} failed on {node}: {errors}"
+            )
+        self._withdraw(submission)
+        if slurm_job:
+            workfolder.sweep(self._project.work, lambda holder: holder.slurm_job == slurm_job)
+        super().report_job_error(job_info, msg, **details)
+
+    def _record_loss(self, submission: Submission, slurm_job: str, node: str, state: str) -> None:
+        """A job that Slurm ended may have had no time to write its record."""
+        if submission.order.with_suffix(launch.ERRORS).exists():
+            return
+        for job, confidential in (member for level in self._decided[submission] for member in level):
+            if not all(self._project.path(out.path).exists() for out in job.outputs if out.required):
+                record = self._run.new_record(job, confidential)
+                record.host, record.slurm_job, record.threads.available = node, slurm_job, None
+                record.backend = self._backend.name if confidential else None
+                record.error = f"Slurm ended the job with the state {state}"
+                with suppress(OSError):
+                    record.save(self._project)
+                return
+
+    def _withdraw(self, submission: Submission) -> None:
+        """A copy that Slurm starts again after this finds no order, and gets no key."""
+        self._decided.pop(submission, None)
+        if self._broker:
+            self._broker.withdraw(submission.order.name)
+        for kind in (submission.order.suffix, launch.STARTED, launch.ERRORS, launch.ENDED):
+            with suppress(OSError):
+                submission.order.with_suffix(kind).unlink()
+
+    def cancel(self) -> None:
+        try:
+            self.cancel_all()
+        finally:
+            self._local.cancel()
+            self.shutdown()
+
+    def shutdown(self) -> None:
+        with self._resources:
+            # After an error in the executor itself, Snakemake shuts down with jobs still running.
+            if self._submitted:
+                self.cancel_all()
+            self._local.shutdown()
+            super().shutdown()
+
+
+def _note(order: Path, kind: str) -> str:
+    try:
+        with order.with_suffix(kind).open(errors="replace") as note:
+            return "\n".join(map(printable, note.read(_NOTE_BYTES).splitlines()))
+    except OSError:
+        return ""

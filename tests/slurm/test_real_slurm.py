@@ -1,0 +1,222 @@
+"""Runs on a real Slurm, whose nodes cannot see the secret key."""
+
+import gzip
+import json
+import shutil
+import signal
+import subprocess
+from base64 import b64encode
+
+import pytest
+from lab import PROFILES, REPOSITORY, Lab, is_sealed, wait_until
+from loopback_slurm import running_slurm
+from parties import Parties
+
+from snakemake_tee.owner.keys import OwnerKey
+from snakemake_tee.sealed import read_stamp
+
+# All but the first two are the official plugin's own settings.
+QUICK = [
+    *("--scheduler=greedy", "--seconds-between-status-checks=0", "--slurm-status-command=squeue"),
+    *("--slurm-init-seconds-before-status-checks=1", "--slurm-no-requeue", "--slurm-keep-successful-logs"),
+]
+VARIANTS = "results/variants/filtered.vcf.gz"
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with running_slurm(tmp_path_factory.mktemp("slurm")) as slurm:
+        yield slurm
+
+
+@pytest.fixture
+def slurm(cluster):
+    cluster.start_nodes()
+    yield cluster
+    cluster.call("scancel", "--me")
+
+
+def on_submit_host(lab, slurm):
+    slurm.hide_from_nodes(lab.root / "config/snakemake-tee")
+    lab.env["XDG_CONFIG_DIRS"] = str(lab.root / "site")
+    lab.env["SLURM_CONF"] = "/etc/slurm/slurm.conf"
+    lab.prefix = slurm.prefix(lab.project)
+    return lab
+
+
+def submit(lab, *arguments):
+    return [
+        "snakemake",
+        "--executor",
+        "tee",
+        *PROFILES[lab.backend],
+        "--profile",
+        "slurm",
+        *QUICK,
+        *arguments,
+    ]
+
+
+def records(lab):
+    return [json.loads(path.read_text()) for path in sorted(lab.project.glob(".tee/steps/*/record.json"))]
+
+
+def calls(vcf):
+    return [line for line in gzip.decompress(vcf).splitlines() if not line.startswith(b"##")]
+
+
+def keys_of(lab):
+    [file] = lab.root.glob("config/snakemake-tee/*.key")
+    owner = OwnerKey(bytes.fromhex(json.loads(file.read_text())["secret"]))
+    ids = [
+        read_stamp(path, path).key_id for path in map(lab.project.joinpath, lab.files()) if is_sealed(path)
+    ]
+    keys = [owner.secret, *map(owner.file_key, ids), *(owner.batch_key(one[:16]) for one in ids)]
+    return [form for key in keys for form in (key, key.hex().encode(), b64encode(key).rstrip(b"="))]
+
+
+def test_the_example_calls_variants_as_a_plain_run_does(slurm, tmp_path):
+    lab = on_submit_host(Lab(tmp_path, "gramine" if shutil.which("gramine-direct") else None), slurm)
+    lab.tee("profiles", "install", "--system")
+    backend = "gramine-direct" if lab.backend == "gramine" else "sandbox"
+    lab.write("site/snakemake-tee/site.yaml", "partition: enclaves\nconstraint: sgx\n", lab.root)
+    place = [] if lab.backend == "gramine" else ["--tee-partition=enclaves", "--tee-constraint=sgx"]
+    done = lab.call(REPOSITORY / "examples/slurm/run", ".", backend, *QUICK, *place)
+    assert "Profile slurm comes from the site" in done.stdout.decode()
+    assert "the broker ran on the submit host" in done.stdout.decode()
+
+    plain = Lab(tmp_path / "plain")
+    shutil.copytree(REPOSITORY / "workflows/variant-calling", plain.project, dirs_exist_ok=True)
+    subprocess.run([REPOSITORY / "scripts/demo-reads", plain.project / "data"], check=True)
+    plain.call("snakemake", "-c2", "--scheduler=greedy")
+    assert len(calls(lab.unseal(VARIANTS))) > 5
+    assert calls(lab.unseal(VARIANTS)) == calls((plain.project / VARIANTS).read_bytes())
+    results = [
+        name for name in lab.files() if name.startswith(("results/", "logs/")) and "reference" not in name
+    ]
+    assert [name for name in results if not is_sealed(lab.project / name)] == ["results/summary.tsv"]
+
+    jobs, steps = slurm.jobs(lab.project), records(lab)
+    assert (len(jobs), len(steps), len({step["run"] for step in steps})) == (8, 20, 1)
+    assert {step["host"] for step in steps} == {"n1", "n2"}
+    assert sorted(step["slurm_job"][-2:] for step in steps if step["rule"] == "trim") == ["_1", "_2", "_3"]
+    for step in steps:
+        job = jobs[step["slurm_job"]]
+        assert (step["status"], step["host"]) == ("succeeded", job["node"])
+        assert step["seconds"]["queue"] > 0
+        seen = (job["partition"], job["features"], step["broker"], step["key_on_host"])
+        if step["confidential"]:
+            assert seen == ("enclaves", "sgx", "submit-host", False)
+            assert int(job["memory"].rstrip("M")) > 1000
+        else:
+            assert (*seen, job["memory"]) == ("general", "(null)", None, None, "1000M")
+        if step["rule"] == "trim":
+            assert step["threads"]["available"] == 1
+    assert not list(lab.project.glob(".tee/work/*"))
+
+
+def test_a_node_that_dies_costs_one_retry(slurm, tmp_path):
+    lab = on_submit_host(Lab(tmp_path), slurm)
+    lab.tee("init")
+    lab.seal("in", "ACGT\n")
+    lab.write(
+        "Snakefile",
+        """
+        rule after:
+            input: "flag"
+            output: "out/{name}"
+            resources: pause=lambda wildcards, attempt: 600 if attempt == 1 else 0
+            shell: "sleep {resources.pause}; echo {wildcards.name:q} > {output:q}"
+        rule here:
+            localrule: True
+            input: "in"
+            output: touch("flag"), "copy"
+            shell: "cat {input} > copy"
+        """,
+    )
+    # The node sees an empty plain input. Only the whole graph shows that the job is confidential.
+    scratch, target = lab.root / "scratch", "out/a$HOME"
+    scratch.mkdir()
+    with lab.start(*submit(lab, target, f"--tee-scratch={scratch}"), stdout=subprocess.DEVNULL) as run:
+        try:
+            wait_until(lambda: any(p.info["cmdline"] == ["sleep", "600"] for p in lab.processes()))
+            [first] = slurm.jobs(lab.project).values()
+            assert list(scratch.glob("*/*/lock"))
+            # The job's script and environment, as Slurm keeps them, and all that was logged or sent so far.
+            places = [slurm.folder, lab.project / ".snakemake", lab.project / ".tee/work"]
+            files = [path for place in places for path in place.rglob("*") if path.is_file()]
+            assert {"script", "environment", "slurm_script"} <= {path.name for path in files}
+            keys = keys_of(lab)
+            for path in files:
+                content = path.read_bytes() if path.exists() else b""
+                assert not any(key in content for key in keys), path
+            slurm.kill_node(first["node"])
+            said = run.communicate(timeout=120)[1].decode()
+        finally:
+            run.kill()
+    assert run.returncode == 0, said
+    assert lab.unseal(target) == b"a$HOME\n" and is_sealed(lab.project / "copy")
+    assert [job["state"] for _, job in sorted(slurm.jobs(lab.project).items())].count("NODE_FAIL") == 1
+    here, lost, retry = records(lab)
+    assert (here["rule"], here["broker"], here["slurm_job"]) == ("here", "in-process", None)
+    assert (lost["status"], lost["host"]) == ("failed", first["node"]) and "NODE_FAIL" in lost["error"]
+    assert (retry["status"], retry["attempt"]) == ("succeeded", 2) and retry["host"] != first["node"]
+    assert "Removed 1 folder" in lab.tee("sweep", "--scratch", scratch)
+    assert not list(scratch.glob("*/*"))
+
+
+def test_cancelling_reaches_running_waiting_and_local_jobs(slurm, tmp_path):
+    lab = on_submit_host(Lab(tmp_path), slurm)
+    lab.tee("init")
+    lab.seal("in", "ACGT\n")
+    rules = {"runs": "", "waits": "resources: slurm_extra='--hold'", "here": "localrule: True"}
+    body = "rule {0}:\n    input: 'in'\n    output: '{0}'\n    {1}\n    shell: 'echo > {0}; sleep 600'\n"
+    lab.write("Snakefile", "".join(body.format(*rule) for rule in rules.items()))
+    with lab.start(*submit(lab, *rules), stdout=subprocess.DEVNULL) as run:
+        try:
+            wait_until(lambda: sum(p.info["cmdline"] == ["sleep", "600"] for p in lab.processes()) == 2)
+            run.send_signal(signal.SIGINT)
+            run.communicate(timeout=60)
+        finally:
+            run.kill()
+    wait_until(lambda: [job["state"] for job in slurm.jobs(lab.project).values()] == ["CANCELLED"] * 2)
+    wait_until(lambda: not lab.processes())
+    assert lab.files() == {"in"}
+    assert {step["rule"] for step in records(lab) if step["status"] != "succeeded"} >= {"here"}
+
+
+def test_a_submit_host_without_sgx_submits_and_the_node_refuses(slurm, tmp_path):
+    if Lab(tmp_path / "probe").start("snakemake-tee", "doctor", "--profile=gramine-sgx").wait() == 0:
+        pytest.skip("this machine has SGX")
+    lab = on_submit_host(Lab(tmp_path), slurm)
+    lab.tee("init")
+    lab.seal("in", "ACGT\n")
+    lab.rule("cat {input} | sort > {output}", extra="localrule: True")
+    profiles = ["--profile", "gramine-sgx", "--profile", "slurm"]
+    said = lab.call("snakemake", *profiles, *QUICK, "--retries=0", "--tee-constraint=sgx", ok=False).stderr
+    assert "confidential local rules are submitted too" in said
+    assert "This node cannot run SGX enclaves" in said
+    [job] = slurm.jobs(lab.project).values()
+    # The runner and two tools, in enclaves of 2 GB.
+    assert (job["features"], job["memory"]) == ("sgx", f"{3 * 2048 + 512}M")
+    assert lab.files() == {"in"}
+
+
+def test_the_remote_broker_serves_the_nodes(slurm, tmp_path):
+    parties = Parties(tmp_path)
+    owner, centre = parties.owner, on_submit_host(parties.cluster, slurm)
+    owner.tee("init")
+    owner.seal("in", "b\na\n")
+    owner.rule("sort {input} > {output}")
+    parties.set_policy()
+    parties.send()
+    centre.tee("profiles", "install")
+    centre.tee("lock", *submit(centre)[1:])
+    shutil.copy(centre.project / "tee.lock", owner.project)
+    parties.approve()
+    with parties.broker():
+        centre.call(*submit(centre, *parties.quoting()))
+    assert parties.result("out").stdout == b"a\nb\n"
+    [step] = records(centre)
+    assert (step["broker"], step["hardware_protected"]) == ("remote", False) and step["slurm_job"]
+    assert "test root" in parties.audit()
