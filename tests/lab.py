@@ -41,6 +41,9 @@ class Lab:
             "HOME": str(root),
             "TMPDIR": str(self.tmp),
             "XDG_CONFIG_HOME": str(root / "config"),
+            "XDG_CONFIG_DIRS": str(root / "site"),
+            # The Slurm plugin runs scontrol at each start of Snakemake, which must find no cluster.
+            "SLURM_CONF": os.devnull,
             "XDG_CACHE_HOME": str(root / "cache"),
         }
 

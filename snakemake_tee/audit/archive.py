@@ -76,6 +76,8 @@ class Protection:
         grant, quote = step.grant, step.evidence.quote
         if grant.broker == "in-process":
             return f"the broker ran in process, under {grant.backend}"
+        if grant.broker == "submit-host":
+            return f"the broker ran on the submit host and checked no quote, under {grant.backend}"
         if not (grant.attested and quote):
             if not self._policy.allow_simulated:
                 raise TeeError(

@@ -24,6 +24,7 @@ VERBS = {
     "logs": "show what a confidential job printed",
     "report": "show threads, timing and memory for each step",
     "doctor": "check what this machine can run, and say how to add the rest",
+    "clean": "remove the working folders of dead jobs",
     "profiles": "install the Snakemake profiles",
     "example": "copy the example workflow",
 }
