@@ -71,7 +71,7 @@ class Sandbox:
                 path.parent.resolve() / path.name for path in map(self._project.path, spec.job.by_products)
             ],
             "public_inputs": [*spec.public_inputs, *loose_files],
-            "staging_bytes": _free_memory() if self._staging else None,
+            "staging_bytes": free_memory() if self._staging else None,
         }
         details = {"files": "memory" if self._staging else "fuse"}
         return Launch([program(native.HOST), "sandbox"], [request], details)
@@ -103,7 +103,7 @@ def _real_folders(*paths: str | Path) -> list[Path]:
     return sorted({Path(path).resolve() for path in paths if os.path.isdir(path)})
 
 
-def _free_memory() -> int:
+def free_memory() -> int:
     """What the machine has available, within the limits of this process's control groups."""
     limits = [psutil.virtual_memory().available]
     for line in Path("/proc/self/cgroup").read_text().splitlines():

@@ -23,6 +23,7 @@ VERBS = {
     "verify": "check how the results were made",
     "logs": "show what a confidential job printed",
     "report": "show threads, timing and memory for each step",
+    "sweep": "time one rule over threads, backends and EDMM",
     "doctor": "check what this machine can run, and say how to add the rest",
     "clean": "remove the working folders of dead jobs",
     "profiles": "install the Snakemake profiles",

@@ -36,6 +36,11 @@ class OwnerKey:
     def public_key(self) -> bytes:
         return self.signing_key.public_key().public_bytes_raw()
 
+    @property
+    def digest_key(self) -> bytes:
+        """For digests of plaintext that are stored where the host could test guesses against them."""
+        return _derive(self.secret, "digest key", b"", 32)
+
     def batch_key(self, batch_id: bytes) -> bytes:
         return _derive(self.secret, "batch key", batch_id, 32)
 
