@@ -46,12 +46,12 @@ class Chain:
         self._failed: dict[Step, TeeError] = {}
         self._makers: dict[str, list[tuple[str, Step]]] = defaultdict(list)
         self._by_job: dict[str, list[Step]] = defaultdict(list)
-        self._linkers: dict[str, list[Step]] = defaultdict(list)
+        self.linkers: dict[str, list[Step]] = defaultdict(list)
         self.version = cache(self._version)
         for step in steps:
             self._by_job[step.grant.definition.key].append(step)
             for link in step.receipt.predicate.links if step.receipt.succeeded else ():
-                self._linkers[link].append(step)
+                self.linkers[link].append(step)
             for subject in step.receipt.subject:
                 for version in subject.digest.values():
                     self._makers[version].append((subject.name, step))
@@ -128,7 +128,7 @@ class Chain:
     def _maker_of_file(self, name: str, job: str | None) -> Step:
         """A link counts only where a receipt records it, and must still lead to what its maker had."""
         for link in map(str, (name, *PurePosixPath(name).parents)):
-            for step in reversed(self._linkers.get(link, [])):
+            for step in reversed(self.linkers.get(link, [])):
                 said = step.receipt.predicate
                 target = os.path.normpath(
                     os.path.join(os.path.dirname(link), said.links[link], os.path.relpath(name, link))

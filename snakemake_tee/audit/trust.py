@@ -41,15 +41,17 @@ def chain_of(
         yield Chain(results, approval, pinned, steps, protection), rejected
 
 
+def copy_holding(file: Path, default: Project) -> Project:
+    folders = Path(os.path.abspath(file)).parents
+    return next((Project(up.resolve()) for up in folders if (up / PUBLIC_KEY).exists()), default)
+
+
 def unverified(project: Project, files: Sequence[Path]) -> Iterator[tuple[Path, str]]:
     """Each file is judged by its name in the copy where it lies, under the owner's approval."""
     owner, approval = owners_own(project)
     by_copy = defaultdict(list)
     for file in files:
-        folders = Path(os.path.abspath(file)).parents
-        by_copy[
-            next((Project(up.resolve()) for up in folders if (up / PUBLIC_KEY).exists()), project)
-        ].append(file)
+        by_copy[copy_holding(file, project)].append(file)
     for copy, found in by_copy.items():
         with chain_of(owner, copy, approval) as (chain, _):
             for file in found:

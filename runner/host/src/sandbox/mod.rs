@@ -3,7 +3,7 @@
 mod namespace;
 mod places;
 mod staging;
-mod view;
+pub mod view;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
