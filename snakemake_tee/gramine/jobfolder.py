@@ -21,7 +21,7 @@ def build(blueprint: Blueprint, project: Project, folder: Path) -> list[tuple[Pa
 
     binds = [(folder, folder)]
     for number, (name, places) in enumerate(blueprint.inputs.items()):
-        copy = _copy(project.path(name), folder / f"input-{number}")
+        copy = private_copy(project.path(name), folder / f"input-{number}")
         for place in places:
             if os.path.isabs(place):
                 binds.append((copy, Path(place).resolve()))
@@ -31,8 +31,8 @@ def build(blueprint: Blueprint, project: Project, folder: Path) -> list[tuple[Pa
     return binds
 
 
-def _copy(source: Path, copy: Path) -> Path:
-    """Gramine opens every sealed file for writing, so it must never have the original."""
+def private_copy(source: Path, copy: Path) -> Path:
+    """A LibOS opens such a file for writing, so it must never have the original."""
     with source.open("rb") as original, copy.open("xb") as new:
         # This shares blocks where the file system can, and on NFS copies within the server.
         with suppress(OSError):

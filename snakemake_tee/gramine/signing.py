@@ -31,13 +31,13 @@ def sign(manifest: bytes, application: Path, gramine: Installation) -> bytes:
     """Write `application.manifest.sgx` and `application.sig`, and return the MRENCLAVE that was signed."""
     path = Path(f"{application}.manifest.sgx")
     path.write_bytes(manifest)
-    sigstruct = _run_signer(gramine, "sign", path, _throwaway_key())
+    sigstruct = _run_signer(gramine, "sign", path, throwaway_key())
     Path(f"{application}.sig").write_bytes(sigstruct)
     return sigstruct[_ENCLAVE_HASH]
 
 
 @functools.cache
-def _throwaway_key() -> bytes:
+def throwaway_key() -> bytes:
     """One for each process, since finding the primes takes longer than signing. SGX fixes both numbers."""
     key = rsa.generate_private_key(public_exponent=3, key_size=3072)
     return key.private_bytes(
