@@ -56,6 +56,7 @@ class Record(_Part):
     processes: int | None = None
     seconds: Seconds = Field(default_factory=Seconds)
     peak_memory_bytes: int | None = None
+    peak_address_bytes: int | None = None
     bytes_in: int | None = None
     bytes_out: int | None = None
     status: Literal["succeeded", "failed", "cancelled"] = "failed"

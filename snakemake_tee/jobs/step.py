@@ -63,6 +63,7 @@ class Step:
         heard = self._converse()
         if usage := heard.get("usage"):
             record.seconds.cpu, record.peak_memory_bytes = usage["cpu_seconds"], usage["peak_memory_bytes"]
+            record.peak_address_bytes = usage.get("peak_address_bytes")
             record.threads.peak = usage["peak_threads"]
             record.processes = (
                 max(usage["processes"] or 0, heard.get("ran", {}).get("processes") or 0) or None
