@@ -8,6 +8,7 @@ from snakemake_tee.jobs.records import Record, read_all
 from snakemake_tee.owner import keystore, unsealing
 from snakemake_tee.owner.opening import open_all
 from snakemake_tee.project import Project, console_name
+from snakemake_tee.report.steps import is_trial
 from snakemake_tee.sealed import is_sealed
 
 
@@ -42,6 +43,7 @@ def _select(project: Project, what: str | None) -> list[Record]:
             "`snakemake-tee report --all` lists the steps.",
         )
     if what:
+        records = [record for record in records if not is_trial(record)] or records
         return list({str(record.wildcards): record for record in records}.values())
     last_run = [record for record in records if record.run == records[-1].run]
     return [record for record in last_run if record.status != "succeeded"] or last_run

@@ -1,0 +1,1 @@
+"""Turns step records into tables, a page and advice."""

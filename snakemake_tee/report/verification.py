@@ -1,0 +1,92 @@
+"""What `snakemake-tee verify` finds, step by step."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from snakemake_tee.errors import TeeError, from_os_error
+from snakemake_tee.jobs.records import Record
+from snakemake_tee.jobs.spec import job_key
+from snakemake_tee.project import Project
+from snakemake_tee.report.steps import Step, is_trial
+
+if TYPE_CHECKING:
+    from snakemake_tee.audit import archive
+    from snakemake_tee.audit.chain import Chain
+
+STATES = {
+    "verified": "Its receipt and results hold, back to the owner's inputs.",
+    "unverified": "Its results fail the check, or are not here.",
+    "unchecked": "Nothing was checked.",
+    "superseded": "The job ran again later.",
+    "failed": "It failed or was cancelled, and left no result.",
+    "trial": "A sweep ran it for its timing, and kept no result.",
+    "public": "It ran on plain files, and has no receipt.",
+}
+
+
+@dataclass(frozen=True)
+class Verification:
+    unchecked: str | None = None
+    """Why nothing was checked."""
+    approval: str | None = None
+    problems: Sequence[str] = ()
+    verified: Mapping[str, str | None] = field(default_factory=dict)
+    """By step id: why no hardware protected it, or None if hardware did."""
+
+    def judge(self, records: Sequence[Record]) -> list[Step]:
+        keys = [job_key(record.rule, record.wildcards) for record in records]
+        latest = {
+            key: record.id
+            for key, record in zip(keys, records, strict=True)
+            if record.status == "succeeded" and not is_trial(record)
+        }
+        attested = {step: weakness is None for step, weakness in self.verified.items()}
+        return [
+            Step(record, self._state(record, latest.get(key)), attested.get(record.id))
+            for key, record in zip(keys, records, strict=True)
+        ]
+
+    def _state(self, record: Record, latest: str | None) -> str:
+        if record.status != "succeeded":
+            return "failed"
+        if is_trial(record):
+            return "trial"
+        if not record.confidential:
+            return "public"
+        if record.id in self.verified:
+            return "verified"
+        if record.id != latest:
+            return "superseded"
+        return "unchecked" if self.unchecked else "unverified"
+
+
+def check(project: Project) -> Verification:
+    """Like `verify`, it trusts the project's public key only if the secret one is here."""
+    from snakemake_tee.audit.trust import chain_of, owners_own
+    from snakemake_tee.owner import keystore
+
+    if not keystore.secret_path(project.owner).exists():
+        return Verification("the owner's key is not on this machine")
+    try:
+        owner, approval = owners_own(project)
+        with chain_of(owner, project, approval) as (chain, rejected):
+            problems = list(chain.problems())
+            # One good result is enough to have a step walked, though another may be forged.
+            verified = {
+                step.id: weakness
+                for step, weakness in chain.verified.items()
+                if not problems or _is_intact(chain, step)
+            }
+    except (TeeError, OSError) as error:
+        return Verification(problems=[(from_os_error(error) if isinstance(error, OSError) else error).cause])
+    causes = dict.fromkeys(error.cause for error in (*problems, *(rejected if problems else ())))
+    return Verification(None, approval.digest if approval else None, list(causes), verified)
+
+
+def _is_intact(chain: "Chain", step: "archive.Step") -> bool:
+    return all(
+        chain.version(subject.name) in (None, *subject.digest.values())
+        for subject in step.receipt.subject
+        if subject.name not in step.grant.definition.logs
+    )
