@@ -17,6 +17,7 @@ use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::sys::statvfs::fstatvfs;
 use nix::sys::time::TimeValLike;
 use nix::sys::wait::{WaitStatus, wait};
+use nix::time::clock_getcpuclockid;
 use nix::unistd::{Pid, syncfs};
 use procfs::WithCurrentSystemInfo;
 use serde::{Deserialize, Serialize};
@@ -27,6 +28,9 @@ use crate::During;
 const FIRST_SAMPLE: Duration = Duration::from_millis(2);
 const SETTLING: Duration = Duration::from_millis(50);
 const SLOWEST_SAMPLING: Duration = Duration::from_millis(100);
+const FASTEST_SAMPLING: Duration = Duration::from_millis(5);
+/// A process that nobody waits for loses its CPU time since the last sample: at most this part of its life.
+const SAMPLES_IN_A_LIFE: u32 = 20;
 /// Background processes may finish their work, but are not waited for once idle this long.
 pub const STRAGGLER_PATIENCE: Duration = Duration::from_secs(5);
 /// Linux refuses a single argument of 128 KiB.
@@ -53,6 +57,8 @@ pub struct Report {
 pub struct Usage {
     cpu_seconds: f64,
     peak_memory_bytes: u64,
+    /// The largest of one process, which is what must fit in an enclave.
+    peak_address_bytes: Option<u64>,
     peak_threads: Option<u64>,
     processes: Option<usize>,
 }
@@ -63,7 +69,7 @@ pub fn run() -> Result<()> {
     let order: Order = Transport::receive()?;
     let folder = File::open(&order.folder)?;
     let child = shell_command(order)?.spawn().during("start the shell")?.id();
-    let report = watch(Pid::from_raw(child as i32), STRAGGLER_PATIENCE)?;
+    let report = watch(Pid::from_raw(child as i32), STRAGGLER_PATIENCE, false)?;
     // Push out what mapped files still hold. The mount answers in order, so its reply comes after that.
     // A failed write needs no report from here: the mount has noted it.
     _ = syncfs(&folder);
@@ -77,7 +83,7 @@ pub fn measure(mut command: impl Iterator<Item = OsString>) -> Result<()> {
     _ = unsafe { signal(Signal::SIGXFSZ, SigHandler::SigIgn) };
     let mut libos = Command::new(command.next().unwrap_or_default());
     let child = libos.args(command).env_clear().spawn().during("start the LibOS")?.id();
-    Transport::send(&watch(Pid::from_raw(child as i32), Duration::ZERO)?)
+    Transport::send(&watch(Pid::from_raw(child as i32), Duration::ZERO, true)?)
 }
 
 fn shell_command(order: Order) -> io::Result<Command> {
@@ -100,7 +106,8 @@ fn shell_command(order: Order) -> io::Result<Command> {
 }
 
 /// Killing what the shell left behind would cut short the output of `tool > >(gzip > out)`.
-fn watch(child: Pid, patience: Duration) -> Result<Report> {
+/// `unaccounted` says that the kernel will not account for all processes, so that samples must.
+fn watch(child: Pid, patience: Duration, unaccounted: bool) -> Result<Report> {
     let (exits, events) = mpsc::channel();
     thread::spawn(move || {
         loop {
@@ -132,11 +139,14 @@ fn watch(child: Pid, patience: Duration) -> Result<Report> {
             break true;
         }
         pause = (pause * 3 / 2).min(SLOWEST_SAMPLING);
+        if unaccounted {
+            pause = pause.min((sampler.last_birth.elapsed() / SAMPLES_IN_A_LIFE).max(FASTEST_SAMPLING));
+        }
     };
 
     let total = getrusage(UsageWho::RUSAGE_CHILDREN).during("measure the job")?;
     // Gramine does not wait for its processes, so the kernel keeps no account of them.
-    let sampled = sampler.ticks.values().sum::<u64>() as f64 / procfs::ticks_per_second() as f64;
+    let sampled = sampler.cpu.values().sum::<Duration>().as_secs_f64();
     let usage = Usage {
         cpu_seconds: sampled.max((total.user_time() + total.system_time()).num_microseconds() as f64 / 1e6),
         peak_memory_bytes: sampler.usage.peak_memory_bytes.max(total.max_rss() as u64 * 1024),
@@ -149,13 +159,17 @@ fn watch(child: Pid, patience: Duration) -> Result<Report> {
 struct Sampler {
     usage: Usage,
     /// The CPU time that each process had used when it was last seen.
+    cpu: HashMap<i32, Duration>,
+    /// The same in the coarse ticks of `/proc`, in which a process that only polls stays idle.
     ticks: HashMap<i32, u64>,
+    last_birth: Instant,
     last_activity: Instant,
 }
 
 impl Sampler {
     fn new() -> Self {
-        Self { usage: Usage::default(), ticks: HashMap::new(), last_activity: Instant::now() }
+        let (cpu, ticks, now) = (HashMap::new(), HashMap::new(), Instant::now());
+        Self { usage: Usage::default(), cpu, ticks, last_birth: now, last_activity: now }
     }
 
     fn sample(&mut self) {
@@ -164,6 +178,12 @@ impl Sampler {
         for stat in processes.filter(|process| process.pid != 1).filter_map(|process| process.stat().ok()) {
             threads += stat.num_threads as u64;
             memory += stat.rss_bytes().get();
+            self.usage.peak_address_bytes = self.usage.peak_address_bytes.max(Some(stat.vsize));
+            if let Ok(used) = clock_getcpuclockid(Pid::from_raw(stat.pid)).and_then(|clock| clock.now())
+                && self.cpu.insert(stat.pid, used.into()).is_none()
+            {
+                self.last_birth = Instant::now();
+            }
             let ticks = stat.utime + stat.stime;
             if self.ticks.insert(stat.pid, ticks) != Some(ticks) {
                 self.last_activity = Instant::now();
