@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from snakemake_tee import native
 from snakemake_tee.backends import Backend
 from snakemake_tee.broker import Challenge, dsse, submit_host
 from snakemake_tee.broker.messages import Evidence, Issued, Message
@@ -35,7 +36,10 @@ class NodeBroker:
         """Asks until both machines see the same inputs. Either may be behind, as within a group."""
         spec, deadline = backend.adapt(spec), time.monotonic() + self._latency
         job, step = job_key(spec.job.rule, spec.job.wildcards), PurePosixPath(spec.console).parent.name
-        request = submit_host.Begin(order=self._order.name, job=job, step=step, payload=spec.payload)
+        staging = dict(spec.staging) if spec.staging else None
+        request = submit_host.Begin(
+            order=self._order.name, job=job, step=step, payload=spec.payload, staging=staging
+        )
         while True:
             consent = submit_host.Consent.model_validate(self._ask(request))
             differing = self._differing(spec, consent)
@@ -76,7 +80,7 @@ class NodeBroker:
         self._cancelled.set()
 
     def _ask(self, request: Message) -> dict[str, Any]:
-        message = request.model_dump_json().encode()
+        message = native.encode(request.model_dump())
         reply: dict[str, Any] = json.loads(
             self._mail.ask(message, cancelled=self._cancelled, on_away=_give_up)
         )

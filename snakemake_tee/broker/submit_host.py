@@ -9,9 +9,9 @@ import secrets
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, StringConstraints, TypeAdapter, ValidationError
 
@@ -19,7 +19,7 @@ from snakemake_tee.broker import Challenge, tickets
 from snakemake_tee.broker.local import open_inputs, unattested
 from snakemake_tee.broker.messages import Evidence, InputFacts, Issued, Message
 from snakemake_tee.errors import TeeError
-from snakemake_tee.jobs.spec import Job, Payload, job_key
+from snakemake_tee.jobs.spec import Job, JobSpec, Payload, job_key
 from snakemake_tee.jobs.specifying import specify
 from snakemake_tee.mailbox import server
 from snakemake_tee.mailbox.folder import FolderMailbox
@@ -41,6 +41,7 @@ class Begin(_Request):
     kind: Literal["begin"] = "begin"
     step: Annotated[str, StringConstraints(pattern=r"^[0-9]{8}T[0-9]{9}-[0-9a-f]{8}$")]
     payload: Payload
+    staging: dict[str, Any] | None
 
 
 class Attest(_Request):
@@ -78,6 +79,11 @@ class SubmitHostBroker:
 
     def withdraw(self, order: str) -> None:
         self._orders.pop(order, None)
+
+    def begun(self, order: str) -> list[JobSpec]:
+        """The jobs of an order that have asked for keys, in the order of their steps."""
+        specs = [one.challenge.spec for one in self._orders.get(order, {}).values() if one.challenge]
+        return sorted(specs, key=lambda spec: spec.console)
 
     @contextmanager
     def serving(self, folder: Path, say: Callable[[str], None]) -> Iterator[None]:
@@ -119,6 +125,7 @@ class SubmitHostBroker:
     def _begin(self, admitted: _Admitted, request: Begin) -> Consent:
         """A job may begin again, since Slurm requeues jobs and `benchmark:` repeats them."""
         spec = specify(self._project, self._policy, admitted.job, request.payload, request.step)
+        spec = replace(spec, staging=request.staging)
         opened = open_inputs(self._project, self._key, spec)
         admitted.challenge, admitted.issued = Challenge(secrets.token_hex(32), spec, opened), None
         return Consent(nonce=admitted.challenge.nonce, sealed=dict(spec.sealed_inputs), opened=opened)

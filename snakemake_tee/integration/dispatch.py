@@ -6,7 +6,7 @@ from typing import Any
 
 import snakemake
 
-from snakemake_tee import backends, policy
+from snakemake_tee import backends, policy, site_defaults
 from snakemake_tee.errors import combined
 from snakemake_tee.integration.describing import describe, describe_all
 from snakemake_tee.jobs import workfolder
@@ -34,6 +34,11 @@ class Planner:
             self.project = replace(self.project, scratch=workfolder.in_scratch(settings.scratch))
         self.policy = policy.load(self.project.root)
         self.backend = backends.create(settings.backend, self.project, self.policy, settings.staging)
+        if settings.slurm and workflow.dryrun and self.backend.hardware:
+            # `plan` and `lock` describe the nodes, whatever processor the submit host has.
+            enclaves = (self.policy.enclave, *(rule.enclave for rule in self.policy.rules.values()))
+            demanded = any(enclave.edmm == "on" for enclave in enclaves)
+            vars(self.backend)["has_edmm"] = site_defaults.load().edmm or demanded
         self.described: dict[Any, Job] = {}
         self.plan = self._replan()
 

@@ -50,7 +50,7 @@ class Run:
         self._versions = {"snakemake-tee": __version__, "linux": platform.release(), **versions}
         self._broker: Broker | None = None
         self._say, self._quote_command = say, quote_command
-        self._has_key = os.access(keystore.secret_path(project.owner), os.R_OK)
+        self._has_key = os.path.exists(keystore.secret_path(project.owner))
         self.is_remote = broker == "remote" or (broker == "auto" and not self._has_key)
         self._lock = threading.Lock()
         self._running: set[subprocess.Popen[bytes]] = set()

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from snakemake_tee.slurm import allocation
 
-STARTED, ERRORS, ENDED = ".started", ".errors", ".ended"
+NOTES = STARTED, SAW_KEY, ERRORS, ENDED = ".started", ".saw-key", ".errors", ".ended"
 START_TIME = "SNAKEMAKE_TEE_JOB_START"
 
 

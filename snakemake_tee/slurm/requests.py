@@ -46,7 +46,7 @@ def enclave_memory_mb(job: Job, policy: Policy, nodes_have_edmm: bool) -> int:
     # Only a short word can name a recipe's file.
     found = (policy.tools.get(name) or builtin_recipe(name) for name in names if len(name) < 64)
     recipes = [recipe for recipe in found if recipe]
-    settings = policy.enclave_of(job.rule)
+    settings = policy.enclave_of(job.rule, job.edmm)
     size = size_enclave(
         job.threads,
         job.mem_mb,
@@ -84,11 +84,10 @@ def confidential_resources(
         return max(enclave_memory_mb(job, policy, site.edmm) - (job.mem_mb or 0), 0) if hardware else 0
 
     cpus = max(number("cpus_per_task"), 0) or max(number("_cores"), 1)
-    own = number("mem_mb_per_cpu") * cpus or number("mem_mb")
+    # An enclave is sized from `mem_mb`, even where Slurm is asked for memory by the CPU.
+    own = max(number("mem_mb_per_cpu") * cpus, number("mem_mb") if hardware else 0) or number("mem_mb")
     if own or hardware or number("tee_mem_mb"):
         enclaves = max(sum(map(beyond_own, level)) for level in levels)
-        if hardware and number("mem_mb_per_cpu"):
-            own = max(own, number("mem_mb"))
         total = number("tee_mem_mb") or own + enclaves + site.overhead_mb
         changes |= {"mem_mb_per_cpu": -(-total // cpus)} if number("mem_mb_per_cpu") else {"mem_mb": total}
     return changes

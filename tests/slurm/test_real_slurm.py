@@ -38,7 +38,6 @@ def slurm(cluster):
 
 def on_submit_host(lab, slurm):
     slurm.hide_from_nodes(lab.root / "config/snakemake-tee")
-    lab.env["XDG_CONFIG_DIRS"] = str(lab.root / "site")
     lab.env["SLURM_CONF"] = "/etc/slurm/slurm.conf"
     lab.prefix = slurm.prefix(lab.project)
     return lab
@@ -79,7 +78,9 @@ def test_the_example_calls_variants_as_a_plain_run_does(slurm, tmp_path):
     lab = on_submit_host(Lab(tmp_path, "gramine" if shutil.which("gramine-direct") else None), slurm)
     lab.tee("profiles", "install", "--system")
     backend = "gramine-direct" if lab.backend == "gramine" else "sandbox"
-    lab.write("site/snakemake-tee/site.yaml", "partition: enclaves\nconstraint: sgx\n", lab.root)
+    lab.write(
+        "site/snakemake-tee/site.yaml", "partition: enclaves\nconstraint: sgx\nscratch: $HOME/tmp\n", lab.root
+    )
     place = [] if lab.backend == "gramine" else ["--tee-partition=enclaves", "--tee-constraint=sgx"]
     done = lab.call(REPOSITORY / "examples/slurm/run", ".", backend, *QUICK, *place)
     assert "Profile slurm comes from the site" in done.stdout.decode()
@@ -112,7 +113,7 @@ def test_the_example_calls_variants_as_a_plain_run_does(slurm, tmp_path):
             assert (*seen, job["memory"]) == ("general", "(null)", None, None, "1000M")
         if step["rule"] == "trim":
             assert step["threads"]["available"] == 1
-    assert not list(lab.project.glob(".tee/work/*"))
+    assert not list(lab.project.glob(".tee/work/*")) and not list((lab.tmp / "snakemake-tee-0").iterdir())
 
 
 def test_a_node_that_dies_costs_one_retry(slurm, tmp_path):
@@ -161,7 +162,7 @@ def test_a_node_that_dies_costs_one_retry(slurm, tmp_path):
     assert (here["rule"], here["broker"], here["slurm_job"]) == ("here", "in-process", None)
     assert (lost["status"], lost["host"]) == ("failed", first["node"]) and "NODE_FAIL" in lost["error"]
     assert (retry["status"], retry["attempt"]) == ("succeeded", 2) and retry["host"] != first["node"]
-    assert "Removed 1 folder" in lab.tee("sweep", "--scratch", scratch)
+    assert "Removed 1 folder" in lab.tee("clean", "--scratch", scratch)
     assert not list(scratch.glob("*/*"))
 
 

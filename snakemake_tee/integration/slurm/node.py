@@ -32,6 +32,8 @@ class NodeRun(Run):
         self.id, self.is_remote = order.run, order.broker == "remote"
         started = float(os.environ.get(launch.START_TIME, time.time()))
         self._queue_seconds = round(max(started - order.submitted, 0), 3)
+        if self._has_key and order.broker != "in-process":
+            launch.leave_note(path, launch.SAW_KEY)
 
     def _open_broker(self) -> Broker:
         if self._order.broker != "submit-host":

@@ -23,7 +23,7 @@ from snakemake_tee.slurm import launch
 # The official plugin's longest pause between status checks, over its first: 180 s and 40 s by default.
 _BACK_OFF = 4.5
 # Resources that may differ within an array, since they do not reach `sbatch` or are the largest's.
-_SIZES = ("mem_mb", "mem_mb_per_cpu")
+_SIZES = ("mem_mb_per_cpu", "mem_mb")
 _IGNORED = ("mem", "mem_mib", "disk", "disk_mb", "disk_mib", "tmpdir")
 
 
@@ -65,13 +65,11 @@ class OfficialExecutor(official.Executor):
                 if name not in _IGNORED
             ]
             batches[(one.name, *request) if in_array else one].append(one)
-        # The plugin asks for the first task's memory.
-        return [
-            sorted(
-                batch, key=lambda one: [one.resources.get(name) or 0 for name in _SIZES[::-1]], reverse=True
-            )
-            for batch in batches.values()
-        ]
+        # The plugin asks for the first task's memory, and numbers tasks past Slurm's limit.
+        for batch in batches.values():
+            batch.sort(key=lambda one: [one.resources.get(name) or 0 for name in _SIZES], reverse=True)
+        limit = self.max_array_size
+        return [batch[at : at + limit] for batch in batches.values() for at in range(0, len(batch), limit)]
 
     def node_command(self, job: Any, arguments: Sequence[str]) -> list[str]:
         """Snakemake for this job alone, placed by `srun` as the official job step would place it."""
@@ -127,6 +125,10 @@ class OfficialExecutor(official.Executor):
     def report_job_error(self, job_info: Any, msg: str | None = None, **details: Any) -> None:
         self._submitted.pop(job_info.job.order, None)
         super().report_job_error(replace(job_info, job=job_info.job.real), msg, **details)
+
+    def get_status_command(self) -> str:
+        """The plugin's `sacct` query gives every task of an array the state of one."""
+        return "squeue" if self.array_jobs else str(super().get_status_command())
 
     async def sleep(self) -> None:
         """The plugin's pause, cut short when a job says that it has ended, or when the run does."""

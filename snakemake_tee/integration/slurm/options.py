@@ -6,6 +6,7 @@ from typing import Any
 
 from snakemake.exceptions import WorkflowError
 from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
+from snakemake_interface_executor_plugins.settings import SharedFSUsage
 
 
 def adopt_command_line() -> Any:
@@ -37,6 +38,11 @@ def submitting_executor(workflow: Any, logger: Any) -> Any:
         raise WorkflowError(
             "--immediate-submit would end Snakemake while its jobs still need it\n"
             "  Leave it out, and keep Snakemake running, as under tmux."
+        )
+    if SharedFSUsage.INPUT_OUTPUT not in workflow.storage_settings.shared_fs_usage:
+        raise WorkflowError(
+            "the nodes must share the project's folder with the submit host\n"
+            "  Add `input-output` to --shared-fs-usage."
         )
     from snakemake_tee.integration.slurm.submitting import SubmittingExecutor
 

@@ -1,12 +1,13 @@
 """Snakemake on the submit host: it decides with the whole graph, writes the orders, and holds the key."""
 
 import atexit
+import os
 import re
 import secrets
 import signal
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,24 +18,20 @@ from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
 from snakemake_tee import site_defaults
 from snakemake_tee.broker.submit_host import SubmitHostBroker
-from snakemake_tee.cli.terminal import printable
 from snakemake_tee.errors import TeeError
 from snakemake_tee.integration.executor import Executor, explained
 from snakemake_tee.integration.slurm.official import OfficialExecutor, Submission
 from snakemake_tee.jobs import workfolder
 from snakemake_tee.jobs.spec import Job, job_key
-from snakemake_tee.slurm import launch, queue, requests
+from snakemake_tee.slurm import aftermath, launch, queue, requests
 from snakemake_tee.slurm.orders import Order, files_seen
 
-_NOTE_BYTES = 4096
 _KEY_PLACES = {
     "remote": "The owner's broker holds the key.",
     "submit-host": "The secret key is on the submit host, which checks no quote: whoever can read the key "
     "there, or act as you on a node, can read the data.",
     "in-process": "Each node reads the secret key, so whoever can read it there can read the data.",
 }
-Decided = list[list[tuple[Job, bool]]]
-"""A Slurm job's members, level by level, and whether each is confidential."""
 
 
 class _LocalRules(Executor):
@@ -48,7 +45,8 @@ class SubmittingExecutor(OfficialExecutor):
         self._local = _LocalRules(workflow, logger)
         self._planner, self._run, self._say = self._local._planner, self._local._run, self._local._say
         self._project, self._backend = self._planner.project, self._planner.backend
-        self._decided: dict[Submission, Decided] = {}
+        self._members: dict[Submission, list[tuple[Job, bool]]] = {}
+        self._key_was_seen = False
         self._broker: SubmitHostBroker | None = None
         self._resources = ExitStack()
         # Snakemake does not shut down an executor that had nothing to do.
@@ -134,7 +132,7 @@ class SubmittingExecutor(OfficialExecutor):
                     here.append(job)
                     continue
                 submissions.append(Submission(job, self._request(job, secret) if any(secret) else {}))
-                self._decided[submissions[-1]] = decided
+                self._members[submissions[-1]] = [member for level in decided for member in level]
             except TeeError as error:
                 self.logger.error(f"snakemake-tee: job {job.jobid} of {job.name} failed: {error}")
                 self._local.report_job_error(SubmittedJobInfo(job), msg=error.cause)
@@ -157,7 +155,7 @@ class SubmittingExecutor(OfficialExecutor):
         )
 
     def _order(self, submission: Submission, path: Path) -> None:
-        members = [member for level in self._decided[submission] for member in level]
+        members = self._members[submission]
         secret = [self._run.with_by_products(job) for job, confidential in members if confidential]
         made = {output.path for job, _ in members for output in job.outputs}
         files = {name: seen for job in secret for name, seen in files_seen(self._project, job).items()}
@@ -186,42 +184,34 @@ class SubmittingExecutor(OfficialExecutor):
         super().report_job_success(job_info)
 
     def report_job_error(self, job_info: Any, msg: str | None = None, **details: Any) -> None:
-        submission, slurm_job = job_info.job, job_info.external_jobid
-        node = (_note(submission.order, launch.STARTED).splitlines() or [""])[-1]
-        state = re.search(r"SLURM status is: '(\w+)", msg or "")
-        if state and state[1] != "FAILED" and node:
-            self._record_loss(submission, slurm_job, node, state[1])
-        if errors := _note(submission.order, launch.ERRORS):
+        submission, slurm_job, order = job_info.job, job_info.external_jobid, job_info.job.order
+        node, state = aftermath.node_of(order), re.search(r"SLURM status is: '(\w+)", msg or "")
+        if errors := aftermath.note(order, launch.ERRORS):
+            cause = self._broker and aftermath.diagnose(self._run, self._broker.begun(order.name))
+            errors += f"\n  By its logs: {cause}" if cause else ""
             self.logger.error(
                 f"snakemake-tee: job {submission.jobid} of {submission.name} failed on {node}: {errors}"
             )
+        elif node and state and state[1] != "FAILED":
+            aftermath.record_loss(self._run, self._members[submission], slurm_job, node, state[1])
         self._withdraw(submission)
         if slurm_job:
             workfolder.sweep(self._project.work, lambda holder: holder.slurm_job == slurm_job)
         super().report_job_error(job_info, msg, **details)
 
-    def _record_loss(self, submission: Submission, slurm_job: str, node: str, state: str) -> None:
-        """A job that Slurm ended may have had no time to write its record."""
-        if submission.order.with_suffix(launch.ERRORS).exists():
-            return
-        for job, confidential in (member for level in self._decided[submission] for member in level):
-            if not all(self._project.path(out.path).exists() for out in job.outputs if out.required):
-                record = self._run.new_record(job, confidential)
-                record.host, record.slurm_job, record.threads.available = node, slurm_job, None
-                record.backend = self._backend.name if confidential else None
-                record.error = f"Slurm ended the job with the state {state}"
-                with suppress(OSError):
-                    record.save(self._project)
-                return
-
     def _withdraw(self, submission: Submission) -> None:
         """A copy that Slurm starts again after this finds no order, and gets no key."""
-        self._decided.pop(submission, None)
+        order = submission.order
+        self._members.pop(submission, None)
         if self._broker:
-            self._broker.withdraw(submission.order.name)
-        for kind in (submission.order.suffix, launch.STARTED, launch.ERRORS, launch.ENDED):
-            with suppress(OSError):
-                submission.order.with_suffix(kind).unlink()
+            self._broker.withdraw(order.name)
+        if not self._key_was_seen and os.path.exists(order.with_suffix(launch.SAW_KEY)):
+            self._key_was_seen = True
+            self._say(
+                f"the secret key's file is on {aftermath.node_of(order)} too, where root can read it. "
+                "Keep XDG_CONFIG_HOME on a disk that the nodes do not mount."
+            )
+        aftermath.forget(order)
 
     def cancel(self) -> None:
         try:
@@ -237,11 +227,3 @@ class SubmittingExecutor(OfficialExecutor):
                 self.cancel_all()
             self._local.shutdown()
             super().shutdown()
-
-
-def _note(order: Path, kind: str) -> str:
-    try:
-        with order.with_suffix(kind).open(errors="replace") as note:
-            return "\n".join(map(printable, note.read(_NOTE_BYTES).splitlines()))
-    except OSError:
-        return ""

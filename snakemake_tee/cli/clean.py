@@ -7,7 +7,7 @@ from snakemake_tee.slurm import queue
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("--scratch", metavar="FOLDER", help="sweep your part of this, and not the project")
+    parser.add_argument("--scratch", metavar="FOLDER", help="clean your part of this, and not the project")
     parser.add_argument(
         "--trust-locks",
         action="store_true",
