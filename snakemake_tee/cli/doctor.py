@@ -1,17 +1,31 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 from snakemake_tee import backends, node
 from snakemake_tee.backends import namespaces
+from snakemake_tee.cli.values import whole_number
 from snakemake_tee.errors import TeeError
 from snakemake_tee.node import Probe
+from snakemake_tee.policy import Policy
+from snakemake_tee.project import Project
+
+_BENCH_ONLY = ("save", "compare", "duration", "rounds", "tolerance", "epc_mb")
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--profile", choices=backends.NAMES, default="sandbox", help="fail unless this one can run"
+        "--profile", choices=backends.NAMES, help="fail unless this one can run; by default sandbox"
     )
+    add = parser.add_argument_group("qualifying a node").add_argument
+    add("--bench", action="store_true", help="time one program outside and inside that profile's backend")
+    add("--save", type=Path, metavar="FILE", help="keep the results as a baseline, unless the node fails")
+    add("--compare", type=Path, metavar="FILE", help="fail if the node is slower than this baseline")
+    add("--duration", type=whole_number(1, 7 * 86400), metavar="SECONDS", help="then load all cores so long")
+    add("--rounds", type=whole_number(3, 100), metavar="N", help="samples of each measurement")
+    add("--tolerance", type=whole_number(0, 1000), metavar="PERCENT", help="how much slower is no regression")
+    add("--epc-mb", type=whole_number(2, 1 << 24), metavar="MIB", help="size the working sets for this EPC")
 
 
 def _probe(name: str, found: str, attempt: Callable[[], None]) -> Probe:
@@ -29,23 +43,28 @@ def _check_fuse() -> None:
         )
 
 
+def _can_run(name: str) -> bool:
+    return _probe(name, "", lambda: backends.create(name, Project(Path.cwd()), Policy()).check()).ok
+
+
 def run(options: Namespace) -> int:
-    isolation = _probe("Namespaces", "bubblewrap isolates jobs", namespaces.check)
-    direct = replace(node.probe_gramine(sgx=False), name="Gramine in direct mode")
-    sgx = _probe("SGX", "", node.require_sgx)
+    if options.bench:
+        from snakemake_tee.cli import bench
+
+        bench.run(options)
+        return 0
+    for name in _BENCH_ONLY:
+        if getattr(options, name) is not None:
+            raise TeeError(f"--{name.replace('_', '-')} is an option of the benchmark", "Add --bench.")
     for probe in (
-        isolation,
+        _probe("Namespaces", "bubblewrap isolates jobs", namespaces.check),
         _probe("FUSE", "it mounts in a private namespace", _check_fuse),
-        direct,
+        replace(node.probe_gramine(sgx=False), name="Gramine in direct mode"),
         *node.probe_node(),
     ):
         print(f"{'ok     ' if probe.ok else 'missing'}  {probe.name}: {probe.finding}")
         if not probe.ok:
             print(f"         {probe.remedy}")
-    ready = {
-        "sandbox": isolation.ok,
-        "gramine-direct": isolation.ok and direct.ok,
-        "gramine-sgx": isolation.ok and sgx.ok,
-    }
-    print(f"\nProfiles that can run here: {', '.join(name for name in ready if ready[name]) or 'none'}.")
-    return 0 if ready[options.profile] else 1
+    ready = list(filter(_can_run, backends.NAMES))
+    print(f"\nProfiles that can run here: {', '.join(ready) or 'none'}.")
+    return 0 if (options.profile or "sandbox") in ready else 1

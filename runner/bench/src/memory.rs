@@ -19,15 +19,15 @@ impl WorkingSet {
     pub fn hop(&self, state: u64) -> u64 {
         mix(state.wrapping_add(self.0[below(state, self.0.len())]))
     }
-
-    fn sum(&self) -> u64 {
-        self.0.iter().fold(0, |sum, word| sum.wrapping_add(*word))
-    }
 }
 
 pub fn measure(timer: Timer, mebibytes: usize) -> io::Result<()> {
     let set = timing::once("touch", mebibytes, || Ok(black_box(WorkingSet::new(mebibytes))))?;
-    timing::once("scan", mebibytes, || Ok(black_box(set.sum())))?;
+    let mut pieces = set.0.chunks(WORDS_PER_MIB).cycle();
+    timer.measure("scan", || {
+        black_box(pieces.next().map(|piece| piece.iter().fold(0, |result, word| result ^ word)));
+        Ok(())
+    })?;
     let mut state = 1;
     timer.measure("hop", || {
         state = black_box(set.hop(state));

@@ -1,0 +1,1 @@
+"""`snakemake-tee doctor --bench`: one program, timed outside and inside a backend."""
