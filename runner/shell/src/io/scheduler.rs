@@ -75,8 +75,10 @@ impl Scheduler {
     fn sleep(&self) -> io::Result<()> {
         let mut awaited = self.awaited.take();
         let timeout = self.timeout_ms.take().unwrap_or(-1);
+        // Occlum rejects the dangling pointer of an empty vector.
+        let first = if awaited.is_empty() { std::ptr::null_mut() } else { awaited.as_mut_ptr() };
         // SAFETY: the pointer and the length describe `awaited`.
-        if unsafe { libc::poll(awaited.as_mut_ptr(), awaited.len() as libc::nfds_t, timeout) } < 0 {
+        if unsafe { libc::poll(first, awaited.len() as libc::nfds_t, timeout) } < 0 {
             let error = io::Error::last_os_error();
             if error.kind() != io::ErrorKind::Interrupted {
                 return Err(error);
