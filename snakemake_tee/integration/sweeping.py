@@ -1,0 +1,86 @@
+"""Lets Snakemake build one job's command for each number of threads. Nothing is started."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import snakemake
+
+from snakemake_tee.backends import features
+from snakemake_tee.errors import TeeError, combined
+from snakemake_tee.integration.dispatch import Planner
+from snakemake_tee.integration.dryrun import inspect_workflow
+from snakemake_tee.integration.rehearsal import Rehearsal
+from snakemake_tee.jobs.records import by_products
+from snakemake_tee.jobs.spec import JobSpec, job_key
+from snakemake_tee.jobs.specifying import specify
+from snakemake_tee.sweep.subject import Subject
+
+
+class _OneJob(Rehearsal):
+    """The job may be a public one."""
+
+    def __init__(self, planner: Planner, job: Any) -> None:
+        super().__init__(planner)
+        described = planner.described[job]
+        self._key = job_key(described.rule, described.wildcards)
+        self._jobs = {self._key: job}
+        self._by_products = by_products(planner.project, described.rule, described.wildcards)
+
+    def with_threads(self, threads: int) -> JobSpec:
+        # As --set-threads does, so that resources which depend on the threads follow.
+        self._jobs[self._key].rule.resources["_cores"] = threads
+        spec = self.job(self._key, threads, None, 1)
+        # The cell decides on EDMM, whatever the resource `tee_edmm` says.
+        job = replace(spec.job, by_products=self._by_products, edmm=None)
+        return specify(self._planner.project, self._planner.policy, job, spec.payload, step="")
+
+
+def find_subject(
+    arguments: Sequence[str], rule: str, wildcards: Mapping[str, str], threads: Sequence[int]
+) -> Subject:
+    """The first of the rule's jobs that have these wildcards and whose inputs exist."""
+
+    def look(workflow: Any, settings: Any) -> Subject:
+        planner = Planner(workflow, replace(settings, backend="sandbox"))
+        jobs = _candidates(planner, rule, wildcards)
+        described = planner.described[jobs[0]]
+        # Rehearsing a `run:` rule would run it.
+        refusals = features.refuse(described, "a sweep", {features.OTHER_SCRIPT})
+        if problems := [*planner.plan.blockers, *refusals]:
+            raise combined("this job cannot be swept:", problems)
+        rehearsal = _OneJob(planner, jobs[0])
+        return Subject(
+            planner.project,
+            planner.policy,
+            {count: rehearsal.with_threads(count) for count in {1, *threads}},
+            planner.plan.reasons[described],
+            other_jobs=len(jobs) - 1,
+            versions={"snakemake": snakemake.__version__},
+        )
+
+    return inspect_workflow(arguments, look, cores=max(threads))
+
+
+def _candidates(planner: Planner, rule: str, wildcards: Mapping[str, str]) -> list[Any]:
+    described = planner.described
+    jobs = sorted((job for job in described if job.rule.name == rule), key=lambda job: described[job].label)
+    if not jobs:
+        rules = ", ".join(sorted({job.rule for job in described.values()})) or "none"
+        raise TeeError(
+            f"the workflow's targets need no job of a rule called {rule}",
+            f"Name one of its output files as a target, or choose one of these rules: {rules}.",
+        )
+    matching = [job for job in jobs if wildcards.items() <= described[job].wildcards.items()]
+    if not matching:
+        raise TeeError(f"no job of {rule} has these wildcards", f"One job is {described[jobs[0]].label}.")
+    missing = {
+        job: [name for name in described[job].inputs if not planner.project.path(name).exists()]
+        for job in matching
+    }
+    if all(missing.values()):
+        raise TeeError(
+            f"{described[matching[0]].label} needs {missing[matching[0]][0]}, which does not exist",
+            "A sweep makes no inputs. Run the workflow first, with --notemp if the file is temporary.",
+        )
+    return [job for job in matching if not missing[job]]

@@ -1,0 +1,1 @@
+"""`snakemake-tee sweep`: one job, timed over threads, backends and EDMM."""
