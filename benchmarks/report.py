@@ -105,7 +105,7 @@ with workspace() as root:
 
     times = medians({"with --no-verify": lambda: build("--no-verify"), "verified": build}, min(REPEATS, 3))
     build()
-    if f"{RECORDS} steps verified" not in (root / "page.html").read_text():
+    if f"{RECORDS:,} steps verified" not in (root / "page.html").read_text():
         sys.exit("the page does not say that every step verified")
     print(f"  the page has {(root / 'page.html').stat().st_size / 1e6:.1f} MB")
     if keep := os.environ.get("KEEP"):

@@ -14,7 +14,8 @@ WORTHWHILE = 1.1
 """A smaller gain is taken for noise, or as not worth the cores."""
 MEMORY_MARGIN, MEMORY_STEP_MB = 1.5, 256
 SHORTEST_TELLING_SECONDS = 10
-STARTUP, OUTGROWS_EPC, SLOWER = "start-up dominates", "outgrows the EPC", "slower with more threads"
+STARTUP, SLOWER = "start-up dominates", "slower with more threads"
+OUTGROWS_EPC, OUTGROWS_ENCLAVE = "outgrows the EPC", "outgrows its enclave"
 
 
 @dataclass
@@ -59,6 +60,8 @@ def advise(steps: Sequence[Step], backend: str | None, policy: Policy, epc_mib: 
         peak = _memory(advice, everywhere, done, advice.threads or max(step.threads for step in done))
         if advice.mem_mb and policy.enclave_of(rule).size_mb:
             advice.reasons.append("tee.yaml fixes the enclave's size, so `mem_mb` does not change it.")
+        if any((step.reserved_mib or 0) > (step.enclave_mib or math.inf) for step in chosen):
+            advice.flag(OUTGROWS_ENCLAVE, "A process exceeded the enclave's size, which SGX would not allow.")
         _startup(advice, chosen)
         _epc(advice, chosen, peak, epc_mib or least(step.epc_mib for step in done))
         advised.append(advice)
@@ -166,7 +169,7 @@ def _memory(advice: Advice, everywhere: Sequence[Step], done: Sequence[Step], th
         return None
     source = "" if own else f", under {backends_of(measured)}"
     advice.reasons.append(f"Memory peaks at {peak:,.0f} MiB{source}.")
-    needed = peak * MEMORY_MARGIN
+    needed = _rounded(peak * MEMORY_MARGIN)
     enclave = most(step.enclave_mib for step in done)
     # What a tool reserves must fit in the enclave, even if it never touches it.
     reserved = _expected(measured, threads, lambda step: step.reserved_mib) if enclave else None
@@ -175,9 +178,13 @@ def _memory(advice: Advice, everywhere: Sequence[Step], done: Sequence[Step], th
         if done[0].on_sgx and reserved > enclave:
             advice.reasons.append("On SGX it made do with less, so `mem_mb` stays as it is.")
             return peak
-        needed = reserved
-    advice.mem_mb = math.ceil(needed / MEMORY_STEP_MB) * MEMORY_STEP_MB
+        needed = _rounded(reserved)
+    advice.mem_mb = needed
     return peak
+
+
+def _rounded(mebibytes: float) -> int:
+    return math.ceil(mebibytes / MEMORY_STEP_MB) * MEMORY_STEP_MB
 
 
 def _expected(steps: Sequence[Step], threads: int, size: Callable[[Step], float | None]) -> float | None:

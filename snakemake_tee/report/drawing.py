@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from snakemake_tee.cli.terminal import printable
@@ -25,6 +26,7 @@ PHASE_COLOURS = {
 _LONGEST_LABEL = 36
 
 
+@cache
 def text(words: str, longest: int = 120) -> str:
     """Plotly reads tags, entities, TeX and `%{...}` in what it is given. A long name keeps both ends."""
     words = printable(words)

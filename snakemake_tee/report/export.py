@@ -54,4 +54,4 @@ def _flattened(row: Row, prefix: str = "") -> Iterator[tuple[str, object]]:
 
 def _text(text: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running a cell."""
-    return _FORMULA.sub(r"\1'", text if text.isprintable() else printable(text))
+    return _FORMULA.sub(r"\1'", printable(text))

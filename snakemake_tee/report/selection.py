@@ -1,5 +1,6 @@
 """Which steps a report is about."""
 
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,13 +24,13 @@ class History:
 
     def __init__(self, project: Project, verify: bool) -> None:
         self.project, self._verify = project, verify
-        records = list(read_all(project))
-        if not verify:
-            self.verification = Verification("--no-verify was given")
-        elif any(record.confidential for record in records):
-            self.verification = check(project)
+        if verify:
+            # Checking receipts takes longest, so the records are read meanwhile.
+            with ProcessPoolExecutor(1) as checker:
+                checking = checker.submit(check, project)
+                records, self.verification = list(read_all(project)), checking.result()
         else:
-            self.verification = Verification("no job was confidential")
+            records, self.verification = list(read_all(project)), Verification("--no-verify was given")
         self.steps = self.verification.judge(records)
         self.runs = dict(sorted(grouped(self.steps, lambda step: step.record.run).items()))
 

@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from snakemake_tee.jobs.records import Record
-from snakemake_tee.jobs.spec import job_key
 
 PHASES = ("queue", "prepare", "start", "keys", "run", "commit")
 MIB = 1 << 20
@@ -36,8 +35,8 @@ class Step:
         return self.record.rule
 
     @cached_property
-    def job(self) -> str:
-        return job_key(self.rule, self.record.wildcards)
+    def job(self) -> Hashable:
+        return job_of(self.record)
 
     @property
     def wildcards(self) -> str:
@@ -125,6 +124,10 @@ class Step:
         return enclave if isinstance(enclave, dict) else {}
 
 
+def job_of(record: Record) -> Hashable:
+    return record.rule, frozenset(record.wildcards.items())
+
+
 def is_trial(record: Record) -> bool:
     """A run for its timing alone, which left no result."""
     return "sweep" in record.backend_details
@@ -164,4 +167,5 @@ def without_garbage_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.freeze()
         gc.enable()

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 
 from snakemake_tee.errors import TeeError, from_os_error
 from snakemake_tee.jobs.records import Record
-from snakemake_tee.jobs.spec import job_key
 from snakemake_tee.project import Project
-from snakemake_tee.report.steps import Step, is_trial
+from snakemake_tee.report.steps import Step, is_trial, job_of
 
 if TYPE_CHECKING:
     from snakemake_tee.audit import archive
@@ -35,7 +34,7 @@ class Verification:
     """By step id: why no hardware protected it, or None if hardware did."""
 
     def judge(self, records: Sequence[Record]) -> list[Step]:
-        keys = [job_key(record.rule, record.wildcards) for record in records]
+        keys = [job_of(record) for record in records]
         latest = {
             key: record.id
             for key, record in zip(keys, records, strict=True)
@@ -66,9 +65,9 @@ def check(project: Project) -> Verification:
     from snakemake_tee.audit.trust import chain_of, owners_own
     from snakemake_tee.owner import keystore
 
-    if not keystore.secret_path(project.owner).exists():
-        return Verification("the owner's key is not on this machine")
     try:
+        if not keystore.secret_path(project.owner).exists():
+            return Verification("the owner's key is not on this machine")
         owner, approval = owners_own(project)
         with chain_of(owner, project, approval) as (chain, rejected):
             problems = list(chain.problems())

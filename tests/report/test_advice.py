@@ -9,7 +9,7 @@ from snakemake_tee.errors import TeeError
 from snakemake_tee.policy import Policy
 from snakemake_tee.project import Project
 from snakemake_tee.report import profile
-from snakemake_tee.report.advice import OUTGROWS_EPC, SLOWER, STARTUP, Advice, advise
+from snakemake_tee.report.advice import OUTGROWS_ENCLAVE, OUTGROWS_EPC, SLOWER, STARTUP, Advice, advise
 from snakemake_tee.report.steps import Step
 
 SGX = "gramine-sgx"
@@ -106,6 +106,7 @@ def test_edmm_follows_measurements_on_sgx_and_yields_to_the_policy():
 
 
 def test_flags():
+    assert advice_on(record(reserved_mib=5000, backend="gramine-direct")).flags == [OUTGROWS_ENCLAVE]
     assert advice_on(record(seconds=10, start=6)).flags == [STARTUP]
     assert advice_on(record(seconds=10, start=4)).flags == []
     assert advice_on(record(mib=600), epc_mib=512).flags == [OUTGROWS_EPC]
