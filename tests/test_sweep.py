@@ -122,7 +122,8 @@ def test_a_public_script_runs_plain_and_cannot_change_the_project(lab):
             input: "out/a", "out/b c"
         rule step:
             input: "data/{name}"
-            output: "out/{name}"
+            output: "out/{name}", directory("more/{name}")
+            log: "more/{name}/logs/log"
             script: "step.sh"
         rule inline:
             output: "inline"
@@ -130,10 +131,12 @@ def test_a_public_script_runs_plain_and_cannot_change_the_project(lab):
         """,
     )
     lab.write("data/a", "other")
+    lab.write("more/b c/old", "an earlier result")
     lab.write(
         "step.sh",
         """
         cat "${snakemake_input[0]}" > "${snakemake_output[0]}"
+        touch "${snakemake_output[1]}/new" "${snakemake_log[0]}"
         for file in data/* Snakefile "$HOME/outside"; do echo spoilt >> "$file" || true; done
         rm -f data/a step.sh
         """,
@@ -143,6 +146,8 @@ def test_a_public_script_runs_plain_and_cannot_change_the_project(lab):
     text, notes = sweep(lab, "step", "--wildcard", "name=b c", *grid)
     assert "Sweeping step (name=b c)." in notes
     assert "All 2 runs gave the same output" in text
+    [journal] = lab.project.glob(".tee/sweeps/*.json")
+    assert set(json.loads(journal.read_text())["measurements"][0]["outputs"]) == {"out/b c", "more/b c/new"}
     assert "uses `run:`" in lab.refused("sweep", "inline", *grid, "--", "inline")
     assert state(lab) == before
     assert not (lab.root / "outside").exists()

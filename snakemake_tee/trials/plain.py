@@ -15,7 +15,7 @@ from snakemake_tee.backends import namespaces
 from snakemake_tee.errors import TeeError
 from snakemake_tee.jobs.discovery import declared_files
 from snakemake_tee.jobs.records import Record
-from snakemake_tee.jobs.spec import JobSpec
+from snakemake_tee.jobs.spec import JobSpec, Output
 from snakemake_tee.project import Project
 from snakemake_tee.resources import program
 from snakemake_tee.trials.mirrors import Mirrors, real
@@ -33,7 +33,7 @@ def run_plain(
 ) -> dict[str, Path]:
     """Raises unless the command succeeds and writes its outputs."""
     began = time.monotonic()
-    mirrors, arguments = _view(project, spec, scratch)
+    places, arguments = _view(project, spec, scratch)
     for name in spec.sealed_inputs:
         arguments += ["--ro-bind", copies[name], project.path(name).resolve()]
     command = [*prefix, *namespaces.isolation(), *arguments, "--", program(native.HOST), "supervise"]
@@ -43,22 +43,22 @@ def run_plain(
         report = _supervise(command, _order(project, spec), console)
     record.seconds.run = round(time.monotonic() - launched, 6)
 
-    places = {output: mirrors.place(project.path(output.path)) for output in spec.job.outputs}
     if report:
         usage, record.exit_status = report["usage"], report["exit_status"]
         record.seconds.cpu, record.peak_memory_bytes = usage["cpu_seconds"], usage["peak_memory_bytes"]
         record.threads.peak, record.processes = usage["peak_threads"], usage["processes"]
     missing = [out.path for out, place in places.items() if out.required and not os.path.lexists(place)]
+    logs = [place for output, place in places.items() if output.log]
     if cause := _failure(report, missing):
-        logs = [scratch / "console", *(place for out, place in places.items() if out.log and place.is_file())]
-        raise TeeError(cause, f"It printed: {' '.join(map(_tail, logs)).strip() or 'nothing'}")
+        printed = "".join(_tail(log) for log in (scratch / "console", *logs) if log.is_file())
+        raise TeeError(cause, f"It printed: {printed.strip() or 'nothing'}")
 
     products = {
         str(output.path / file.relative_to(place)): file
         for output, place in places.items()
         if not output.log
         for file in (place.rglob("*") if place.is_dir() and not place.is_symlink() else [place])
-        if file.is_symlink() or file.is_file()
+        if (file.is_symlink() or file.is_file()) and file not in logs
     }
     inputs = (copies.get(name) or project.path(name) for name in set(declared_files(project, spec.job)))
     record.bytes_in = sum(path.stat().st_size for path in inputs)
@@ -66,21 +66,35 @@ def run_plain(
     return products
 
 
-def _view(project: Project, spec: JobSpec, scratch: Path) -> tuple[Mirrors, list[str | Path]]:
-    """The job may write the folders of its outputs and inputs, its working folder, and temporary ones."""
+def _view(project: Project, spec: JobSpec, scratch: Path) -> tuple[dict[Output, Path], list[str | Path]]:
+    """Where the host will find each output, and bubblewrap's arguments.
+
+    The job may write the folders of its outputs and inputs, its working folder, and temporary ones.
+    """
     job, payload = spec.job, spec.payload
     folder = project.path(job.folder)
     inputs = [project.path(name) for name in (*spec.sealed_inputs, *spec.public_inputs)]
+    outputs = {output: project.path(output.path) for output in job.outputs}
+    outermost = [path for path in outputs.values() if set(path.parents).isdisjoint(outputs.values())]
     writable = [
         *(folder, Path("/tmp"), Path("/var/tmp"), folder / payload.environment.get("TMPDIR", "/tmp")),
-        *(project.path(output.path).parent for output in job.outputs),
+        *(path.parent for path in outermost),
         *({project.path(name).parent for name in job.inputs} - {Path("/")}),
         *((folder / script).parent for script in payload.scripts),
     ]
     software = [sys.prefix, payload.prefix, *payload.sources, *payload.environment.get("PATH", "").split(":")]
     mirrors = Mirrors(writable, scratch)
     used = [*inputs, *(folder / path for path in software if path)]
-    return mirrors, mirrors.build(used, hidden={real(project.path(name)) for name in job.by_products})
+    arguments = mirrors.build(used, hidden=set(map(real, (*outermost, *map(project.path, job.by_products)))))
+    places = {
+        output: mirrors.place(outer) / path.relative_to(outer)
+        for output, path in outputs.items()
+        for outer in outermost
+        if path.is_relative_to(outer)
+    }
+    for place in places.values():
+        place.parent.mkdir(parents=True, exist_ok=True)
+    return places, arguments
 
 
 def _order(project: Project, spec: JobSpec) -> dict[str, object]:
