@@ -41,6 +41,10 @@ def main(submission: str, seconds: str) -> int | str:
         with suppress(OSError):
             os.listdir(order.parent)
     command = json.loads(order.read_bytes())["command"]
+    # Slurm may have requeued the job.
+    for kind in (ERRORS, ENDED):
+        with suppress(OSError):
+            order.with_suffix(kind).unlink()
     leave_note(order, STARTED, f"{allocation.node()}\n")
     status = subprocess.call(command, env=os.environ | {START_TIME: str(started)})
     leave_note(order, ENDED)

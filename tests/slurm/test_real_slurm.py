@@ -202,6 +202,11 @@ def test_a_submit_host_without_sgx_submits_and_the_node_refuses(slurm, tmp_path)
     assert (job["features"], job["memory"]) == ("sgx", f"{3 * 2048 + 512}M")
     assert lab.files() == {"in"}
 
+    if shutil.which("gramine-sgx"):
+        lab.write("site/snakemake-tee/site.yaml", "edmm: true\n", lab.root)
+        lab.tee("lock", *profiles)
+        assert json.loads((lab.project / "tee.lock").read_text())["gramine"]["edmm"]
+
 
 def test_the_remote_broker_serves_the_nodes(slurm, tmp_path):
     parties = Parties(tmp_path)
