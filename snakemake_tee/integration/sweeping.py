@@ -45,7 +45,7 @@ def find_subject(
         planner = Planner(workflow, replace(settings, backend="sandbox"))
         jobs = _candidates(planner, rule, wildcards)
         described = planner.described[jobs[0]]
-        # Rehearsing a `run:` rule would run it.
+        # Rehearsing a rule whose start cannot be taken over would run it.
         refusals = features.refuse(described, "a sweep", {features.OTHER_SCRIPT})
         if problems := [*planner.plan.blockers, *refusals]:
             raise combined("this job cannot be swept:", problems)
