@@ -14,17 +14,17 @@ from pathlib import PurePosixPath
 
 from snakemake_tee.audit.archive import Protection, Step
 from snakemake_tee.errors import TeeError
+from snakemake_tee.names import lies_in
 from snakemake_tee.project import Project
 from snakemake_tee.remote.approval import Approval
-from snakemake_tee.sealed import NODE_SIZE, files_in, is_sealed
+from snakemake_tee.sealed import FOLDER_MARKER, NODE_SIZE, files_in, is_sealed
 
 _RERUN = "Make it again with the broker, using --forcerun."
-_MARKER = ".snakemake_timestamp"
 
 
 def _made_at(step: Step, output: str | None) -> list[str]:
     names = (*(subject.name for subject in step.receipt.subject), *step.receipt.predicate.links)
-    return [name for name in names if output is None or f"{name}/".startswith(f"{output}/")]
+    return [name for name in names if output is None or lies_in(name, [output])]
 
 
 class Chain:
@@ -100,7 +100,7 @@ class Chain:
         found = {
             str(PurePosixPath(output, file.relative_to(path)))
             for file in files_in(path)
-            if file.name != _MARKER
+            if file.name != FOLDER_MARKER
         }
         latest = next((step for step in reversed(self._by_job[key]) if step.receipt.succeeded), None)
         if latest and not _made_at(latest, output):
@@ -115,7 +115,7 @@ class Chain:
                 raise TeeError(f"{missing[0]} is missing, or is no longer a file", _RERUN)
             declared = (*step.grant.definition.outputs, *step.grant.definition.logs, ".tee")
             for name in _made_at(step, None):
-                if self.version(name) and not any(f"{name}/".startswith(f"{out}/") for out in declared):
+                if self.version(name) and not lies_in(name, declared):
                     self._maker_of_file(name, None)
 
     def _is_there(self, name: str, step: Step) -> bool:

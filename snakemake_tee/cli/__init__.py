@@ -1,6 +1,7 @@
 """The `snakemake-tee` command. Each verb has a module, loaded only when it is used."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -14,6 +15,7 @@ VERBS = {
     "init": "make this folder a project, with a new key",
     "seal": "encrypt files or folders into the project",
     "unseal": "decrypt files or folders",
+    "mount": "show a folder as plain files, read-only",
     "mv": "move sealed files",
     "keys": "export one file's key",
     "plan": "show which jobs are confidential, why, and what would be refused",
@@ -44,7 +46,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     }
     if not arguments or arguments[0] not in VERBS:
         parser.parse_args(arguments[:1])
+    # Modules live until the end. Searching them for garbage, now and at exit, slows a short command.
+    gc.disable()
     verb, verb_parser = import_module(f"{__name__}.{arguments[0]}"), parsers[arguments[0]]
+    gc.freeze()
+    gc.enable()
     verb.configure(verb_parser)
     options, rest = verb_parser.parse_known_args(arguments[1:])
     options.snakemake_arguments = rest

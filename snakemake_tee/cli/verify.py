@@ -1,14 +1,18 @@
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections import Counter
+from contextlib import AbstractContextManager
 from pathlib import Path
 
+from snakemake_tee.audit.bundle import LIST_FILE, Bundle, chain_in
 from snakemake_tee.audit.chain import Chain
 from snakemake_tee.audit.trust import chain_of, owners_own
 from snakemake_tee.cli import terminal
 from snakemake_tee.errors import TeeError, combined
-from snakemake_tee.project import Project
+from snakemake_tee.project import PUBLIC_KEY, Project
 from snakemake_tee.remote.approval import Approval
+
+_Checking = tuple[Project, Approval | None, AbstractContextManager[tuple[Chain, list[TeeError]]]]
 
 
 def _hexadecimal(text: str) -> str:
@@ -18,7 +22,7 @@ def _hexadecimal(text: str) -> str:
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", nargs="?", type=Path, help="the results, if they are not in this project")
+    parser.add_argument("folder", nargs="?", type=Path, help="a bundle, or results outside this project")
     parser.add_argument(
         "--owner", type=_hexadecimal, metavar="KEY", help="for an auditor: the owner's public key"
     )
@@ -28,7 +32,22 @@ def configure(parser: ArgumentParser) -> None:
     )
 
 
-def run(options: Namespace) -> None:
+def _of_bundle(folder: Path, options: Namespace) -> _Checking:
+    if not options.owner:
+        raise TeeError(
+            "a bundle is checked with --owner KEY", "Get the key from the owner, not from the bundle."
+        )
+    owner = bytes.fromhex(options.owner)
+    bundle = Bundle.read(folder, owner)
+    if options.approval not in (None, bundle.approval):
+        raise TeeError("the bundle was not made under this approval", "Ask the owner which one is meant.")
+    for name in bundle.strays(folder):
+        terminal.note(terminal.printable(f"Warning: {name} is not part of the bundle, and was not checked."))
+    approval = bundle.read_approval(folder, owner)
+    return Project(folder), approval, chain_in(folder, bundle, owner, approval)
+
+
+def _of_project(options: Namespace) -> _Checking:
     if bool(options.owner) != bool(options.approval):
         raise TeeError("--owner and --approval go together", "Get both from the owner, not from the project.")
     results = Project(options.folder.resolve()) if options.folder else Project.find()
@@ -40,15 +59,21 @@ def run(options: Namespace) -> None:
         owner, approval = owners_own(Project.find(results.root))
     if results.owner != owner:
         raise TeeError(f"keys/owner.pub in {results.root} is not the owner's", "It has been replaced.")
+    return results, approval, chain_of(owner, results, approval)
 
-    with chain_of(owner, results, approval) as (chain, rejected):
+
+def run(options: Namespace) -> None:
+    folder = (options.folder or Path()).resolve()
+    is_bundle = (folder / LIST_FILE).exists() and not (folder / PUBLIC_KEY).exists()
+    results, approval, checking = _of_bundle(folder, options) if is_bundle else _of_project(options)
+    with checking as (chain, rejected):
         problems = list({error.cause: error for error in chain.problems()}.values())
     _print(chain, approval, results)
     if problems:
         raise combined("the results do not verify:", [*problems, *rejected])
     for error in rejected:
         terminal.note(terminal.printable(f"Warning: no result depends on {error.cause}"))
-    if not chain.verified:
+    if not chain.verified and not is_bundle:
         raise TeeError("there is no result to verify", "Run the workflow, or copy its results and .tee here.")
 
     weaknesses = Counter(weakness for weakness in chain.verified.values() if weakness)
@@ -56,6 +81,8 @@ def run(options: Namespace) -> None:
         f"the approval {approval.digest}" if approval else "the owner's sealed inputs; no plan was approved"
     )
     print(f"\nVerified {terminal.count(len(chain.verified), 'step')} against {basis}.")
+    if is_bundle:
+        print("The owner signed that the bundle's files are these results.")
     for weakness, number in weaknesses.items():
         print(f"No hardware protected {terminal.count(number, 'step')}: {weakness}.")
     if weaknesses and options.require_hardware:

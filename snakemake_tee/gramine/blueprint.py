@@ -31,6 +31,7 @@ _RAW_URIS = ["file:../raw", "file:../raw/"]
 _JOB_KEY = "job"
 _SHELLS = ("/bin/sh", "/bin/bash", "/usr/bin/sh", "/usr/bin/bash")
 # Beyond this, public files that the rule does not declare are hashed only if a tool looks at them.
+_MAX_DESCRIPTORS = 65536
 _EAGER_BYTES = 32 << 20
 
 
@@ -244,6 +245,9 @@ def _manifest(
         # The job's own environment comes in its ticket. Spawning is fragile with more arenas.
         "env": {"LD_LIBRARY_PATH": spec.payload.environment["LD_LIBRARY_PATH"], "MALLOC_ARENA_MAX": "1"},
     }
+    # Gramine's default of 900 stops a joint call. Some programs close every possible descriptor, so no more.
+    inputs = len(spec.sealed_inputs) + len(spec.public_inputs)
+    manifest["sys"]["fds"] = {"limit": min(1024 + 4 * inputs, _MAX_DESCRIPTORS)}
     manifest["fs"]["mounts"] = [
         {"path": path, **mounts[path]} for path in sorted(mounts, key=lambda p: p.split("/"))
     ]

@@ -152,3 +152,11 @@ def test_unseal_warns_about_a_result_linked_to_another_and_a_forged_release(fini
     finished.owner.write("summary", "9\n")
     warnings = finished.owner.call("snakemake-tee", "unseal", ".", finished.owner.root / "back").stderr
     assert "summary does not verify" in warnings
+
+
+def test_a_bundle_carries_the_approval_and_the_collateral(finished, tmp_path):
+    bundle = tmp_path / "bundle"
+    finished.owner.tee("unseal", "--bundle", finished.cluster.project / "joint", bundle)
+    assert "with a quote from a test root" in finished.audit(bundle)
+    shutil.rmtree(bundle / ".tee/collateral")
+    assert "is missing" in finished.audit(bundle, ok=False)
