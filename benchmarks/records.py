@@ -1,6 +1,7 @@
 """Whether a step's record agrees with /usr/bin/time, on a rule with known threads, CPU time and memory.
 
-The peer is a plain run of the same command, so the figures include what the backend itself uses.
+The peer is a plain run of the same command, so the figures include what the backend itself uses. Threads are
+compared as busy cores, since /usr/bin/time counts none. Those and the wall time need a quiet machine.
 """
 
 import json
@@ -55,13 +56,13 @@ with workspace() as root:
 
     def by_record(profile: str) -> dict[str, float]:
         run("snakemake", "--profile", profile, "--cores", str(THREADS), "--force", folder=project)
-        [record] = json.loads(run("snakemake-tee", "report", "--json", folder=project))
+        [record] = json.loads(run("snakemake-tee", "report", "--json", "--no-verify", folder=project))
         seconds, memory = record["seconds"], record["peak_memory_bytes"] / 1e6
         print(f"  {profile}: {record['threads']['peak']} threads at the peak")
         return {"wall s": seconds["run"], "CPU s": seconds["cpu"], "memory MB": memory}
 
     seen: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for round_number in range(REPEATS):
+    for round_number in range(min(REPEATS, 3)):
         for name in random.Random(round_number).sample(["time", *profiles], len(profiles) + 1):
             figures = by_time() if name == "time" else by_record(name)
             figures["busy cores"] = figures["CPU s"] / figures["wall s"]

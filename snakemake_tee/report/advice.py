@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
+from snakemake_tee.cli import terminal
 from snakemake_tee.errors import TeeError
 from snakemake_tee.policy import Policy
 from snakemake_tee.report.steps import Key, Step, backends_of, grouped
@@ -84,7 +85,7 @@ class _Trial:
 def _trial(old: Sequence[Step], new: Sequence[Step], also: Callable[[Step], Key]) -> _Trial | None:
     """Compares like with like: the same job, input size and `also`."""
     before, after = (grouped(steps, lambda s: (s.job, s.record.bytes_in, also(s))) for steps in (old, new))
-    pairs = [([s.total for s in before[k]], [s.total for s in after[k]]) for k in before if k in after]
+    pairs = [([s.working for s in before[k]], [s.working for s in after[k]]) for k in before if k in after]
     took = sum(median(times) for _, times in pairs)
     if not took:
         return None
@@ -131,9 +132,12 @@ def _threads(advice: Advice, steps: Sequence[Step]) -> None:
 
 def _idle_threads(advice: Advice, steps: Sequence[Step]) -> None:
     """Without a comparison, threads can only be taken away."""
-    fewest, busiest = min(step.threads for step in steps), most(step.busy for step in steps)
-    if busiest is None or max(step.phases.get("run", 0) for step in steps) < SHORTEST_TELLING_SECONDS:
+    times = [(seconds.cpu, seconds.run) for seconds in (step.record.seconds for step in steps)]
+    # All CPU time is put down to the command, so that a slow start cannot make it look idle.
+    busiest = most(cpu / run for cpu, run in times if cpu and run and run >= SHORTEST_TELLING_SECONDS)
+    if busiest is None:
         return
+    fewest = min(step.threads for step in steps)
     needed = max(math.ceil(busiest / WORTHWHILE), 1)
     had_cores = all((step.record.threads.available or step.threads) >= step.threads for step in steps)
     if 2 * needed <= fewest and had_cores:
@@ -159,13 +163,15 @@ def _edmm(advice: Advice, steps: Sequence[Step], fixed: str | None) -> None:
 
 
 def _memory(advice: Advice, everywhere: Sequence[Step], done: Sequence[Step], threads: int) -> float | None:
-    """Returns the peak to expect. SGX hides it, so steps under other backends stand in."""
+    """Returns the peak to expect. Where the backend hides it, steps under another stand in."""
     measured = [step for step in everywhere if step.memory_mib]
     own = [step for step in measured if step.backend == done[0].backend]
     measured = own or [step for step in measured if step.backend == "sandbox"] or measured
     peak = _expected(measured, threads, lambda step: step.memory_mib)
     if peak is None:
-        advice.reasons.append(f"Memory was not measured at {threads} threads. A run under sandbox does that.")
+        advice.reasons.append(
+            f"A run under sandbox with {terminal.count(threads, 'thread')} would show its memory."
+        )
         return None
     source = "" if own else f", under {backends_of(measured)}"
     advice.reasons.append(f"Memory peaks at {peak:,.0f} MiB{source}.")
@@ -175,8 +181,8 @@ def _memory(advice: Advice, everywhere: Sequence[Step], done: Sequence[Step], th
     reserved = _expected(measured, threads, lambda step: step.reserved_mib) if enclave else None
     if enclave and reserved and reserved > needed:
         advice.reasons.append(f"A process reserves {reserved:,.0f} MiB, which must fit in the enclave.")
-        if done[0].on_sgx and reserved > enclave:
-            advice.reasons.append("On SGX it made do with less, so `mem_mb` stays as it is.")
+        if done[0].hides_memory and reserved > enclave:
+            advice.reasons.append("In the enclave it made do with less, so `mem_mb` stays as it is.")
             return peak
         needed = _rounded(reserved)
     advice.mem_mb = needed

@@ -22,12 +22,13 @@ def _labels(rules: Sequence[Rule]) -> list[str]:
     for rule in rules:
         alike = [other for other in rules if (other.rule, other.backend) == (rule.rule, rule.backend)]
         remarks = {
-            rule.backend: several_backends or rule.backend == PUBLIC,
+            rule.backend: several_backends or any(o.backend == PUBLIC for o in rules if o.rule == rule.rule),
             f"{rule.threads_allocated} thr.": any(
                 o.threads_allocated != rule.threads_allocated for o in alike
             ),
             f"EDMM {'on' if rule.edmm else 'off'}": any(other.edmm != rule.edmm for other in alike),
             f"protection: {rule.protection}": any(other.protection != rule.protection for other in alike),
+            "failed": rule.failed == rule.steps,
         }
         labels.append(drawing.label(rule.rule, [remark for remark, applies in remarks.items() if applies]))
     return labels
@@ -82,7 +83,7 @@ def threads(rules: Sequence[Rule]) -> Chart:
         _hover(
             rule,
             f"requested {_number(rule.threads_requested)}, allocated {rule.threads_allocated}",
-            f"{_number(rule.threads_available)} CPUs available, {_number(rule.busy_cores, 2)} busy",
+            f"CPUs available: {_number(rule.threads_available)}, busy: {_number(rule.busy_cores, 2)}",
             f"{_number(rule.threads_peak)} threads at the peak, idle ones included",
         )
         for rule in rules

@@ -23,7 +23,7 @@ PHASE_COLOURS = {
     "run": STRONG,
     "commit": "#8e6bb5",
 }
-_LONGEST_LABEL = 36
+_LONGEST_LABEL = 30
 
 
 @cache
@@ -106,7 +106,7 @@ def chart(traces: Sequence[Chart], labels: Sequence[str], source: str, **layout:
         "ticklabelstandoff": 8,
     }
     lines = [text(part, 200) for part in source.split("; ")]
-    above = 44 + 16 * len(lines)
+    above = 50 + 16 * len(lines)
     title = {"text": "<br>".join(lines), "font": {"size": 12, "color": CAUTION}, "x": 0, "xref": "container"}
     return {
         "data": [trace for trace in traces if any(value is not None for value in trace["x"])],
@@ -114,7 +114,7 @@ def chart(traces: Sequence[Chart], labels: Sequence[str], source: str, **layout:
             "height": layout.pop("extra_height", 0) + above + 50 + ROW_PIXELS * len(labels),
             "margin": {"l": 10, "r": 20, "t": above, "b": 50},
             "font": {"family": "system-ui, sans-serif", "size": 12, "color": INK},
-            "title": title | {"y": 1, "yref": "container", "yanchor": "top", "pad": {"t": 14}},
+            "title": title | {"y": 1, "yref": "container", "yanchor": "top", "pad": {"t": 12}},
             "showlegend": True,
             "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
             "hovermode": "closest",

@@ -48,7 +48,8 @@ class History:
         """A run by its number or the start of its id, or another project by its folder."""
         runs = list(self.runs)
         numbers = {str(number): run for number, run in enumerate(runs, 1)}
-        numbers |= dict(zip(("last", "previous"), reversed(runs), strict=False))
+        real = [run for run in runs if not is_trial(self.runs[run][0].record)]
+        numbers |= dict(zip(("last", "previous"), reversed(real or runs), strict=False))
         found = (
             [numbers[name]] if name in numbers else [r for r in runs if len(name) > 7 and r.startswith(name)]
         )

@@ -59,6 +59,11 @@ class Step:
         return self.backend.endswith("-sgx")
 
     @property
+    def hides_memory(self) -> bool:
+        """Linux counts none of an SGX enclave's pages as resident, and all of a simulated Occlum one's."""
+        return self.on_sgx or self.backend.startswith("occlum")
+
+    @property
     def succeeded(self) -> bool:
         return self.record.status == "succeeded"
 
@@ -86,24 +91,28 @@ class Step:
         return sum(self.phases.get(phase, 0.0) for phase in ("prepare", "start", "keys"))
 
     @property
+    def working(self) -> float:
+        """Its time without the phases that may wait for the owner's broker."""
+        return sum(self.phases.get(phase, 0.0) for phase in ("start", "run", "commit"))
+
+    @property
     def busy(self) -> float | None:
         """The cores that it kept busy, on average. Its CPU time includes the start of the LibOS."""
         seconds = self.record.seconds
         if seconds.cpu is None or not seconds.run:
             return None
-        return seconds.cpu / (seconds.run + (seconds.start or 0) + (seconds.keys or 0))
+        return seconds.cpu / (seconds.run + (seconds.start or 0))
 
     @property
     def memory_mib(self) -> float | None:
-        """Unknown on SGX, where Linux counts none of the enclave's pages as resident."""
         peak = self.record.peak_memory_bytes
-        return None if peak is None or self.on_sgx else peak / MIB
+        return None if peak is None or self.hides_memory else peak / MIB
 
     @property
     def reserved_mib(self) -> float | None:
         """Its largest process's address space, touched or not."""
         size = self.record.peak_address_bytes
-        return None if size is None or self.on_sgx else size / MIB
+        return None if size is None or self.hides_memory else size / MIB
 
     @property
     def enclave_mib(self) -> float | None:

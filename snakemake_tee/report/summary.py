@@ -7,7 +7,7 @@ from statistics import fmean, median
 
 from snakemake_tee.errors import TeeError
 from snakemake_tee.report.selection import Selection
-from snakemake_tee.report.steps import PHASES, PUBLIC, Step, backends_of, grouped
+from snakemake_tee.report.steps import PHASES, PUBLIC, Step, backends_of, grouped, is_trial
 
 
 def most(values: Iterable[float | None]) -> float | None:
@@ -113,6 +113,7 @@ class Run:
     number: int
     id: str
     started: str
+    sweep: bool
     backends: str
     steps: int
     failed: int
@@ -125,6 +126,7 @@ def by_run(runs: Mapping[str, Sequence[Step]]) -> list[Run]:
             number,
             name,
             steps[0].record.started.isoformat(timespec="seconds"),
+            is_trial(steps[0].record),
             backends_of(steps),
             len(steps),
             sum(not step.succeeded for step in steps),

@@ -116,6 +116,7 @@ RULES = [
 RUNS = [
     Column("run", lambda run: run.number, 0),
     Column("id", lambda run: run.id),
+    Column("kind", lambda run: "sweep" if run.sweep else "workflow"),
     Column("steps", lambda run: run.steps, 0),
     Column("failed", lambda run: run.failed, 0),
     Column("seconds", lambda run: run.wall_seconds, 1),

@@ -71,7 +71,7 @@ def render(
             kind: sorted(Counter(step.backend for step in steps if step.protection == kind).items())
             for kind in (UNPROTECTED, CLAIMED, PROTECTED)
         },
-        key_on_node=any(step.record.broker == "in-process" for step in steps),
+        key_on_node=any(step.record.key_on_host for step in steps),
         verification=verification,
         states=_states(shown),
         problems=verification.problems[:_MOST_PROBLEMS],
@@ -79,6 +79,7 @@ def render(
         rules=rules,
         drawn=drawn,
         on_sgx=any(step.on_sgx for step in steps),
+        hidden_memory=any(step.hides_memory for step in steps),
         keys=tables,
         data={"charts": {name: chart for name, chart in figures.items() if chart}, "tables": listed},
         style=(folder / "report.css").read_text(),

@@ -67,6 +67,7 @@ def test_a_small_machine_does_not_cap_the_rule():
     assert advice_on(*curve({1: 100, 2: 50}, requested=16)).threads is None
     assert advice_on(record(threads=8, busy=1.9)).threads == 2
     assert advice_on(record(threads=8, busy=1.9, available=2)).threads is None
+    assert advice_on(record(threads=8, busy=1.9, start=75)).threads is None
     assert advice_on(record(threads=8, busy=0.5, seconds=1)).threads is None
 
 
@@ -83,8 +84,9 @@ def test_an_enclave_holds_what_a_tool_reserves():
     assert advice_on(record(reserved_mib=9000), record(backend=SGX)).mem_mb is None
 
 
-def test_memory_is_never_taken_from_sgx_where_the_host_cannot_see_it():
+def test_memory_is_never_taken_from_a_backend_that_hides_it():
     assert advice_on(record(backend=SGX, mib=20)).mem_mb is None
+    assert advice_on(record(), record(backend="occlum-sim", mib=4100)).mem_mb == 256
     assert advice_on(record(mib=1000), record(backend=SGX, mib=20)).mem_mb == 1536
     assert advice_on(record(mib=1000), record(backend=SGX, threads=8)).mem_mb is None
 

@@ -51,11 +51,9 @@ def test_a_real_run_and_then_a_forged_result(lab, page):
     assert page.texts("#protection b") == ["No hardware protected 2 steps under sandbox."]
     assert page.texts("#verdict dd") == ["Holds", "2 steps verified"]
     for chart in CHARTS[1:]:
-        assert sorted(page.texts(f"#{chart} .ytick"))[:: 1 if chart == "memory" else 2] == ["copy", "use"]
-        assert page.texts(f"#{chart} .gtitle")[0] in (
-            "sandbox, public (no hardware protection)",
-            "sandbox (no hardware protection)",
-        )
+        assert {"copy", "use"} <= set(page.texts(f"#{chart} .ytick"))
+        backends = "sandbox" if chart == "memory" else "sandbox, public"
+        assert page.texts(f"#{chart} .gtitle") == [f"{backends} (no hardware protection)"]
         assert len(page.texts(f"#{chart} .point")) >= 2
 
     flip_byte(lab.project / "forged", 100)

@@ -78,6 +78,8 @@ def test_a_sweep_does_not_replace_the_latest_attempt(report):
     real, trial = record(), record(run=SECOND, backend_details={"sweep": "0"})
     assert [row["id"] for row in json.loads(report("--json", real, trial))] == [real.id]
     assert [row["verification"] for row in json.loads(report("--json --all"))] == ["unchecked", "trial"]
+    assert [row["id"] for row in json.loads(report("--json --run last"))] == [real.id]
+    assert [line.split()[2] for line in report("--runs").splitlines()] == ["kind", "workflow", "sweep"]
 
 
 def test_runs_are_compared_on_the_jobs_that_they_share(report, tmp_path):
