@@ -52,7 +52,7 @@ def fitted(spec: JobSpec, policy: Policy, has_edmm: bool) -> JobSpec:
             if not name.startswith(("LD_", "BASH_"))
         },
         **tools.environment,
-        "LD_LIBRARY_PATH": ":".join(tools.library_folders),
+        "LD_LIBRARY_PATH": ":".join((blueprint.COMMON_LIBRARIES, *tools.library_folders)),
         "MALLOC_ARENA_MAX": str(sizing.malloc_arenas),
     }
     return replace(spec, payload=replace(payload, environment=environment), sizing=sizing)

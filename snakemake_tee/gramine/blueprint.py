@@ -27,6 +27,10 @@ from snakemake_tee.tools.toolset import ToolSet
 RAW = "/.tee/raw"
 # Gramine hashes a file once for each mount, so the shell's many names lead to a script of one line.
 SHELL_STUB = "sh"
+# A child inherits the hashes of mounted files, and of no others. So what every process loads is mounted,
+# in a folder of its own: a mount on top of the runtime's file would hash it twice.
+COMMON_LIBRARIES = "/.tee/lib"
+_IN_EVERY_PROCESS = ("libc.so.6", "ld-linux-x86-64.so.2")
 _RAW_URIS = ["file:../raw", "file:../raw/"]
 _JOB_KEY = "job"
 _SHELLS = ("/bin/sh", "/bin/bash", "/usr/bin/sh", "/usr/bin/bash")
@@ -127,6 +131,8 @@ def draw(
     folders += (*map(_parent, [*mounts, *areas.folders]), *areas.folders, *lazy_folders, *tool_folders)
     for path, folder in areas.folders.items():
         mounts[path] = {"type": "encrypted", "uri": f"file:{areas.bound(folder)}", "key_name": _JOB_KEY}
+        # Here the preloaded library sees what other processes have written to a file that its own holds open.
+        mounts[f"/.tee/again{path}"] = mounts[path]
 
     layout = {
         "area_key": _JOB_KEY,
@@ -152,12 +158,17 @@ def draw(
     }
     trusted |= {f"../{name}": sha256(text.encode()).hexdigest() for name, text in files.items()}
     trusted |= {file.path: file.sha256 for file in (site.runner, site.preload)}
+    runtime = tools.library_folders[:1]
+    common = {
+        f"{home}/{name}": f"{COMMON_LIBRARIES}/{name}" for home in runtime for name in _IN_EVERY_PROCESS
+    }
     own = {
         "/.tee/job.json": "../job.json",
         "/etc/ld.so.preload": "../ld.so.preload",
         "/.tee/preload.so": site.preload.path,
         RAW: "../raw",
         "/.tee/runner": site.runner.path,
+        **{common[file.path]: file.source for file in tools.files if file.path in common},
         **dict.fromkeys((*_SHELLS, *tools.shells), f"../{SHELL_STUB}"),
     }
     mounts |= {path: {"uri": f"file:{source}"} for path, source in own.items()}

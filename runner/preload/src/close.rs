@@ -5,9 +5,9 @@
 //! wherever glibc lets go of a written file, and on an error fail the job. The tool's own view of
 //! `close` does not matter then.
 
-use std::ffi::{c_char, c_int};
+use core::ffi::{c_char, c_int};
 
-use crate::{failure, read};
+use crate::{failure, held, read};
 
 type Strings = *const *const c_char;
 
@@ -26,16 +26,23 @@ fn secure(fd: c_int, flush: impl FnOnce() -> c_int) {
 }
 
 /// Descriptors are handed out from the bottom, so a long run of unused numbers ends the search.
-fn secure_all() {
+pub fn for_each_descriptor(mut action: impl FnMut(c_int)) {
+    // SAFETY: this is the thread's `errno`.
+    let errno = unsafe { *libc::__errno_location() };
     let (mut fd, mut highest_open) = (0, 0);
     while fd < highest_open + 256 {
         // SAFETY: this only queries a descriptor.
         if unsafe { libc::fcntl(fd, libc::F_GETFD) } >= 0 {
             highest_open = fd;
-            secure(fd, || 0);
+            action(fd);
         }
         fd += 1;
     }
+    unsafe { *libc::__errno_location() = errno };
+}
+
+fn secure_all() {
+    for_each_descriptor(|fd| secure(fd, || 0));
 }
 
 unsafe fn secure_stream(stream: *mut libc::FILE) {
@@ -72,12 +79,14 @@ unsafe extern "C" fn close(fd: c_int) -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dup2(from: c_int, to: c_int) -> c_int {
     secure(to, || 0);
+    held::refuse_lending_if_deleted(from, to);
     unsafe { real!(c"dup2", unsafe extern "C" fn(c_int, c_int) -> c_int, from, to) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dup3(from: c_int, to: c_int, flags: c_int) -> c_int {
     secure(to, || 0);
+    held::refuse_lending_if_deleted(from, to);
     unsafe { real!(c"dup3", unsafe extern "C" fn(c_int, c_int, c_int) -> c_int, from, to, flags) }
 }
 

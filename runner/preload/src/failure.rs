@@ -1,8 +1,7 @@
 //! Tells the job's first process of a lost read or write, by a signal, which the host cannot take back.
 
-use std::ffi::c_int;
-use std::io::Write;
-use std::mem::MaybeUninit;
+use core::ffi::c_int;
+use core::mem::MaybeUninit;
 
 /// The runner keeps this signal blocked, and looks for it before it commits.
 const SIGNAL: c_int = libc::SIGPWR;
@@ -37,11 +36,22 @@ pub fn if_file(fd: c_int, unless: c_int, action: impl FnOnce()) {
 }
 
 /// Gramine's own files reject `fsync`, and the runner's raw mounts report errors at once.
-fn is_unbuffered(fd: c_int) -> bool {
-    // Nothing here allocates, because `close` may be called in a signal handler.
-    let (mut link, mut path) = ([0u8; 32], [0u8; 8]);
-    let _ = write!(&mut link[..], "/proc/self/fd/{fd}");
-    // SAFETY: `link` ends in a zero byte, and `path` has the stated size.
-    unsafe { libc::readlink(link.as_ptr().cast(), path.as_mut_ptr().cast(), path.len()) };
-    ["/dev/", "/proc/", "/.tee/"].iter().any(|folder| path.starts_with(folder.as_bytes()))
+pub fn is_unbuffered(fd: c_int) -> bool {
+    let mut path = [0; 8];
+    path_of(fd, &mut path);
+    is_gramines_own(&path)
+}
+
+pub fn is_gramines_own(path: &[u8]) -> bool {
+    ["/dev/", "/proc/", "/sys/", "/.tee/"].iter().any(|folder| path.starts_with(folder.as_bytes()))
+}
+
+/// Writes as much of the name as fits. Nothing allocates, because `close` may be called in a signal handler.
+pub fn path_of(fd: c_int, path: &mut [u8]) {
+    let mut link = [0u8; 32];
+    // SAFETY: both buffers have the stated sizes, and `link` ends in a zero byte.
+    unsafe {
+        libc::snprintf(link.as_mut_ptr().cast(), link.len(), c"/proc/self/fd/%d".as_ptr(), fd);
+        libc::readlink(link.as_ptr().cast(), path.as_mut_ptr().cast(), path.len());
+    }
 }

@@ -1,21 +1,37 @@
 //! A library for `/etc/ld.so.preload` under Gramine, which mends its faults for every tool.
 
+// Every process loads and hashes this library, and `std` would make it thirty times as large.
+#![cfg_attr(panic = "abort", no_std)]
+
+#[cfg(panic = "abort")]
+#[link(name = "c")]
+unsafe extern "C" {}
+
+#[cfg(panic = "abort")]
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // SAFETY: this takes no argument.
+    unsafe { libc::abort() }
+}
+
 /// Calls glibc's function of this name.
 macro_rules! real {
     ($name:literal, $type:ty, $($argument:expr),*) => {{
-        use std::sync::atomic::{AtomicPtr, Ordering};
-        static ADDRESS: AtomicPtr<libc::c_void> = AtomicPtr::new(std::ptr::null_mut());
+        use core::sync::atomic::{AtomicPtr, Ordering};
+        static ADDRESS: AtomicPtr<libc::c_void> = AtomicPtr::new(core::ptr::null_mut());
         let mut address = ADDRESS.load(Ordering::Relaxed);
         if address.is_null() {
             address = libc::dlsym(libc::RTLD_NEXT, $name.as_ptr());
             ADDRESS.store(address, Ordering::Relaxed);
         }
-        std::mem::transmute::<*mut libc::c_void, $type>(address)($($argument),*)
+        core::mem::transmute::<*mut libc::c_void, $type>(address)($($argument),*)
     }};
 }
 
 mod close;
 mod failure;
+mod held;
 mod read;
 mod rename;
+mod size;
 mod times;

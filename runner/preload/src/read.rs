@@ -1,6 +1,6 @@
 //! Read errors on files. A damaged block reads as an error, which some tools take for the end of the file.
 
-use std::ffi::{c_int, c_void};
+use core::ffi::{c_int, c_void};
 
 use libc::{off_t, size_t, ssize_t};
 

@@ -1,7 +1,7 @@
 //! Gramine's `renameat` does nothing, and reports success, when its two names are the same text, even if
 //! they lie in different folders. That is the call that `mv FILE FOLDER` makes.
 
-use std::ffi::{CStr, c_char, c_int, c_uint};
+use core::ffi::{c_char, c_int, c_uint};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn renameat(
@@ -13,11 +13,13 @@ unsafe extern "C" fn renameat(
     type Rename = unsafe extern "C" fn(c_int, *const c_char, c_int, *const c_char) -> c_int;
     // SAFETY: the names are the caller's, `respelt` ends in a zero byte, and the type is glibc's.
     unsafe {
-        let name = CStr::from_ptr(new).to_bytes_with_nul();
-        let is_misread =
-            old_folder != new_folder && name[0] != b'/' && CStr::from_ptr(old) == CStr::from_ptr(new);
-        let respelt = is_misread.then(|| [b"./", name].concat());
-        let new = respelt.as_ref().map_or(new, |respelt| respelt.as_ptr().cast());
+        let mut respelt = [0; libc::PATH_MAX as usize + 2];
+        let mut new = new;
+        if old_folder != new_folder && *new != b'/' as c_char && libc::strcmp(old, new) == 0 {
+            // A name that is cut short here is still too long, and fails as it should.
+            libc::snprintf(respelt.as_mut_ptr(), respelt.len(), c"./%s".as_ptr(), new);
+            new = respelt.as_ptr();
+        }
         real!(c"renameat", Rename, old_folder, old, new_folder, new)
     }
 }

@@ -1,7 +1,7 @@
 //! Gramine keeps no file times and rejects every call that sets them, which fails `gzip FILE`, `tar -x` and
 //! `cp -p`. Here those calls succeed if the file exists. Times in an enclave always read as zero.
 
-use std::ffi::{c_char, c_int, c_void};
+use core::ffi::{c_char, c_int, c_void};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn utimensat(
