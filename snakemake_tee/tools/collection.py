@@ -40,7 +40,7 @@ class Collection:
 
 
 def _walk(folder: str, excluded: re.Pattern[str], above: frozenset[tuple[int, int]]) -> Iterator[str]:
-    if not os.access(folder, os.R_OK | os.X_OK):
+    if not os.access(folder, os.R_OK | os.X_OK) or os.path.exists(os.path.join(folder, "CACHEDIR.TAG")):
         return
     status = os.stat(folder)
     identity = (status.st_dev, status.st_ino)

@@ -35,15 +35,17 @@ def find_tools(
     recipes: Mapping[str, Recipe] | None = None,
     optional: Iterable[str] = (),
     text: str = "",
+    is_python_script: bool = False,
 ) -> ToolSet:
     """Find all that `commands` need when they run in `folder`.
 
     `optional` commands are taken if they exist. `commands_of` gives the commands of a shell script.
     `recipes` apply on top of the built-in ones. `text` is the job's command or script, which is searched
-    for the names of locales, time zones and jars.
+    for the names of locales, time zones and jars, and for Python packages if it `is_python_script`.
     """
     with FileCache() as cache:
         finder = _Finder(cache, environment, os.path.abspath(folder), runtime, commands_of, recipes or {})
+        finder.python_text = text if is_python_script else None
         for name in commands:
             finder.add_command(name, required=True)
         for name in optional:
@@ -77,6 +79,7 @@ class _Finder:
         self.shortcuts: dict[str, tuple[Shortcut, ...]] = {}
         self.shell_scripts: dict[str, str] = {}
         self.shells: set[str] = set()
+        self.python_text: str | None = None
 
     def absolute(self, path: str) -> str:
         return str(Path(self.folder, path))
@@ -121,7 +124,10 @@ class _Finder:
 
         exclude = [pattern for recipe in recipes for pattern in recipe.exclude]
         if family == "python":
-            files = python_files(self.collection, path, self.environment, exclude, minimal_for is not None)
+            only_standard = minimal_for is not None
+            files = python_files(
+                self.collection, path, self.environment, exclude, only_standard, self.python_text
+            )
         elif family == "perl":
             files = perl_files(self.collection, path, self.environment, exclude, minimal_for)
         else:

@@ -14,7 +14,7 @@ from snakemake_tee.tools.cache import FileCache
 from snakemake_tee.tools.commands import Analysis, analyse
 from snakemake_tee.tools.finder import find_tools
 from snakemake_tee.tools.recipe import Recipe
-from snakemake_tee.tools.scripts import commands_in_python
+from snakemake_tee.tools.scripts import commands_in_python, commands_in_r
 from snakemake_tee.tools.toolset import Runtime, ToolFile, ToolSet
 
 _COMMAND = "its command"
@@ -41,15 +41,18 @@ def refusals(rule: str, analysis: Analysis, source: str = _COMMAND) -> Iterator[
 def needs_of(rule: str, payload: Payload, folder: Path, enclave: bool) -> Needs:
     """For an `enclave`, this raises if the runner's shell would refuse the job."""
     texts = {_COMMAND: payload.command.removeprefix(payload.activation)}
-    python = []
+    python: list[str] = []
+    r_scripts = []
     for name, text in payload.scripts.items():
         if name.endswith(".py"):
-            python.append(text)
+            python += (text, payload.source)
         elif name.endswith(".sh"):
             texts[Path(name).name.removeprefix("job.")] = text
+        elif name.endswith(".R"):
+            r_scripts.append(text)
         elif enclave:
             raise TeeError(
-                f"rule {rule} runs a {Path(name).suffix} script, but enclaves run only Python and bash",
+                f"rule {rule} runs a {Path(name).suffix} script, but enclaves run only Python, bash and R",
                 "Use the sandbox profile for this rule, or port the script.",
             )
 
@@ -61,7 +64,7 @@ def needs_of(rule: str, payload: Payload, folder: Path, enclave: bool) -> Needs:
             if os.path.isfile(folder / name) and not is_sealed(folder / name):
                 texts.setdefault(name, (folder / name).read_text())
     refused = [error for source, found in analyses.items() for error in refusals(rule, found, source)]
-    if any("/dev/tty" in text for text in (*texts.values(), *python)):
+    if any("/dev/tty" in text for text in (*texts.values(), *python, *r_scripts)):
         refused.append(
             TeeError(f"rule {rule} uses /dev/tty, which is the host's terminal", "Use standard error.")
         )
@@ -73,7 +76,9 @@ def needs_of(rule: str, payload: Payload, folder: Path, enclave: bool) -> Needs:
     optional = ["bash", "sh", *command.probed]
     optional += (name for found in analyses.values() for name in (*found.commands, *found.probed))
     optional += (name for text in python for name in commands_in_python(text))
-    text = "\n".join([*texts.values(), *python])
+    optional += (name for text in r_scripts for name in commands_in_r(text))
+    modules = [file.read_text(errors="replace") for file in python_modules(payload)] if python else []
+    text = "\n".join([*texts.values(), *python, *r_scripts, *modules])
     return Needs(command.commands, tuple(dict.fromkeys(optional)), text, imports_snakemake=bool(python))
 
 
@@ -103,6 +108,7 @@ def find(
         recipes=recipes,
         optional=needs.optional,
         text=needs.text,
+        is_python_script=needs.imports_snakemake,
     )
 
 

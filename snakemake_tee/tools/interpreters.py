@@ -1,5 +1,6 @@
 """The modules of Python and Perl. Only an interpreter knows where its modules are, so it is asked."""
 
+import glob
 import os
 import re
 import subprocess
@@ -7,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from snakemake_tee.errors import TeeError
 from snakemake_tee.tools.collection import Collection
+from snakemake_tee.tools.packages import unreachable
 
 _PYTHON_PATH = "import sys; sys.stdout.write('\\0'.join([''] + sys.path))"
 _PERL_PATH = 'print join "\\0", "", @INC'
@@ -24,13 +26,20 @@ def interpreter_family(name: str) -> str | None:
 
 
 def python_files(
-    collection: Collection, python: str, environment: Mapping[str, str], exclude: Sequence[str], minimal: bool
+    collection: Collection,
+    python: str,
+    environment: Mapping[str, str],
+    exclude: Sequence[str],
+    minimal: bool,
+    script: str | None,
 ) -> list[str]:
-    """The standard library and, unless `minimal`, everything else on `sys.path`."""
+    """The standard library and, unless `minimal`, all on `sys.path` that `script`, if known, can reach."""
     home = os.path.dirname(python)
     marks = [os.path.join(folder, "pyvenv.cfg") for folder in (home, os.path.dirname(home))]
     files = [mark for mark in marks if os.path.isfile(mark)]
     entries = _ask([python, *(["-S"] if minimal else []), "-c", _PYTHON_PATH], environment)
+    if script is not None:
+        exclude = [*exclude, *map(glob.escape, unreachable(entries, script))]
     for entry in entries:
         if os.path.isfile(entry):
             files.append(entry)

@@ -6,11 +6,13 @@ import re
 import shlex
 import urllib.parse
 import zipfile
+from collections.abc import Iterable
 
 from snakemake_tee.errors import TeeError
 
 _COMMAND_START = re.compile(r"(?:^|[|;&(`\n]|\b(?:then|do|else|xargs|exec|time)\s)\s*(?:\w+=\S*\s+)*")
 _COMMAND_WORD = re.compile(r"[\w/][\w./+-]*(?=$|[\s|;&)`])")
+_R_TOKEN = re.compile(r"""#.*|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 
 
 def shebang_commands(text: str) -> list[str]:
@@ -39,13 +41,21 @@ def commands_in_python(source: str) -> list[str]:
             "Correct the script, or run Snakemake under a Python that is as new as the script's.",
         ) from error
     docstrings = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
-    words = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Constant) and isinstance(node.value, str) and id(node) not in docstrings:
-            for start in _COMMAND_START.finditer(node.value):
-                if word := _COMMAND_WORD.match(node.value, start.end()):
-                    words.add(word[0])
-    return sorted(words)
+    constants = (
+        node for node in ast.walk(tree) if isinstance(node, ast.Constant) and id(node) not in docstrings
+    )
+    return _commands_in(node.value for node in constants if isinstance(node.value, str))
+
+
+def commands_in_r(source: str) -> list[str]:
+    return _commands_in(token[1:-1] for token in _R_TOKEN.findall(source) if not token.startswith("#"))
+
+
+def _commands_in(texts: Iterable[str]) -> list[str]:
+    words = (
+        _COMMAND_WORD.match(text, start.end()) for text in texts for start in _COMMAND_START.finditer(text)
+    )
+    return sorted({word[0] for word in words if word})
 
 
 def class_path(jar: str) -> list[str]:

@@ -1,0 +1,61 @@
+"""Finds the large Python packages that a script cannot reach.
+
+Gramine parses its list of trusted files in quadratic time, at the start of every process.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import distributions
+
+# Smaller packages always come along, since others often try to import them without saying so.
+_LARGE_FILES = 100
+_FOR_DEVELOPERS = re.compile(r"""extra\s*==\s*["'](?:dev|doc|test|lint|typ|check|build|bench)""")
+
+
+@dataclass(frozen=True)
+class _Package:
+    name: str
+    folders: frozenset[str]
+    commands: frozenset[str]
+    requires: frozenset[str]
+    is_large: bool
+
+
+def unreachable(search_path: Sequence[str], text: str) -> set[str]:
+    """Folders of packages that `text` does not mention, and no mentioned one asks for, even as an extra."""
+    packages = [package for entry in search_path for package in _installed(entry)]
+    reached = [
+        package
+        for package in packages
+        if any(name in text for name in (*map(os.path.basename, package.folders), *package.commands))
+    ]
+    for package in reached:
+        reached += [other for other in packages if other.name in package.requires and other not in reached]
+    kept = {folder for one in packages if one in reached or not one.is_large for folder in one.folders}
+    return {folder for package in packages for folder in package.folders} - kept
+
+
+@cache
+def _installed(folder: str) -> list[_Package]:
+    packages = []
+    for found in distributions(path=[folder]):
+        files = [line for line in (found.read_text("RECORD") or "").splitlines() if ".pyc," not in line]
+        tops = {line.partition("/")[0] for line in files}
+        asked = (line for line in found.requires or () if not _FOR_DEVELOPERS.search(line))
+        packages.append(
+            _Package(
+                name=_canonical(found.name or ""),
+                folders=frozenset(os.path.join(folder, top) for top in tops if top.isidentifier()),
+                commands=frozenset(found.entry_points.select(group="console_scripts").names),
+                requires=frozenset(map(_canonical, asked)),
+                is_large=len(files) >= _LARGE_FILES,
+            )
+        )
+    return packages
+
+
+def _canonical(requirement: str) -> str:
+    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement)[0]).lower()
