@@ -18,6 +18,7 @@ _REMEDIES = {
     "undeclared_input": "Add it to the rule's `input:`, so that the job is given its key.",
     "missing_output": "Compare the rule's `output:` with the names that its command writes.",
     "unusable_output": "Change the command, so that it writes or keeps another file.",
+    "ensure": "The command succeeded, but its result is not what the rule expects. No output was kept.",
     "stragglers": "End the command with `wait`, or stop the process before the command ends.",
     "lost_io": "`snakemake-tee logs` shows what the job printed.",
     "shell": "`snakemake-tee logs` shows what the job printed.",

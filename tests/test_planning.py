@@ -108,23 +108,23 @@ def test_all_that_cannot_be_protected_is_refused_at_once(lab):
         rule python:
             input: "in"
             output: "a"
-            run: open("a", "w").write("x")
-        rule shadowed:
+            run: open("a", "w").write(str(checkpoints))
+        rule handing_over:
             input: "in"
             output: "b"
-            shadow: "minimal"
+            handover: True
             shell: "cat in > b"
-        rule piping:
+        rule serving:
             input: "in"
-            output: pipe("p")
+            output: service("p")
             shell: "cat in > p"
-        rule piped:
+        rule served:
             input: "p"
             output: "c"
             shell: "cat p > c"
-        rule checked:
+        rule updated:
             input: "in"
-            output: ensure("d", non_empty=True)
+            output: update("d")
             shell: "cat in > d"
         rule deep:
             input: "in"
@@ -134,10 +134,10 @@ def test_all_that_cannot_be_protected_is_refused_at_once(lab):
     )
     message = lab.fail()
     for rule, feature in {
-        "python": "run:",
-        "shadowed": "shadow:",
-        "piped": "pipe()",
-        "checked": "ensure()",
+        "python": "run: with the live object checkpoints",
+        "handing_over": "handover:",
+        "served": "service()",
+        "updated": "update()",
     }.items():
         assert f"rule {rule} is confidential and uses `{feature}`" in message
     assert "path is too long" in message

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import asdict
 from hashlib import sha256
 from typing import Any
 
@@ -41,7 +42,13 @@ def issue(
             for name, file in inputs.items()
         ],
         "outputs": [
-            {"path": out.path, "required": out.required, "log": out.log, "release": out.path in spec.released}
+            {
+                "path": out.path,
+                "required": out.required,
+                "log": out.log,
+                "release": out.path in spec.released,
+                "ensure": out.ensure and asdict(out.ensure),
+            }
             for out in spec.job.outputs
         ],
         "console": spec.console,

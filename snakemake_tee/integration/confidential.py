@@ -1,18 +1,17 @@
 """Runs one of Snakemake's jobs as a confidential step."""
 
 import inspect
-import os
+import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 from snakemake.executors.local import run_wrapper
-from snakemake.script import get_source
-from snakemake.wrapper import get_script
 
 from snakemake_tee.errors import TeeError
-from snakemake_tee.integration.interception import Process, intercepting
+from snakemake_tee.integration.interception import Process, Starter, intercepting
+from snakemake_tee.integration.sources import source_of
 from snakemake_tee.jobs.run import Run
 from snakemake_tee.jobs.spec import Job, Payload
 
@@ -25,7 +24,6 @@ def run_confidential(run: Run, job: Any, described: Job, arguments: Sequence[Any
         step = ExitStack()
         started.append(payload)
         try:
-            payload = completed(payload, job, arguments)
             process, finish = step.enter_context(run.confidential_step(described, payload))
         except TeeError as error:
             failures.append(error)
@@ -42,8 +40,7 @@ def run_confidential(run: Run, job: Any, described: Job, arguments: Sequence[Any
         return Process(process.pid, wait, process.kill, process.terminate)
 
     try:
-        with intercepting(start):
-            run_wrapper(*arguments)
+        run_intercepted(job, arguments, start)
     except Exception:
         # Snakemake has wrapped the error in a traceback through the Snakefile.
         if failures:
@@ -55,10 +52,23 @@ def run_confidential(run: Run, job: Any, described: Job, arguments: Sequence[Any
         )
 
 
-def completed(payload: Payload, job: Any, arguments: Sequence[Any]) -> Payload:
+def run_intercepted(job: Any, arguments: Sequence[Any], start: Starter) -> None:
+    """Lets Snakemake run the job, with `start` in place of the start of its command."""
+    named = inspect.signature(run_wrapper).bind(*arguments).arguments | {"shadow_dir": None}
+    if job.shadow_dir:
+        shutil.rmtree(job.shadow_dir)
+        job.shadow_dir = None
+    if job.is_run:
+        from snakemake_tee.integration.inline import AsScript
+
+        named["job_rule"] = AsScript(job.rule)
+    with intercepting(lambda payload: start(_completed(payload, job, named))):
+        run_wrapper(**named)
+
+
+def _completed(payload: Payload, job: Any, named: Mapping[str, Any]) -> Payload:
     """Adds what cannot be read from the command that Snakemake starts."""
-    named = inspect.signature(run_wrapper).bind(*arguments).arguments
-    source, folders = _source(job)
+    source, folders = source_of(job)
     return replace(
         payload, source=source, sources=folders, activation=_activation(named), prefix=named["conda_env"]
     )
@@ -72,22 +82,3 @@ def _activation(arguments: Mapping[str, Any]) -> str:
 
         prefix = Conda(prefix_path=arguments["conda_base_path"]).shellcmd(arguments["conda_env"], prefix)
     return str(prefix)
-
-
-def _source(job: Any) -> tuple[str, tuple[str, ...]]:
-    """The rule's code, and where a script's imports lie."""
-    workflow = job.dag.workflow
-    if job.is_script:
-        location, base = str(job.rule.script), job.rule.basedir
-    elif job.is_wrapper:
-        location, base = (
-            get_script(job.rule.wrapper, workflow.sourcecache, workflow.workflow_settings.wrapper_prefix),
-            None,
-        )
-    else:
-        return str(job.rule.shellcmd), ()
-    source, text, _, is_local, cached = get_source(
-        location, workflow.sourcecache, base, job.wildcards, job.params
-    )
-    folder = source.get_basedir().get_path_or_uri(secret_free=True) if is_local else os.path.dirname(cached)
-    return text, (os.path.abspath(folder),)

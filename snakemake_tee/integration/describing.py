@@ -8,15 +8,16 @@ from graphlib import TopologicalSorter
 from typing import Any
 
 from snakemake.common.tbdstring import TBDString
-from snakemake.io import is_flagged
+from snakemake.io import get_flag_value, is_flagged
 from snakemake.settings.types import DeploymentMethod
 
-from snakemake_tee.backends.features import OTHER_SCRIPT
+from snakemake_tee.backends.features import OTHER_SCRIPT, UNSENDABLE
 from snakemake_tee.errors import TeeError
-from snakemake_tee.jobs.spec import Job, Output
+from snakemake_tee.integration.sources import script_name
+from snakemake_tee.jobs.spec import Ensure, Job, Output
 from snakemake_tee.project import Project
 
-_OUTPUT_FLAGS = ("pipe", "service", "ensure", "update")
+_OUTPUT_FLAGS = ("service", "update")
 
 
 def describe_all(project: Project, dag: Any) -> dict[Any, Job]:
@@ -28,7 +29,12 @@ def describe_all(project: Project, dag: Any) -> dict[Any, Job]:
 def describe(project: Project, job: Any, as_pending: bool = False) -> Job:
     pending = as_pending or (job.dag.needrun(job) and not job.dag.finished(job))
     outputs = [
-        Output(project.name(file), required=not is_flagged(file, "touch"), temporary=is_flagged(file, "temp"))
+        Output(
+            project.name(file),
+            required=not is_flagged(file, "touch"),
+            temporary=is_flagged(file, "temp") or is_flagged(file, "pipe"),
+            ensure=_ensure(job, file) if pending else None,
+        )
         for file in job.output
     ]
     outputs += (Output(project.name(file), required=False, log=True) for file in job.log)
@@ -45,7 +51,8 @@ def describe(project: Project, job: Any, as_pending: bool = False) -> Job:
         params=tuple(_strings(list(job.params))) if pending else (),
         params_text=as_text(project, list(job.params)) if pending else "[]",
         environment=_environment(job),
-        features=frozenset(_features(job)),
+        features=frozenset(_features(job) if pending else ()),
+        shadow=job.rule.shadow_depth,
         pending=pending,
         threads_requested=requested if isinstance(requested, int) else None,
         threads=job.threads if pending and isinstance(job.threads, int) else 1,
@@ -53,6 +60,14 @@ def describe(project: Project, job: Any, as_pending: bool = False) -> Job:
         edmm=_edmm(job) if pending else None,
         attempt=job.attempt,
     )
+
+
+def _ensure(job: Any, file: Any) -> Ensure | None:
+    if not (asked := get_flag_value(file, "ensure")):
+        return None
+    checksum = asked["checksum"](job.wildcards) if callable(asked["checksum"]) else asked["checksum"]
+    algorithm = asked["checksum_algorithm"]
+    return Ensure(bool(asked["non_empty"]), (algorithm, str(checksum)) if algorithm else None)
 
 
 def _edmm(job: Any) -> bool | None:
@@ -95,20 +110,21 @@ def _strings(value: object) -> Iterator[str]:
 
 def _features(job: Any) -> Iterator[str]:
     containers = DeploymentMethod.APPTAINER in job.dag.workflow.deployment_settings.deployment_method
+    script = script_name(job)
     used = {
-        "run:": job.is_run and not job.is_template_engine,
-        "template_engine:": job.is_template_engine,
-        OTHER_SCRIPT: job.is_script and not str(job.rule.script).endswith((".py", ".sh")),
+        OTHER_SCRIPT: script and not script.endswith((".py", ".sh", ".R")),
         "notebook:": job.is_notebook,
         "cwl:": job.is_cwl,
-        "shadow:": job.is_shadow,
         "handover:": job.rule.is_handover,
         "container:": containers and job.container_img_url,
-        "storage()": any(file.is_storage for file in (*job.output, *job.log)),
     }
     yield from (feature for feature, present in used.items() if present)
     yield from (f"{flag}()" for flag in _OUTPUT_FLAGS if any(is_flagged(file, flag) for file in job.output))
     for producer, files in job.dag.dependencies[job].items():
-        for flag in ("pipe", "service"):
-            if any(is_flagged(file, flag) and file in files for file in producer.output):
-                yield f"{flag}()"
+        if any(is_flagged(file, "service") and file in files for file in producer.output):
+            yield "service()"
+    if job.is_run:
+        from snakemake_tee.integration.inline import unsendable
+
+        if name := unsendable(job.rule):
+            yield f"{UNSENDABLE}{name}"

@@ -6,6 +6,8 @@ Snakemake imports every installed plugin at each start, so the rest of the packa
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from graphlib import TopologicalSorter
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from snakemake.exceptions import WorkflowError
@@ -32,12 +34,15 @@ def explained() -> Iterator[None]:
 class Executor(local.Executor):
     def __post_init__(self) -> None:
         from snakemake_tee.integration.dispatch import Planner
+        from snakemake_tee.integration.host_reads import leave_sealed_outputs_unread
 
         super().__post_init__()
+        leave_sealed_outputs_unread(self.dag)
         with explained():
             self._planner = Planner(self.workflow, self.executor_settings)
             self._run = self._planner.begin_run(self._say)
         self._public: dict[Any, Job] = {}
+        self._spooling: set[Any] = set()
         self._announce()
 
     def _announce(self) -> None:
@@ -74,6 +79,30 @@ class Executor(local.Executor):
             self._public[job] = described
             return super().run_single_job(job)
         return self.pool.submit(run_confidential, self._run, job, described, self.job_args_and_prepare(job))
+
+    def run_group_job(self, group: Any) -> None:
+        """No pipe on the host may carry plaintext, so its jobs run in turn, on a file of the same name."""
+        order = TopologicalSorter({job: self.dag.dependencies[job] for job in group}).static_order()
+        jobs = [job for job in order if job in group.jobs]
+        confidential = [job for job in jobs if self._planner.decide(job)[1]]
+        if not confidential:
+            super().run_group_job(group)
+            return
+        if spawned := [job for job in jobs if job.is_shadow and job.is_pipe and job not in confidential]:
+            raise TeeError(
+                f"rule {spawned[0].name} has `shadow:`, and pipes into a confidential job",
+                "Use temp() in place of pipe(), or list the rule under `confidential` in tee.yaml.",
+            )
+        self._spooling.update(jobs)
+        for job in jobs:
+            self.run_single_job(job).result()
+
+    def job_args_and_prepare(self, job: Any) -> Any:
+        arguments = super().job_args_and_prepare(job)
+        if job in self._spooling:
+            for pipe in job.pipe_or_service_output:
+                Path(pipe).unlink(missing_ok=True)
+        return arguments
 
     def _callback(self, job_info: Any, future: "Future[None]") -> None:
         if isinstance(error := future.exception(), TeeError):

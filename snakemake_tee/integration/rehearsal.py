@@ -9,10 +9,10 @@ from snakemake.executors import local
 from snakemake.iocontainers import ResourceList
 
 from snakemake_tee.errors import TeeError, combined
-from snakemake_tee.integration.confidential import completed
+from snakemake_tee.integration.confidential import run_intercepted
 from snakemake_tee.integration.describing import as_text, describe
 from snakemake_tee.integration.dispatch import Planner
-from snakemake_tee.integration.interception import Process, intercepting
+from snakemake_tee.integration.interception import Process
 from snakemake_tee.jobs.spec import JobSpec, Payload, job_key
 from snakemake_tee.jobs.specifying import specify
 
@@ -89,11 +89,10 @@ class Rehearsal:
         payloads = []
 
         def capture(payload: Payload) -> Process:
-            payloads.append(completed(payload, job, arguments))
+            payloads.append(payload)
             return Process(0, lambda: 0, lambda: None, lambda: None)
 
-        with intercepting(capture):
-            local.run_wrapper(*arguments)
+        run_intercepted(job, arguments, capture)
         [payload] = payloads
         if self._temporary_folder:
             # Nothing of the owner's own environment goes to the cluster, but what `envvars:` names.

@@ -28,11 +28,11 @@ def product_names(receipt: Receipt) -> list[str]:
     return sorted(names, key=lambda name: name.split("/"))
 
 
-def check_nothing_is_lost(project: Project, spec: JobSpec, receipt: Receipt) -> None:
+def check_nothing_is_lost(project: Project, spec: JobSpec, receipt: Receipt, names: list[str]) -> None:
     """Undeclared, a job may replace only a sealed index, or what it left itself in an earlier run."""
     outputs = {output.path for output in spec.job.outputs}
     inputs = {project.path(name).resolve() for name in declared_files(project, spec.job)}
-    for name in product_names(receipt):
+    for name in names:
         path = project.path(name)
         if not path.exists() or name in outputs or (path.is_dir() and name in receipt.predicate.folders):
             continue

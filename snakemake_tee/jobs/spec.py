@@ -11,11 +11,19 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class Ensure:
+    non_empty: bool
+    checksum: tuple[str, str] | None
+    """The algorithm, and the value."""
+
+
+@dataclass(frozen=True)
 class Output:
     path: str
     required: bool = True
     log: bool = False
     temporary: bool = False
+    ensure: Ensure | None = None
 
 
 def job_key(rule: str, wildcards: Mapping[str, str]) -> str:
@@ -46,6 +54,7 @@ class Job:
     """Names its conda environment and modules, if they are in use."""
     features: frozenset[str] = frozenset()
     """What the rule uses that a backend may have to refuse, such as `run:`."""
+    shadow: str | None = None
     pending: bool = True
     threads_requested: int | None = None
     threads: int = 1

@@ -15,7 +15,7 @@ from snakemake_tee.backends import Backend
 from snakemake_tee.broker import Broker
 from snakemake_tee.broker.messages import Evidence, InputFacts, Receipt
 from snakemake_tee.errors import TeeError, from_fault
-from snakemake_tee.jobs import placement
+from snakemake_tee.jobs import network, placement, shadow
 from snakemake_tee.jobs.discovery import declared_files
 from snakemake_tee.jobs.records import Record
 from snakemake_tee.jobs.spec import JobSpec
@@ -128,15 +128,20 @@ class Step:
         return evidence.model_copy(update={"quote": quote.hex()})
 
     def _commit(self, receipt: Receipt, staged: placement.Staged) -> None:
-        names = placement.product_names(receipt)
+        job = self._spec.job
+        declared = tuple(f"{name}/" for name in (self._spec.console, *(out.path for out in job.outputs)))
+        names = [
+            name
+            for name in placement.product_names(receipt)
+            if f"{name}/".startswith(declared) or shadow.outlives(self._project, job, name)
+        ]
         try:
-            placement.check_nothing_is_lost(self._project, self._spec, receipt)
+            placement.check_nothing_is_lost(self._project, self._spec, receipt, names)
         except TeeError:
             logs = {self._spec.console, *self._record.logs} - self._spec.released
             placement.place(self._project, receipt, staged, [name for name in names if name in logs])
             raise
-        declared = (self._spec.console, *(output.path for output in self._spec.job.outputs))
-        undeclared = (name for name in names if not any(f"{name}/".startswith(f"{out}/") for out in declared))
+        undeclared = (name for name in names if not f"{name}/".startswith(declared))
         self._record.by_products = [name for name in undeclared if not self._project.path(name).is_dir()]
         placement.place(self._project, receipt, staged, names)
 
@@ -162,7 +167,9 @@ class Step:
         logs = [
             staged[name]["location"] for name in (self._spec.console, *self._record.logs) if name in staged
         ]
-        cause = self._backend.explain(self._spec, self._read_log(), self._broker.peek(logs), status or 1)
+        console = self._broker.peek(logs)
+        cause = self._backend.explain(self._spec, self._read_log(), console, status or 1)
+        cause = cause or network.explain(self._spec, console)
         symptom = fault["detail"] if fault else f"the command ended with exit status {status}"
         hint = f"`snakemake-tee logs {self._record.id}` shows what it printed."
         return (

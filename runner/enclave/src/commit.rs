@@ -10,7 +10,7 @@ use ring::digest::{Context, SHA256};
 use serde::Serialize;
 use tee_format::{Identity, Key, KeyId, SealedFile, seal_stream, unseal_stream};
 
-use crate::{At, Fault, Kind, Result, Ticket};
+use crate::{At, Fault, Kind, Result, Ticket, ensure};
 
 /// Something that the command left behind, under the name it will have in the project.
 pub struct Product {
@@ -89,7 +89,8 @@ impl JobFolder {
 /// After a failure, only the logs and the console are kept. Plaintext is released last of all.
 pub fn commit(ticket: &Ticket, folder: &JobFolder, products: &[Product], mut ending: Ending) -> Committed {
     if ending.succeeded() {
-        ending.fault = missing_output(ticket, products);
+        ending.fault =
+            missing_output(ticket, products).or_else(|| ensure::check(ticket, folder, products).err());
     }
     let outputs = |product: &Product| {
         let name = PathBuf::from(&product.name);

@@ -23,6 +23,7 @@ pub enum Kind {
     UndeclaredInput,
     MissingOutput,
     UnusableOutput,
+    Ensure,
     Stragglers,
     LostIo,
     Shell,

@@ -5,6 +5,7 @@
 
 mod commit;
 mod dsse;
+mod ensure;
 mod fault;
 mod receipt;
 mod session;
@@ -13,4 +14,4 @@ mod ticket;
 pub use commit::{Committed, Content, Ending, JobFolder, Product, commit};
 pub use fault::{At, Fault, Kind, Result};
 pub use session::{Session, Transport, open_ticket};
-pub use ticket::{SealedInput, Ticket};
+pub use ticket::{Output, SealedInput, Ticket};

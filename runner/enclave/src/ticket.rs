@@ -8,6 +8,7 @@ use ring::hkdf::{HKDF_SHA256, KeyType, Salt};
 use serde::Deserialize;
 use tee_format::{Identity, Key, KeyId, RawHeader, SealedFile};
 
+use crate::ensure::Ensure;
 use crate::{At, Fault, Kind, Result};
 
 /// Paths are relative to the project, or absolute.
@@ -57,6 +58,7 @@ pub struct Output {
     pub log: bool,
     /// It becomes a plain file if the job succeeds.
     pub release: bool,
+    pub ensure: Option<Ensure>,
 }
 
 impl SealedInput {

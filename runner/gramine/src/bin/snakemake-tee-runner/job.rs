@@ -9,8 +9,8 @@ use std::rc::Rc;
 
 use serde_json::json;
 use tee_enclave::{
-    At, Content, Ending, Fault, JobFolder, Kind, Product, Result, SealedInput, Session, Ticket, Transport,
-    commit,
+    At, Content, Ending, Fault, JobFolder, Kind, Output, Product, Result, SealedInput, Session, Ticket,
+    Transport, commit,
 };
 use tee_format::{Key, unseal_stream};
 use tee_gramine::GramineFiles;
@@ -168,7 +168,11 @@ fn products(
 
     let mut products = Vec::new();
     for found in created {
-        if found.path.starts_with(cwd.join(".snakemake")) || given_folders.contains(&*found.path) {
+        // Outputs for a storage plugin lie among Snakemake's own files.
+        let is_output = |output: &Output| found.path.starts_with(measured.project.join(&output.path));
+        let is_snakemakes =
+            found.path.starts_with(cwd.join(".snakemake")) && !ticket.outputs.iter().any(is_output);
+        if is_snakemakes || given_folders.contains(&*found.path) {
             continue;
         }
         let content = match found.is_folder {

@@ -1,0 +1,199 @@
+"""Turns the Python of a `run:` or template rule into a script, which can start wherever a command can.
+
+Snakemake would parse the whole workflow again to run such a rule. A job may see too little of the project for
+that, so the rule's function travels as a pickle, with the Snakefile's values that it names.
+"""
+
+import ast
+import dis
+import inspect
+import io
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+import cloudpickle
+from snakemake.checkpoints import Checkpoints
+from snakemake.common import Rules, get_snakemake_searchpaths
+from snakemake.io import _IOFile, is_callable
+from snakemake.iocontainers import Namedlist
+from snakemake.parser import parse
+from snakemake.shell import shell
+from snakemake.workflow import Workflow
+
+_FIELD = re.compile(r"\{([A-Za-z_]\w*)")
+_SETTER = re.compile(r"seed|use|rc|set\w*|register\w*")
+_DEPLOYMENT = ("conda_env", "env_modules", "container_img", "bench_record", "jobid", "runtime_paths")
+_FROM_WORKFLOW = ("basedir", "main_snakefile", "workdir_init", "config", "global_resources")
+# A remote owner moves a script of this shape to the cluster's paths, as it does Snakemake's own.
+_SCRIPT = """\
+import sys; assert sys.version_info[:2] == {version}, "a run: rule needs Python {version[0]}.{version[1]}"
+known = len(sys.path)
+sys.path.extend({folders!r}); sys.path[:] = sys.path[known:] + sys.path[:known]
+import pickle; function, values, set_up, shell_state, arguments = pickle.loads({pickled!r});
+from snakemake.shell import shell
+shell._process_prefix, shell._process_suffix, shell._process_args = shell_state
+function.__globals__.update(values)
+set_up()
+function(**arguments)
+"""
+_parsed: dict[str, ast.Module] = {}
+
+
+@dataclass(frozen=True)
+class Code:
+    source: str
+    """The function and the Snakefile's others that it calls."""
+    set_up: FunctionType
+    """Repeats the Snakefile's statements that change an imported module, such as `random.seed(1)`."""
+    values: dict[str, Any]
+    folders: tuple[str, ...]
+
+
+class AsScript:
+    """Stands in for a rule in Snakemake's `run_wrapper`."""
+
+    script = True
+
+    def __init__(self, rule: Any) -> None:
+        self._rule = rule
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._rule, name)
+
+    def run_func(self, *values: Any) -> None:
+        function, code = self._rule.run_func, code_of(self._rule)
+        named = inspect.signature(function).bind(*values).arguments
+        state = (shell._process_prefix, shell._process_suffix, shell._process_args)
+        arguments = named | dict.fromkeys(_DEPLOYMENT)
+        text = _SCRIPT.format(
+            version=sys.version_info[:2],
+            folders=[*code.folders, *get_snakemake_searchpaths()],
+            pickled=_pickled((function, code.values, code.set_up, state, arguments)),
+        )
+        os.makedirs(".snakemake/scripts", exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", dir=".snakemake/scripts", suffix=".run.py") as file:
+            file.write(text)
+            file.flush()
+            context = {
+                name: named[name] for name in (*_DEPLOYMENT, "conda_base_path", "resources", "threads")
+            }
+            shell("{python} {script:q}", python=sys.executable, script=file.name, is_shell=True, **context)
+
+
+@cache
+def unsendable(rule: Any) -> str | None:
+    """The name of a value that the rule's code uses and that cannot leave this process."""
+    for name, value in code_of(rule).values.items():
+        if not isinstance(value, FunctionType):
+            try:
+                _pickled(value)
+            except Exception:  # An object's own reducer can raise anything.
+                return name
+    return None
+
+
+@cache
+def code_of(rule: Any) -> Code:
+    function, workflow = rule.run_func, rule.workflow
+    known, statements = function.__globals__, list(_statements(workflow))
+    settings = [ast.unparse(node) for node in statements if _sets_up_a_module(node, known)]
+    defined: dict[str, Any] = {}
+    text = "\n    ".join(["def set_up():", *settings, "pass"])
+    exec(compile(text, function.__code__.co_filename, "exec"), known, defined)
+    values: dict[str, Any] = {}
+    pending = [function, defined["set_up"], *rule.params]
+    for item in pending:
+        names = set(_names(item)) - set(function.__code__.co_varnames)
+        for name in sorted(names & known.keys() - values.keys()):
+            values[name] = known[name]
+            pending.append(known[name])
+    called = {function.__code__.co_name, *values}
+    source = [ast.unparse(n) for n in statements if isinstance(n, ast.FunctionDef) and n.name in called]
+    homes = {file.get_basedir().get_path_or_uri(secret_free=True) for file in workflow.included}
+    within = tuple(f"{home}/" for home in (os.getcwd(), *homes))
+    folders = [
+        path
+        for path in map(os.path.abspath, sys.path)
+        if f"{path}/".startswith(within) and not path.startswith((sys.prefix, sys.base_prefix))
+    ]
+    return Code("\n".join([*settings, *source]), defined["set_up"], values, tuple(dict.fromkeys(folders)))
+
+
+def _statements(workflow: Any) -> Iterator[ast.stmt]:
+    for file in workflow.included:
+        if (path := file.get_path_or_uri(secret_free=True)) not in _parsed:
+            _parsed[path] = ast.parse(parse(file, workflow, {})[0])
+        yield from _parsed[path].body
+
+
+def _names(item: object) -> Iterator[str]:
+    """`shell()` looks up the fields of its text among the globals, so those count too."""
+    if isinstance(item, FunctionType) and _is_from_a_snakefile(item):
+        item = item.__code__
+    if isinstance(item, str):
+        yield from _FIELD.findall(item)
+    elif isinstance(item, CodeType):
+        yield from (one.argval for one in dis.get_instructions(item) if one.opname == "LOAD_GLOBAL")
+        for constant in item.co_consts:
+            yield from _names(constant)
+
+
+def _is_from_a_snakefile(function: FunctionType) -> bool:
+    return function.__code__.co_filename in getattr(function.__globals__.get("workflow"), "linemaps", ())
+
+
+def _sets_up_a_module(node: ast.stmt, known: dict[str, Any]) -> bool:
+    match node:
+        case ast.Expr(ast.Call(ast.Attribute(root, name))) if _SETTER.fullmatch(name):
+            pass
+        case ast.Assign([ast.Attribute(root) | ast.Subscript(root)]):
+            pass
+        case _:
+            return False
+    while isinstance(root, ast.Attribute | ast.Subscript):
+        root = root.value
+    module = known.get(root.id) if isinstance(root, ast.Name) else None
+    # The job has Snakemake's environment already.
+    return isinstance(module, ModuleType) and module is not os
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Replaces Snakemake's live objects by what can be read from them."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if (isinstance(value, FunctionType) and _is_from_a_snakefile(value)) or (
+            isinstance(value, type) and value.__module__ is None
+        ):
+            # The job cannot import these, and this makes them travel whole.
+            value.__module__ = "__main__"
+        if isinstance(value, _IOFile):
+            return str, (str(value),)
+        if isinstance(value, Checkpoints):
+            raise TypeError("checkpoints need the job graph")
+        if isinstance(value, Rules):
+            return SimpleNamespace, (), {name: _files(proxy.rule) for name, proxy in value._rules.items()}
+        if isinstance(value, Workflow):
+            fields = {name: getattr(value, name) for name in _FROM_WORKFLOW}
+            return SimpleNamespace, (), fields | {"cores": value.resource_settings.cores}
+        return super().reducer_override(value)
+
+
+def _files(rule: Any) -> SimpleNamespace:
+    def plain(files: Any) -> Any:
+        return Namedlist(toclone=files, strip_constraints=True, custom_map=str)
+
+    lists = {name: getattr(rule, name) for name in ("input", "output", "log")}
+    return SimpleNamespace(**{name: plain(it) for name, it in lists.items() if not any(map(is_callable, it))})
+
+
+def _pickled(value: object) -> bytes:
+    stream = io.BytesIO()
+    _Pickler(stream, protocol=4).dump(value)
+    return stream.getvalue()

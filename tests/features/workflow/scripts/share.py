@@ -1,0 +1,39 @@
+"""Shares files with child processes in the ways that scripts commonly do."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+
+def sh(command, **options):
+    subprocess.run(command, shell=True, check=True, **options)
+
+
+if sys.argv[1:] == ["deleted"]:
+    with tempfile.TemporaryFile() as file:
+        subprocess.run(["seq", "3"], stdout=file)
+        file.seek(0)
+        Path("out/appended").write_bytes(file.read())
+    sys.exit()
+
+Path("out/appended").write_text("first\n")
+sh("seq 2000 >> out/appended")
+with open("out/appended", "a") as file:
+    print(os.path.getsize("out/appended"), file=file)
+
+Path("out/shortened").write_text("long\n" * 2000)
+sh("echo short > out/shortened; tail -c 3 out/shortened > out/tail")
+shutil.copy("out/shortened", "out/copied")
+
+with open("out/lent", "w") as file:
+    for last in ("3", "2000"):
+        print("header", file=file, flush=True)
+        subprocess.run(["seq", last], stdout=file, check=True)
+    print("footer", file=file)
+
+with tempfile.NamedTemporaryFile() as file:
+    sh(f"cat in > {file.name}")
+    Path("out/held").write_bytes(Path(file.name).read_bytes() + file.read())

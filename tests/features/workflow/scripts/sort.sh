@@ -1,0 +1,1 @@
+sort -r "${snakemake_input[data]}" > "${snakemake_output[0]}"
