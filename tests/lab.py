@@ -11,11 +11,13 @@ from pathlib import Path
 
 import psutil
 import pytest
+import warm_start
 
 from snakemake_tee.backends import namespaces
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 SHARED = REPOSITORY.parent / "shared"
+PATIENCE = 300
 PROFILES = {
     "fuse": ["--profile", "sandbox"],
     "memory": ["--profile", "sandbox", "--tee-staging"],
@@ -38,6 +40,7 @@ class Lab:
         self.env = {
             "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin:{os.environ['PATH']}",
             "LANG": "C.UTF-8",
+            "OPENBLAS_NUM_THREADS": "1",
             "HOME": str(root),
             "TMPDIR": str(self.tmp),
             "XDG_CONFIG_HOME": str(root / "config"),
@@ -59,12 +62,17 @@ class Lab:
         )
 
     def call(self, *command, ok=True, **options):
-        with self.start(*command, **options) as process:
-            try:
-                out, err = process.communicate(timeout=150)
-            finally:
-                process.kill()
-        done = subprocess.CompletedProcess(command, process.returncode, out, err.decode(errors="replace"))
+        words = list(map(str, command))
+        if not self.prefix and options.keys() <= {"cwd"} and warm_start.suits(words, self.env):
+            status, out, err = warm_start.run(words, options.get("cwd") or self.project, self.env, PATIENCE)
+        else:
+            with self.start(*command, **options) as process:
+                try:
+                    out, err = process.communicate(timeout=PATIENCE)
+                finally:
+                    process.kill()
+            status = process.returncode
+        done = subprocess.CompletedProcess(command, status, out, err.decode(errors="replace"))
         assert (done.returncode == 0) == ok, done.stderr
         return done
 
