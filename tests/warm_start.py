@@ -27,7 +27,11 @@ def suits(command, environment):
 
 def run(command, folder, environment, timeout):
     """The exit status, standard output and standard error."""
-    with tempfile.NamedTemporaryFile() as out, tempfile.NamedTemporaryFile() as err, MonkeyPatch.context() as patch:
+    with (
+        tempfile.NamedTemporaryFile() as out,
+        tempfile.NamedTemporaryFile() as err,
+        MonkeyPatch.context() as patch,
+    ):
         patch.setenv("PYTHONPATH", _TESTS)
         child = _forks.Process(target=_main, args=(command, folder, environment, out.name, err.name))
         child.start()

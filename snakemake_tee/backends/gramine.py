@@ -74,6 +74,10 @@ class Gramine:
         settings = (self._policy.enclave, *(rule.enclave for rule in self._policy.rules.values()))
         return node.probe_edmm().ok if self.hardware else any(one.edmm == "on" for one in settings)
 
+    @cached_property
+    def _has_fuse(self) -> bool:
+        return namespaces.fuse_obstacle() is None
+
     def check(self) -> None:
         if self.hardware:
             node.require_sgx()
@@ -126,7 +130,7 @@ class Gramine:
 
     def launch(self, challenge: Challenge, folder: Path) -> Launch:
         drawn, folder = challenge.blueprint or self.draw(challenge), folder.resolve()
-        binds = jobfolder.build(drawn, self._project, folder)
+        binds = jobfolder.build(drawn, self._project, folder, lambda: self._has_fuse)
         details: dict[str, object] = {
             "gramine": self.installation.version,
             "enclave": asdict(drawn.sizing),
@@ -139,7 +143,9 @@ class Gramine:
         else:
             (folder / "job.manifest").write_text(drawn.manifest)
 
-        command: list[str | Path] = [*namespaces.isolation()]
+        lent = folder / jobfolder.LENT
+        command: list[str | Path] = [program(native.HOST), "lend", lent] if lent.exists() else []
+        command += namespaces.isolation()
         for source, place in binds:
             command += ["--dev-bind" if source.is_char_device() else "--bind", source, place]
         command += ["--chdir", folder / "job", "--", program(native.HOST), "measure"]

@@ -2,15 +2,24 @@
 
 import os
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from snakemake_tee.gramine.blueprint import SHELL_STUB, Blueprint
 from snakemake_tee.project import Project
 
+LENT = "lent"
+_LARGEST_COPY = 32 << 20
 
-def build(blueprint: Blueprint, project: Project, folder: Path) -> list[tuple[Path, Path]]:
-    """Returns what must be bound, writable, into the job's mount namespace: sources and their places."""
+
+def build(
+    blueprint: Blueprint, project: Project, folder: Path, can_lend: Callable[[], bool]
+) -> list[tuple[Path, Path]]:
+    """Returns what must be bound, writable, into the job's mount namespace: sources and their places.
+
+    If this makes the folder LENT, the job must start under `snakemake-tee-host lend`.
+    """
     for name in blueprint.folders:
         (folder / name).mkdir(parents=True, exist_ok=True)
     for name, text in blueprint.files.items():
@@ -21,7 +30,12 @@ def build(blueprint: Blueprint, project: Project, folder: Path) -> list[tuple[Pa
 
     binds = [(folder, folder)]
     for number, (name, places) in enumerate(blueprint.inputs.items()):
-        copy = private_copy(project.path(name), folder / f"input-{number}")
+        source, copy = project.path(name), folder / f"input-{number}"
+        if source.stat().st_size > _LARGEST_COPY and can_lend():
+            (copy := folder / LENT / copy.name).parent.mkdir(exist_ok=True)
+            copy.symlink_to(source)
+        else:
+            private_copy(source, copy)
         for place in places:
             if os.path.isabs(place):
                 binds.append((copy, Path(place).resolve()))

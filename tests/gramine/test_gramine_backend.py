@@ -11,10 +11,11 @@ from pathlib import Path
 
 import pytest
 from handmade import needs
-from lab import Lab, flip_byte, is_sealed
+from lab import Lab, flip_byte, is_sealed, wait_until
 from machine import needs_root, on_small_disk
 
 from snakemake_tee import node
+from snakemake_tee.backends import namespaces
 from snakemake_tee.backends.gramine import Gramine
 from snakemake_tee.broker.local import LocalBroker
 from snakemake_tee.broker.messages import InputFacts
@@ -40,8 +41,8 @@ def tamper_before_start(lab, statement):
 import os, shutil
 from snakemake_tee.errors import TeeError
 from snakemake_tee.gramine import jobfolder
-def build(blueprint, project, folder, build=jobfolder.build):
-    binds = build(blueprint, project, folder)
+def build(blueprint, project, folder, can_lend, build=jobfolder.build):
+    binds = build(blueprint, project, folder, can_lend)
     {statement}
     return binds
 jobfolder.build = build
@@ -291,7 +292,7 @@ def test_a_blueprint_needs_no_gramine_and_keeps_names_as_text(tmp_path):
     (source := tmp_path / "project" / name).parent.mkdir(parents=True)
     source.write_text("ciphertext")
     (folder := tmp_path / "work").mkdir()
-    jobfolder.build(drawn, Project(tmp_path / "project"), folder)
+    jobfolder.build(drawn, Project(tmp_path / "project"), folder, lambda: False)
     assert Path(folder, "job", name).read_text() == (folder / "raw/input-0").read_text() == "ciphertext"
 
 
@@ -307,3 +308,21 @@ def test_a_tool_cannot_stand_in_for_a_jobs_file(path):
         blueprint.draw(
             step="1", owner=bytes(32), spec=spec, sealed=sealed, public={"ref": file}, site=site, sgx=True
         )
+
+
+@pytest.mark.skipif(namespaces.fuse_obstacle() is not None, reason="FUSE is not available")
+def test_a_large_input_is_lent_and_cannot_be_changed(gramine_lab):
+    lab, data = gramine_lab, random.Random(1).randbytes(33 << 20)
+    sealed = lab.seal("in", data)
+    sealed.chmod(0o444)
+    before = sealed.read_bytes()
+    lab.rule("tail -c 5000 in > out; cat in > whole")
+    with lab.start(*lab.snakemake_command()) as run:
+        lent = wait_until(lambda: list(lab.project.glob(".tee/work/*/job.manifest*")))[0].parent
+        assert (lent / "lent/input-0").is_symlink() and not (lent / "input-0").exists()
+        assert run.wait() == 0, run.stderr.read()
+    assert (lab.unseal("out"), lab.unseal("whole")) == (data[-5000:], data)
+
+    lab.rule("echo x | dd of=in conv=notrunc; echo > out")
+    lab.fail("--force")
+    assert sealed.read_bytes() == before

@@ -29,6 +29,7 @@ fn run() -> Result<()> {
         Some("rebind") => files::rebind(Transport::receive()?),
         Some("probe") => sandbox::probe(Transport::receive()?),
         Some("sandbox") => sandbox::run(Transport::receive()?),
+        Some("lend") => sandbox::lending::run(std::env::args_os().skip(2)),
         Some("supervise") => supervisor::run(),
         Some("measure") => supervisor::measure(std::env::args_os().skip(2)),
         Some("check") => commands::check(Transport::receive()?),
