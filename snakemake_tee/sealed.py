@@ -13,6 +13,10 @@ MAGIC = b"GRAFS_PF"
 NODE_SIZE = 4096
 MAX_PATH_BYTES = 771
 PARTIAL_SUFFIX = ".tee-partial"
+OWN_FOLDERS = (".snakemake", ".git", ".tee")
+"""Where Snakemake, Git and this plugin keep their own files."""
+FOLDER_MARKER = ".snakemake_timestamp"
+"""The empty file that Snakemake adds to a `directory()`."""
 
 
 @dataclass(frozen=True)
@@ -61,3 +65,10 @@ def files_in(path: Path, _within: frozenset[Path] = frozenset()) -> Iterator[Pat
     elif (real := path.resolve()) not in _within:
         for child in sorted(path.iterdir()):
             yield from files_in(child, _within | {real})
+
+
+def project_files(folder: Path) -> Iterator[Path]:
+    """As `files_in`, without `OWN_FOLDERS`."""
+    for child in sorted(folder.iterdir()):
+        if child.name not in OWN_FOLDERS:
+            yield from files_in(child, frozenset({folder.resolve()}))

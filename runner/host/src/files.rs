@@ -88,21 +88,22 @@ pub fn rebind((source, binding): (Opening, Binding)) -> Result<()> {
     Ok(file.sync_data()?)
 }
 
-/// Reports the plaintext bytes that have passed, on standard error.
+/// Reports the plaintext bytes that have passed on standard error, if `--progress` promises a reader.
 struct Progress {
     file: File,
     bytes: u64,
+    wanted: bool,
 }
 
 impl Progress {
     fn new(file: File) -> Self {
-        Self { file, bytes: 0 }
+        Self { file, bytes: 0, wanted: std::env::args().any(|argument| argument == "--progress") }
     }
 
     fn advance(&mut self, count: usize) -> usize {
         let before = self.bytes / PROGRESS_STEP;
         self.bytes += count as u64;
-        if self.bytes / PROGRESS_STEP > before {
+        if self.wanted && self.bytes / PROGRESS_STEP > before {
             _ = io::stderr().write_all(format!("{}\n", json!({ "bytes": self.bytes })).as_bytes());
         }
         count

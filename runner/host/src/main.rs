@@ -1,6 +1,6 @@
 //! The Python package's native half, outside any enclave. It is not meant to be run by hand.
 //!
-//! The one argument is a verb. The request, which may hold keys, is a line of JSON on standard input.
+//! The first argument is a verb. The request, which may hold keys, is a line of JSON on standard input.
 //! A failure is a line of JSON on standard error.
 
 mod commands;
@@ -27,6 +27,7 @@ fn run() -> Result<()> {
         Some("unseal") => files::unseal(Transport::receive()?),
         Some("inspect") => files::inspect(Transport::receive()?),
         Some("rebind") => files::rebind(Transport::receive()?),
+        Some("mount") => sandbox::view::live::serve(Transport::receive()?),
         Some("probe") => sandbox::probe(Transport::receive()?),
         Some("sandbox") => sandbox::run(Transport::receive()?),
         Some("lend") => sandbox::lending::run(std::env::args_os().skip(2)),

@@ -17,8 +17,6 @@ use nix::unistd::{AccessFlags as Access, access, getegid, geteuid};
 use super::store::Source;
 use super::tree::{Answer, Body, Tree};
 
-/// Only this job changes the view, so what the kernel has cached stays true.
-const FOREVER: Duration = Duration::from_secs(1 << 30);
 const TRANSFER_SIZE: u32 = 256 << 10;
 
 type Listing = Vec<(OsString, u64, FileType)>;
@@ -33,6 +31,8 @@ pub struct Adapter {
     pub tree: Arc<Mutex<Tree>>,
     /// The folder whose free space is reported.
     pub space: PathBuf,
+    /// How long the kernel may remember a name or its attributes.
+    pub cached_for: Duration,
 }
 
 fn attributes(tree: &mut Tree, inode: u64) -> Answer<FileAttr> {
@@ -88,7 +88,7 @@ impl Adapter {
     fn reply_entry(&self, reply: ReplyEntry, find: impl FnOnce(&mut Tree) -> Answer<u64>) {
         let tree = &mut *self.tree();
         match find(tree).and_then(|inode| entry(tree, inode)) {
-            Ok(attributes) => reply.entry(&FOREVER, &attributes, Generation(0)),
+            Ok(attributes) => reply.entry(&self.cached_for, &attributes, Generation(0)),
             Err(errno) => reply.error(errno),
         }
     }
@@ -101,7 +101,7 @@ impl Adapter {
     ) {
         let tree = &mut *self.tree();
         match change(tree).and_then(|()| attributes(tree, inode.0)) {
-            Ok(attributes) => reply.attr(&FOREVER, &attributes),
+            Ok(attributes) => reply.attr(&self.cached_for, &attributes),
             Err(errno) => reply.error(errno),
         }
     }
@@ -140,7 +140,7 @@ impl Filesystem for Adapter {
             if let Some(size) = size {
                 tree.change(inode.0, size, |sealed| sealed.set_len(size))?;
             }
-            let node = tree.node(inode.0)?;
+            let node = tree.changeable(inode.0)?;
             node.mode = mode.unwrap_or(node.mode);
             match modified {
                 Some(TimeOrNow::SpecificTime(time)) => node.modified = time,
@@ -207,15 +207,20 @@ impl Filesystem for Adapter {
     ) {
         let tree = &mut *self.tree();
         match new_file(tree, folder, name, mode).and_then(|inode| entry(tree, inode)) {
-            Ok(new) => reply.created(&FOREVER, &new, Generation(0), FileHandle(0), FopenFlags::FOPEN_KEEP_CACHE),
+            Ok(new) => {
+                reply.created(&self.cached_for, &new, Generation(0), FileHandle(0), FopenFlags::FOPEN_KEEP_CACHE)
+            }
             Err(errno) => reply.error(errno),
         }
     }
 
     fn open(&self, _: &Request, inode: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
+        let writes = flags.acc_mode() != OpenAccMode::O_RDONLY;
+        if writes && let Err(errno) = self.tree().changeable(inode.0) {
+            return reply.error(errno);
+        }
         // What the host would not let this user open is an ordinary error, which a tool may handle.
         if let Ok(Body::File(Source::Host(path))) = self.tree().node(inode.0).map(|node| &node.body) {
-            let writes = flags.acc_mode() != OpenAccMode::O_RDONLY;
             let wanted = if writes { Access::W_OK } else { Access::R_OK };
             if let Err(errno) = access(path, wanted) {
                 return reply.error(Errno::from_i32(errno as i32));

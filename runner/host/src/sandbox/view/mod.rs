@@ -3,6 +3,7 @@
 //! Names live in memory ([`tree`]). What the job writes is ciphertext in the job folder ([`store`]).
 
 mod fuse;
+pub mod live;
 mod store;
 mod tree;
 
@@ -11,6 +12,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use fuser::{Config, Session, SessionACL};
 use tee_enclave::{At, Fault, JobFolder, Product, Result, Ticket};
@@ -20,6 +22,9 @@ use super::{Launch, Workspace, namespace};
 use crate::During;
 use store::Store;
 use tree::Tree;
+
+/// Only this job changes the view, so what the kernel has cached stays true.
+const FOREVER: Duration = Duration::from_secs(1 << 30);
 
 pub struct Mount(Arc<Mutex<Tree>>);
 
@@ -37,7 +42,7 @@ impl Mount {
         let store = Store::new(folder.clone(), inputs, launch.project.clone());
         let tree = Arc::new(Mutex::new(Tree::new(store, invisible)?));
 
-        let files = fuse::Adapter { tree: tree.clone(), space: folder.path.clone() };
+        let files = fuse::Adapter { tree: tree.clone(), space: folder.path.clone(), cached_for: FOREVER };
         let session =
             Session::from_fd(files, namespace::mount_fuse(at)?, SessionACL::Owner, Config::default())
                 .during("serve FUSE")?;

@@ -44,6 +44,13 @@ impl Store {
         self.inputs.get(path).map(|(_, size)| *size)
     }
 
+    /// Forgets any earlier version of the host's file.
+    pub fn set_input(&mut self, path: &Path, input: Option<(SealedInput, u64)>) {
+        self.discard(&Source::Host(path.into()));
+        self.inputs.remove(path);
+        self.inputs.extend(input.map(|input| (path.into(), input)));
+    }
+
     pub fn read(&mut self, source: &Source, bytes: &mut [u8], offset: u64) -> Result<usize> {
         let read = match self.opened(source)? {
             Open::Sealed(sealed) => sealed.read_at(bytes, offset).map_err(Fault::from),

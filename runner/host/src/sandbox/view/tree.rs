@@ -1,6 +1,6 @@
 //! The view's names: the host's, found on demand, under those that the job adds and removes.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -11,6 +11,7 @@ use fuser::{Errno, FileType};
 use nix::unistd::{AccessFlags, access};
 use tee_enclave::Content;
 
+use super::live::{self, Version};
 use super::store::{Source, Store};
 use crate::sandbox::places::{Made, text};
 
@@ -46,6 +47,8 @@ pub struct Node {
     pub lookups: u64,
     /// Where the host has this very content, until the job changes it.
     unchanged_at: Option<PathBuf>,
+    version: Version,
+    read_only: bool,
 }
 
 impl Node {
@@ -64,13 +67,21 @@ pub struct Tree {
     nodes: BTreeMap<u64, Node>,
     last_inode: u64,
     invisible: Vec<PathBuf>,
+    /// Whether it follows the host's changes and links, as the [`live`] view does.
+    live: bool,
     pub store: Store,
 }
 
 impl Tree {
     pub fn new(store: Store, invisible: Vec<PathBuf>) -> std::io::Result<Self> {
-        let mut tree = Self { nodes: BTreeMap::new(), last_inode: 0, invisible, store };
-        tree.adopt("/".into())?;
+        let mut tree = Self { nodes: BTreeMap::new(), last_inode: 0, invisible, live: false, store };
+        tree.adopt("/".into(), false)?;
+        Ok(tree)
+    }
+
+    pub fn live(store: Store, root: PathBuf, invisible: Vec<PathBuf>) -> std::io::Result<Self> {
+        let mut tree = Self { nodes: BTreeMap::new(), last_inode: 0, invisible, live: true, store };
+        tree.adopt(root, true)?;
         Ok(tree)
     }
 
@@ -78,13 +89,28 @@ impl Tree {
         self.nodes.get_mut(&inode).ok_or(Errno::ESTALE)
     }
 
+    pub fn changeable(&mut self, inode: u64) -> Answer<&mut Node> {
+        Some(self.node(inode)?).filter(|node| !node.read_only).ok_or(Errno::EROFS)
+    }
+
     pub fn find(&mut self, folder: u64, name: &OsStr) -> Answer<Option<u64>> {
         let (host, entries) = self.folder(folder)?;
-        if let Some(known) = entries.get(name) {
-            return Ok(*known);
+        let (known, mut path) = (entries.get(name).copied(), host.map(|host| host.join(name)));
+        if self.live {
+            path = path.and_then(|path| live::follow(&path, &self.invisible));
         }
-        let Some(path) = host.map(|host| host.join(name)) else { return Ok(None) };
-        let found = match self.adopt(path) {
+        match known {
+            Some(Some(inode)) if self.is_outdated(inode, path.as_deref()) => {
+                self.folder(folder)?.1.remove(name);
+                self.node(inode)?.names = 0;
+                self.forget(inode, 0);
+            }
+            Some(known) => return Ok(known),
+            None => {}
+        }
+        let Some(path) = path else { return Ok(None) };
+        let read_only = self.is_read_only(folder, name)?;
+        let found = match self.adopt(path, read_only) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
             adopted => adopted?,
         };
@@ -95,9 +121,13 @@ impl Tree {
     }
 
     pub fn list(&mut self, folder: u64) -> Answer<Vec<(OsString, u64)>> {
-        if let Some(host) = self.folder(folder)?.0 {
+        if let (Some(host), entries) = self.folder(folder)? {
+            let mut names: BTreeSet<_> = entries.keys().cloned().collect();
             for entry in fs::read_dir(host)? {
-                self.find(folder, &entry?.file_name())?;
+                names.insert(entry?.file_name());
+            }
+            for name in names {
+                self.find(folder, &name)?;
             }
         }
         Ok(self
@@ -110,9 +140,18 @@ impl Tree {
 
     pub fn create(&mut self, folder: u64, name: &OsStr, body: Body, mode: u32) -> Answer<u64> {
         let size = if let Body::Link(target) = &body { target.as_os_str().len() as u64 } else { 0 };
-        let modified = SystemTime::now();
-        let inode =
-            self.insert(Node { body, mode, size, modified, names: 0, lookups: 0, unchanged_at: None });
+        let (modified, version) = (SystemTime::now(), Version::default());
+        let inode = self.insert(Node {
+            body,
+            mode,
+            size,
+            modified,
+            names: 0,
+            lookups: 0,
+            unchanged_at: None,
+            version,
+            read_only: false,
+        });
         self.link(inode, folder, name).inspect_err(|_| self.forget(inode, 0))?;
         Ok(inode)
     }
@@ -141,7 +180,7 @@ impl Tree {
 
     pub fn rename(&mut self, folder: u64, name: &OsStr, new_folder: u64, new_name: &OsStr) -> Answer<()> {
         let inode = self.find(folder, name)?.ok_or(Errno::ENOENT)?;
-        self.check_writable(folder)?;
+        self.check_writable(folder, name)?;
         self.own(inode)?;
         if self.find(new_folder, new_name)?.is_some() {
             self.remove(new_folder, new_name)?;
@@ -162,10 +201,19 @@ impl Tree {
     }
 
     pub fn read(&mut self, inode: u64, bytes: &mut [u8], offset: u64) -> Answer<usize> {
-        let Some(Node { body: Body::File(source), .. }) = self.nodes.get(&inode) else {
+        let Some(Node { body: Body::File(source), unchanged_at, .. }) = self.nodes.get(&inode) else {
             return Err(Errno::EINVAL);
         };
-        self.store.read(source, bytes, offset).map_err(|fault| self.store.fail(fault))
+        // A reader must not get parts of two versions.
+        if self.is_outdated(inode, unchanged_at.as_deref()) {
+            return Err(Errno::ESTALE);
+        }
+        self.store.read(source, bytes, offset).map_err(|fault| {
+            if self.live {
+                live::warn(&fault);
+            }
+            self.store.fail(fault)
+        })
     }
 
     /// Changes a file's content, of which the first `keep` bytes matter.
@@ -175,6 +223,7 @@ impl Tree {
         keep: u64,
         change: impl FnOnce(&mut tee_format::SealedFile) -> tee_format::Result<()>,
     ) -> Answer<()> {
+        self.changeable(inode)?;
         let Some(Node { body: Body::File(source), size, .. }) = self.nodes.get_mut(&inode) else {
             return Err(Errno::EINVAL);
         };
@@ -216,13 +265,25 @@ impl Tree {
         Ok(made)
     }
 
+    fn is_read_only(&mut self, folder: u64, name: &OsStr) -> Answer<bool> {
+        Ok(self.node(folder)?.read_only && name != live::WRITABLE)
+    }
+
+    fn is_outdated(&self, inode: u64, path: Option<&Path>) -> bool {
+        let node = &self.nodes[&inode];
+        let is_same = |path| {
+            node.unchanged_at.as_deref() == Some(path) && Version::at(path).as_ref() == Some(&node.version)
+        };
+        self.live && node.unchanged_at.is_some() && !path.is_some_and(is_same)
+    }
+
     /// Prepares a node for a new name. `mv` answers `EXDEV` by copying a host folder itself.
     fn own(&mut self, inode: u64) -> Answer<()> {
         let node = self.node(inode)?;
         match node.body {
             Body::Folder { host: Some(_), .. } => Err(Errno::EXDEV),
             Body::File(_) => {
-                let unchanged_at = node.unchanged_at.clone();
+                let unchanged_at = node.unchanged_at.clone().filter(|_| !self.live);
                 self.change(inode, u64::MAX, |_| Ok(()))?;
                 self.node(inode)?.unchanged_at = unchanged_at;
                 Ok(())
@@ -232,7 +293,10 @@ impl Tree {
     }
 
     /// A folder that could not take the file at commit refuses it now, as in a plain run.
-    fn check_writable(&mut self, folder: u64) -> Answer<()> {
+    fn check_writable(&mut self, folder: u64, name: &OsStr) -> Answer<()> {
+        if self.live {
+            return if self.is_read_only(folder, name)? { Err(Errno::EROFS) } else { Ok(()) };
+        }
         match self.folder(folder)?.0 {
             Some(host) => access(host, AccessFlags::W_OK).map_err(|errno| Errno::from_i32(errno as i32)),
             None => Ok(()),
@@ -240,7 +304,7 @@ impl Tree {
     }
 
     fn set_entry(&mut self, folder: u64, name: &OsStr, inode: Option<u64>) -> Answer<()> {
-        self.check_writable(folder)?;
+        self.check_writable(folder, name)?;
         let (host, entries) = self.folder(folder)?;
         if inode.is_some() || host.is_some() {
             entries.insert(name.into(), inode);
@@ -259,11 +323,14 @@ impl Tree {
     }
 
     /// The host's sockets, FIFOs and devices would lead out of the sandbox, so they are left out.
-    fn adopt(&mut self, path: PathBuf) -> std::io::Result<Option<u64>> {
+    fn adopt(&mut self, path: PathBuf, read_only: bool) -> std::io::Result<Option<u64>> {
         if self.invisible.contains(&path) {
             return Ok(None);
         }
         let metadata = fs::symlink_metadata(&path)?;
+        if self.live && metadata.is_file() {
+            live::admit(&mut self.store, &path);
+        }
         let size = self.store.input_size(&path).unwrap_or(metadata.len());
         let unchanged_at = Some(path.clone());
         let body = match metadata.file_type() {
@@ -272,8 +339,18 @@ impl Tree {
             kind if kind.is_symlink() => Body::Link(fs::read_link(path)?),
             _ => return Ok(None),
         };
-        let (mode, modified) = (metadata.mode(), metadata.modified()?);
-        Ok(Some(self.insert(Node { body, mode, size, modified, names: 1, lookups: 0, unchanged_at })))
+        let (mode, modified, version) = (metadata.mode(), metadata.modified()?, Version::of(&metadata));
+        Ok(Some(self.insert(Node {
+            body,
+            mode,
+            size,
+            modified,
+            names: 1,
+            lookups: 0,
+            unchanged_at,
+            version,
+            read_only,
+        })))
     }
 
     fn insert(&mut self, node: Node) -> u64 {

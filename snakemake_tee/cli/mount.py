@@ -1,0 +1,55 @@
+import os
+import subprocess
+from argparse import REMAINDER, ArgumentParser, Namespace
+from contextlib import suppress
+from pathlib import Path
+
+from snakemake_tee.audit.archive import read_steps
+from snakemake_tee.audit.trust import copy_holding, unverified
+from snakemake_tee.cli import terminal
+from snakemake_tee.errors import TeeError
+from snakemake_tee.owner import inventory, keystore, viewing
+from snakemake_tee.project import Project
+from snakemake_tee.sealed import is_sealed, project_files
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s FOLDER VIEW [-- COMMAND...]"
+    parser.add_argument("folder", type=Path, metavar="FOLDER", help="the project, or a folder in it")
+    parser.add_argument("view", type=Path, metavar="VIEW", help="a new or empty folder outside the project")
+    parser.add_argument(
+        "command", nargs=REMAINDER, metavar="COMMAND", help="run this in the view, and then unmount it"
+    )
+
+
+def run(options: Namespace) -> int:
+    folder, view = options.folder.resolve(), options.view.resolve()
+    if not folder.is_dir():
+        raise TeeError(f"{options.folder} is not a folder", "Name the project, or a folder of results.")
+    project = Project.find(folder)
+    viewing.check_mount_point(view, project.root, folder)
+    key = keystore.load(project)
+    _warn_unless_verified(project, options.folder)
+    with viewing.mounted(key, folder, view, _warn) as wait:
+        if options.command:
+            status = subprocess.call(options.command, cwd=view, env=os.environ | {"PWD": str(view)})
+            return status if status >= 0 else 128 - status
+        print(terminal.printable(f"{view} shows {folder} as plain files. Ctrl-C unmounts it."), flush=True)
+        with suppress(KeyboardInterrupt):
+            wait()
+    return 0
+
+
+def _warn(text: str) -> None:
+    terminal.note(terminal.printable(f"Warning: {text}"))
+
+
+def _warn_unless_verified(project: Project, folder: Path) -> None:
+    """The view shows plain files as they are, so those in the place of a result or an input count too."""
+    copy = copy_holding(folder / "file", project)
+    steps, _ = read_steps(copy, project.owner)
+    made = {subject.name for step in steps for subject in step.receipt.subject}
+    made.update(inventory.read(project.owner))
+    files = [file for file in project_files(folder) if is_sealed(file) or copy.name(file) in made]
+    for path, cause in unverified(project, files):
+        _warn(f"{path} does not verify: {cause}")
