@@ -1,9 +1,11 @@
 """Calls to the Rust program that runs outside any enclave. Keys travel on its standard input."""
 
 import json
+import os
 import signal
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 from snakemake_tee.errors import TeeError, from_fault
@@ -24,11 +26,12 @@ def encode(message: object) -> bytes:
 
 
 def start(
-    verb: str, request: object, stdout: IO[bytes] | int, fds: tuple[int, ...] = ()
+    verb: str, request: object, stdout: IO[bytes] | int, fds: tuple[int, ...] = (), progress: bool = False
 ) -> "subprocess.Popen[bytes]":
-    line = encode(request)
-    pipe = subprocess.PIPE
-    process = subprocess.Popen([program(HOST), verb], stdin=pipe, stdout=stdout, stderr=pipe, pass_fds=fds)
+    """With `progress`, call `finish` at once: the verb waits while its reports are not read."""
+    line, pipe = encode(request), subprocess.PIPE
+    command = [str(program(HOST)), verb, *(["--progress"] if progress else [])]
+    process = subprocess.Popen(command, stdin=pipe, stdout=stdout, stderr=pipe, pass_fds=fds)
     assert process.stdin
     with process.stdin:
         process.stdin.write(line)
@@ -59,6 +62,38 @@ def finish(
         raise BrokenPipeError
     if process.returncode:
         raise TeeError(f"{HOST} was ended by signal {-process.returncode}", "Run the command again.")
+
+
+@contextmanager
+def reading(verb: str, request: object, subject: object) -> Iterator[IO[bytes]]:
+    """A verb's output, which the block must read to its end. Only then is it known to be whole."""
+    with start(verb, request, subprocess.PIPE) as process:
+        assert process.stdout
+        try:
+            yield process.stdout
+        except BaseException:
+            process.kill()
+            raise
+        finish(process, subject)
+
+
+@contextmanager
+def writing(verb: str, rest: list[object], subject: object) -> Iterator[IO[bytes]]:
+    """A pipe to a verb whose request is the path of its source, and then `rest`."""
+    theirs, ours = os.pipe()
+    with open(theirs, "rb"):
+        process = start(verb, [f"/dev/fd/{theirs}", *rest], subprocess.DEVNULL, (theirs,))
+    pipe = open(ours, "wb")  # noqa: SIM115 - closing may fail, and must not hide the block's error.
+    try:
+        yield pipe
+        pipe.close()
+    except BaseException as error:
+        if isinstance(error, BrokenPipeError):
+            finish(process, subject)
+        with process, suppress(BrokenPipeError), pipe:
+            process.kill()
+        raise
+    finish(process, subject)
 
 
 def ask(verb: str, request: object, subject: object = None) -> Any:

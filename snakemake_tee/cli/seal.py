@@ -1,34 +1,73 @@
+import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from snakemake_tee.cli import terminal
+from snakemake_tee.errors import TeeError
 from snakemake_tee.owner import keystore
+from snakemake_tee.owner.opening import read_raw_key
 from snakemake_tee.owner.sealing import Sealer
+from snakemake_tee.owner.sources import Reader, is_stream
 from snakemake_tee.project import Project
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "sources", nargs="+", metavar="SRC", help="files or folders, which are left as they are"
+        "sources",
+        nargs="+",
+        metavar="SRC",
+        help="files or folders, which are left as they are; `-` is standard input",
     )
     parser.add_argument("destination", metavar="DEST")
     parser.add_argument(
         "--force", action="store_true", help="seal unchanged files again, and replace plain ones"
     )
+    parser.add_argument(
+        "--checksum", metavar="SUM", help="seal only what matches this digest, or this list from md5sum"
+    )
+    parser.add_argument("--crypt4gh-key", type=Path, metavar="KEY", help="the secret key for Crypt4GH files")
+    parser.add_argument(
+        "--key-file", type=Path, metavar="KEY", help="the raw key of files from gramine-sgx-pf-crypt"
+    )
 
 
 def run(options: Namespace) -> None:
+    if "-" in options.sources and sys.stdin.isatty():
+        raise TeeError(
+            "standard input is a terminal", "Pipe the data in: `COMMAND | snakemake-tee seal - DEST`."
+        )
+    if options.destination == "-":
+        raise TeeError(
+            "a sealed file is bound to its path, so it cannot go to a pipe", "Name a file as DEST."
+        )
     project = Project.find(Path(options.destination))
-    sealer = Sealer(project, keystore.load(project), options.force)
+    sealer = Sealer(project, keystore.load(project), options.force, _reader(options))
+    if options.checksum is not None:
+        from snakemake_tee.owner.checksums import Checksums
+
+        sealer.checksums = Checksums(options.checksum)
     planned = sealer.plan(options.sources, options.destination)
-    sizes = {transfer: transfer.source.stat().st_size for transfer in planned}
+    files = [transfer.source for transfer in planned if not is_stream(transfer.source)]
+    sizes = {file: file.stat().st_size for file in files}
     written = 0
     with terminal.progress("Sealing", sum(sizes.values())) as bar:
         for transfer, changed in sealer.seal(planned, bar.within_file):
-            bar.finish_file(sizes[transfer])
+            bar.finish_file(sizes.get(transfer.source, 0))
             written += changed
-    print(f"Sealed {terminal.count(written, 'file')}; {len(planned) - written} unchanged.")
-    if inside := [transfer.source for transfer in planned if project.contains(transfer.source)]:
+    matched = " The checksums match." if sealer.checksums else ""
+    print(f"Sealed {terminal.count(written, 'file')}; {len(planned) - written} unchanged.{matched}")
+    if options.crypt4gh_key and not sealer.checksums:
+        terminal.note("Warning: Crypt4GH does not detect a missing segment. --checksum would.")
+    if inside := [file for file in files if project.contains(file) and sealer.reader.check(file)]:
         terminal.note(
             f"Warning: plain files such as {inside[0]} remain in the project. Move them before you copy it."
         )
+
+
+def _reader(options: Namespace) -> Reader:
+    raw_key = read_raw_key(options.key_file) if options.key_file else None
+    if not options.crypt4gh_key:
+        return Reader(raw_key)
+    from snakemake_tee.owner import crypt4gh
+
+    return Reader(raw_key, crypt4gh.read_secret_key(options.crypt4gh_key))

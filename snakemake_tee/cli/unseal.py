@@ -1,46 +1,119 @@
+import os
+import shlex
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
+from snakemake_tee import atomic
 from snakemake_tee.cli import terminal
 from snakemake_tee.errors import TeeError
 from snakemake_tee.owner import inventory, keystore, unsealing
-from snakemake_tee.owner.opening import Keys, Opened, open_all
+from snakemake_tee.owner.keys import OwnerKey
+from snakemake_tee.owner.opening import Keys, Opened, open_all, read_raw_key
+from snakemake_tee.owner.transfers import Transfer
 from snakemake_tee.project import Project
-
-KEY_BYTES = 16
+from snakemake_tee.sealed import FOLDER_MARKER
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("sources", nargs="+", metavar="SRC", help="sealed files, or folders of them")
     parser.add_argument("destination", metavar="DEST", help="`-` is standard output")
     parser.add_argument(
+        "--recipient",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="KEY",
+        help="write Crypt4GH files for this public key; may be repeated",
+    )
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument(
+        "--bundle", action="store_true", help="make DEST a new folder of results with their receipts"
+    )
+    either.add_argument(
         "--key-file", type=Path, metavar="KEY", help="a raw 16-byte key, in place of the owner's"
     )
 
 
 def run(options: Namespace) -> None:
-    sources = list(map(Path, options.sources))
+    sources, recipients = list(map(Path, options.sources)), _read_recipients(options.recipient)
     project = None if options.key_file else Project.find(*sources)
     keys: Keys = keystore.load(project) if project else read_raw_key(options.key_file)
-    if options.destination == "-":
+    if options.bundle:
+        assert project and isinstance(keys, OwnerKey)
+        _bundle(project, keys, options.sources, options.destination, recipients)
+    elif options.destination == "-":
+        if recipients and len(sources) > 1:
+            raise TeeError(
+                "Crypt4GH files cannot be joined in one stream", "Name one file, or a folder as DEST."
+            )
         files = open_all(keys, sources)
         _warn_unless_verified(project, {file.path: file for file in files})
         for file in files:
-            unsealing.stream(file, sys.stdout.buffer)
+            unsealing.write(file, sys.stdout.buffer, recipients)
         return
+    else:
+        planned = unsealing.plan(keys, options.sources, options.destination, bool(recipients))
+        planned = _without_strays(project, planned)
+        _warn_unless_verified(project, {transfer.source: opened for transfer, opened in planned})
+        print(_unseal(planned, recipients))
+    if project and project.contains(Path(options.destination)) and not recipients:
+        terminal.note("Warning: the plain files lie inside the project. Move them before you copy it.")
 
-    planned = _without_strays(project, unsealing.plan(keys, options.sources, options.destination))
-    _warn_unless_verified(project, {transfer.source: opened for transfer, opened in planned})
+
+def _read_recipients(files: Sequence[Path]) -> list[bytes]:
+    if not files:
+        return []
+    from snakemake_tee.owner import crypt4gh
+
+    return list(dict.fromkeys(map(crypt4gh.read_public_key, files)))
+
+
+def _unseal(planned: unsealing.Plan, recipients: Sequence[bytes]) -> str:
+    """Returns what to tell the user."""
     sizes = {transfer: opened.size if opened else 0 for transfer, opened in planned}
     with terminal.progress("Unsealing", sum(sizes.values())) as bar:
-        for transfer in unsealing.unseal(planned, bar.within_file):
+        for transfer in unsealing.unseal(planned, recipients, bar.within_file):
             bar.finish_file(sizes[transfer])
+    if recipients:
+        readers = terminal.count(len(recipients), "recipient")
+        return f"Wrote {terminal.count(len(planned), 'Crypt4GH file')} for {readers}."
     copied = sum(opened is None for _, opened in planned)
     also = f", and copied {terminal.count(copied, 'released file')}" if copied else ""
-    print(f"Unsealed {terminal.count(len(planned) - copied, 'file')}{also}.")
-    if project and project.contains(Path(options.destination)):
-        terminal.note("Warning: the plain files lie inside the project. Move them before you copy it.")
+    return f"Unsealed {terminal.count(len(planned) - copied, 'file')}{also}."
+
+
+def _bundle(
+    project: Project, key: OwnerKey, sources: Sequence[str], destination: str, recipients: Sequence[bytes]
+) -> None:
+    from snakemake_tee.audit.bundle import Packer
+
+    if destination == "-" or os.path.lexists(destination):
+        raise TeeError(
+            f"a bundle is a new folder, which {destination} is not", "Name one that does not exist."
+        )
+    folder = Path(destination).resolve()
+    planned = _without_strays(
+        project, unsealing.plan(key, sources, f"{folder}/", bool(recipients), named_plain=True)
+    )
+    if not planned:
+        raise TeeError("there is no sealed or released file to bundle", "Check the paths.")
+    if clash := [one.source for one, _ in planned if one.target.is_relative_to(folder / ".tee")]:
+        raise TeeError(
+            f"{clash[0]} would lie among the bundle's receipts", "Name the folders of results only."
+        )
+    packer = Packer(
+        project, {transfer.source: opened.identity if opened else None for transfer, opened in planned}
+    )
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with atomic.assembling(folder) as partial:
+        partial.mkdir(mode=0o700)
+        planned = [(Transfer(t.source, partial / t.target.relative_to(folder)), o) for t, o in planned]
+        summary = _unseal(planned, recipients)
+        packer.finish(partial, {transfer.target: transfer.source for transfer, _ in planned}, key)
+    check = shlex.join(["snakemake-tee", "verify", folder.name, "--owner", project.owner.hex()])
+    print(f"{summary} Send this command apart from the bundle, since it holds your public key:\n  {check}")
 
 
 def _without_strays(project: Project | None, planned: unsealing.Plan) -> unsealing.Plan:
@@ -51,9 +124,7 @@ def _without_strays(project: Project | None, planned: unsealing.Plan) -> unseali
 
         settings = policy.load(project.root)
         strays = {transfer for transfer in strays if not settings.releases(project.name(transfer.source))}
-    for source in sorted(
-        transfer.source for transfer in strays if transfer.source.name != ".snakemake_timestamp"
-    ):
+    for source in sorted(transfer.source for transfer in strays if transfer.source.name != FOLDER_MARKER):
         terminal.note(terminal.printable(f"Warning: {source} is not sealed, and was left out."))
     return [(transfer, opened) for transfer, opened in planned if transfer not in strays]
 
@@ -71,13 +142,3 @@ def _warn_unless_verified(project: Project | None, files: dict[Path, Opened | No
 
         for path, cause in unverified(project, results):
             terminal.note(terminal.printable(f"Warning: {path} does not verify: {cause}"))
-
-
-def read_raw_key(path: Path) -> bytes:
-    with path.open("rb") as file:
-        key = file.read(KEY_BYTES + 1)
-    if len(key) != KEY_BYTES:
-        raise TeeError(
-            f"{path}: a raw key has exactly {KEY_BYTES} bytes", "Make one with `snakemake-tee keys export`."
-        )
-    return key

@@ -1,20 +1,22 @@
 """The secret key on disk, outside every project."""
 
-import getpass
 import os
 import secrets
 import sys
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
-from cryptography.hazmat.primitives.kdf.argon2 import Argon2id
 
 from snakemake_tee import stored
 from snakemake_tee.errors import TeeError
 from snakemake_tee.owner.keys import OwnerKey
 from snakemake_tee.project import PUBLIC_KEY, Project, fingerprint
 from snakemake_tee.resources import config_home
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
 PASSPHRASE_FILE = "SNAKEMAKE_TEE_PASSPHRASE_FILE"
 # The second of RFC 9106's recommended settings.
@@ -29,18 +31,31 @@ def secret_path(public_key: bytes) -> Path:
     return folder() / f"{fingerprint(public_key)}.key"
 
 
-def ask_passphrase(prompt: str) -> str:
-    if file := os.environ.get(PASSPHRASE_FILE):
+def _has_terminal() -> bool:
+    """Standard input may be a pipe with data to seal."""
+    with suppress(OSError), open("/dev/tty", "rb"):
+        return sys.stdin.isatty() or sys.stderr.isatty()
+    return sys.stdin.isatty()
+
+
+def ask_passphrase(prompt: str, variable: str = PASSPHRASE_FILE) -> str:
+    import getpass
+
+    if file := os.environ.get(variable):
         return Path(file).read_text().rstrip("\r\n")
-    if not sys.stdin.isatty():
+    if not _has_terminal():
         raise TeeError(
             "a passphrase is needed for the secret key, and there is no terminal to ask on",
-            f"Run this on a terminal, or name a file that holds the passphrase in {PASSPHRASE_FILE}.",
+            f"Run this on a terminal, or name a file that holds the passphrase in {variable}.",
         )
     return getpass.getpass(prompt)
 
 
-def _cipher(passphrase: str, salt: bytes, cost: dict[str, int]) -> ChaCha20Poly1305:
+def _cipher(passphrase: str, salt: bytes, cost: dict[str, int]) -> "ChaCha20Poly1305":
+    # Loaded late, since the start of Python is a large part of the time that `seal` takes.
+    from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+    from cryptography.hazmat.primitives.kdf.argon2 import Argon2id
+
     iterations, lanes, memory = cost["iterations"], cost["lanes"], cost["memory_cost"]
     argon2 = Argon2id(salt=salt, length=32, iterations=iterations, lanes=lanes, memory_cost=memory)
     return ChaCha20Poly1305(argon2.derive(passphrase.encode()))

@@ -11,6 +11,7 @@ from snakemake_tee.sealed import read_stamp
 
 Keys = OwnerKey | bytes
 """The owner's secret, or one raw key as Gramine's tools use."""
+RAW_KEY_BYTES = 16
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,17 @@ class Opened:
     @property
     def request(self) -> dict[str, object]:
         return {"path": self.path, "key": self.key.hex()}
+
+
+def read_raw_key(path: Path) -> bytes:
+    with path.open("rb") as file:
+        key = file.read(RAW_KEY_BYTES + 1)
+    if len(key) != RAW_KEY_BYTES:
+        raise TeeError(
+            f"{path}: a raw key has exactly {RAW_KEY_BYTES} bytes",
+            "Use one from `snakemake-tee keys export` or `gramine-sgx-pf-crypt gen-key`.",
+        )
+    return key
 
 
 def try_opening(keys: Keys, paths: Sequence[Path], root: Path | None = None) -> list[Opened | TeeError]:

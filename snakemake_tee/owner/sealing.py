@@ -1,18 +1,51 @@
 """Seals files for a project, skipping those whose sealed copy is current."""
 
+import os
 import subprocess
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from snakemake_tee import atomic, native
 from snakemake_tee.errors import TeeError
 from snakemake_tee.owner import inventory, transfers
 from snakemake_tee.owner.keys import OwnerKey, new_batch_id, new_key_id
 from snakemake_tee.owner.opening import Opened, open_all, try_opening
+from snakemake_tee.owner.sources import STANDARD_INPUT, Reader, is_stream, plain_name
 from snakemake_tee.owner.transfers import Transfer
 from snakemake_tee.project import Project
 from snakemake_tee.sealed import check_name, is_sealed
+
+if TYPE_CHECKING:
+    from snakemake_tee.owner.checksums import Checksum, Checksums
+
+
+class _Unchanged(Exception):
+    """Drops a new sealed file whose content equals the old one's."""
+
+
+class _Comparison:
+    """Whether the pieces that it is given are a sealed file's content."""
+
+    def __init__(self, opened: Opened | None, resources: ExitStack) -> None:
+        self._size, self._plaintext, self.count = opened and opened.size, None, 0
+        if opened:
+            reader = resources.enter_context(native.start("unseal", opened.request, subprocess.PIPE))
+            resources.callback(reader.kill)
+            self._plaintext = reader.stdout
+
+    def add(self, piece: bytes) -> bool:
+        """False from the first difference on."""
+        self.count += len(piece)
+        if self._plaintext and self._plaintext.read(len(piece)) != piece:
+            self._plaintext = None
+        return self._plaintext is not None
+
+    @property
+    def equal(self) -> bool:
+        return self._plaintext is not None and self.count == self._size
 
 
 @dataclass
@@ -20,23 +53,38 @@ class Sealer:
     project: Project
     key: OwnerKey
     force: bool = False
+    reader: Reader = field(default_factory=Reader)
+    checksums: "Checksums | None" = None
 
     def __post_init__(self) -> None:
         self._known = inventory.read(self.project.owner)
         self._batch_id = new_batch_id()
+        self._expected: dict[Transfer, Checksum] = {}
 
     def plan(self, sources: Sequence[str], destination: str) -> list[Transfer]:
         """Check every file before any is written."""
-        planned = transfers.pair(sources, destination, self._sealed_before)
+        paths = [STANDARD_INPUT if source == "-" else Path(source) for source in sources]
+        if not any(map(is_stream, paths)):
+            planned = transfers.pair(sources, destination, self._sealed_before, plain_name)
+        elif len(paths) > 1 or destination.endswith("/") or os.path.isdir(destination):
+            raise TeeError("a pipe has no file name", "Seal it by itself, and name the file to be made.")
+        else:
+            planned = [Transfer(paths[0], Path(destination))]
+            transfers.check_nothing_is_lost(planned)
         for transfer in planned:
             check_name(self.project.name(transfer.target))
-            if is_sealed(transfer.source):
-                raise TeeError(f"{transfer.source}: it is already sealed", "Move it with `snakemake-tee mv`.")
+            self.reader.check(transfer.source)
             if transfer.target.exists() and not is_sealed(transfer.target) and not self.force:
                 raise TeeError(
                     f"{transfer.target}: a plain file is in the way",
                     "Move it out of the project, or replace it with --force.",
                 )
+        if sums := self.checksums:
+            listed = [t for t in planned if not (sums.file and t.source.samefile(sums.file))]
+            for transfer in listed:
+                source = transfer.source
+                alias = transfer.target if is_stream(source) else plain_name(Transfer(source, source))
+                self._expected[transfer] = sums.of(source, alias, alone=len(listed) == 1)
         return planned
 
     def seal(self, planned: Sequence[Transfer], progress: native.Progress) -> Iterator[tuple[Transfer, bool]]:
@@ -44,54 +92,94 @@ class Sealer:
         with inventory.updating(self.project.owner) as changes:
             for transfer in planned:
                 source, name = transfer.source, self.project.name(transfer.target)
-                known = self._known.get(name)
+                known, checksum = self._known.get(name), self._expected.get(transfer)
                 reusable = transfer.target.exists() and not self.force
-                if reusable and known and known.file_states == inventory.file_states(source, transfer.target):
+                before = _states(source)
+                recorded = known.file_states if reusable and known and before and not checksum else None
+                if recorded and recorded == before + inventory.file_states(transfer.target):
                     yield transfer, False
                     continue
-                before = inventory.file_states(source)
-                current = self._equal_copy(transfer, name, progress) if reusable else None
-                opened = current or self._write(transfer, name, before, progress)
+                # A source that was only touched or copied must not rerun the pipeline.
+                old = self._usable(transfer.target, name) if reusable else None
+                direct = self.reader.check(source) and not checksum
+                try:
+                    (self._write if direct else self._convert)(transfer, old, before, progress)
+                    [opened] = open_all(self.key, [transfer.target])
+                except _Unchanged:
+                    assert old
+                    opened = old
                 states = before + inventory.file_states(transfer.target)
                 changes[name] = inventory.Entry(
                     opened.identity, opened.key_id.hex(), opened.size, str(source.resolve()), states
                 )
-                yield transfer, current is None
+                yield transfer, opened is not old
 
     def _sealed_before(self, transfer: Transfer) -> bool:
         known = self._known.get(self.project.name(transfer.target))
         return known is not None and known.source == str(transfer.source.resolve())
 
-    def _equal_copy(self, transfer: Transfer, name: str, progress: native.Progress) -> Opened | None:
-        """A source that was only touched or copied must not rerun the pipeline."""
-        [opened] = try_opening(self.key, [transfer.target])
-        if isinstance(opened, TeeError) or (opened.bound_to, opened.size) != (
-            name,
-            transfer.source.stat().st_size,
-        ):
-            return None
-        reader = native.start("unseal", opened.request, subprocess.PIPE)
-        assert reader.stdout
-        with reader, transfer.source.open("rb") as source:
-            try:
-                while expected := source.read(1 << 20):
-                    if reader.stdout.read(len(expected)) != expected:
-                        return None
-                    progress(source.tell())
-            finally:
-                reader.kill()
-        return opened
+    def _usable(self, target: Path, name: str) -> Opened | None:
+        [opened] = try_opening(self.key, [target])
+        return opened if isinstance(opened, Opened) and opened.bound_to == name else None
 
-    def _write(self, transfer: Transfer, name: str, before: list[int], progress: native.Progress) -> Opened:
-        key_id = new_key_id(self._batch_id)
-        binding = {"name": name, "key": self.key.file_key(key_id).hex(), "key_id": key_id.hex()}
-        target = transfer.target.resolve()
-        with transfer.source.open("rb") as source, atomic.replacing(target):
-            request = [f"/dev/fd/{source.fileno()}", atomic.partial_path(target), binding]
-            process = native.start("seal", request, subprocess.DEVNULL, (source.fileno(),))
-            native.finish(process, transfer.target, progress)
-            if inventory.file_states(transfer.source) != before:
+    @contextmanager
+    def _replacing(self, transfer: Transfer, before: list[int]) -> Iterator[list[object]]:
+        """The rest of a request to seal: where, and under which name and key."""
+        key_id, target = new_key_id(self._batch_id), transfer.target.resolve()
+        name, key = self.project.name(transfer.target), self.key.file_key(key_id)
+        with _leaving_no_folders(target), atomic.replacing(target):
+            yield [atomic.partial_path(target), {"name": name, "key": key.hex(), "key_id": key_id.hex()}]
+            if _states(transfer.source) != before:
                 raise TeeError(
                     f"{transfer.source}: it changed while it was read", "Seal it once it is complete."
                 )
-        return open_all(self.key, [Path(target)])[0]
+
+    def _write(
+        self, transfer: Transfer, old: Opened | None, before: list[int], progress: native.Progress
+    ) -> None:
+        """A plain file, which the Rust code reads by itself."""
+        if old and old.size == transfer.source.stat().st_size:
+            with ExitStack() as resources, transfer.source.open("rb") as source:
+                comparison = _Comparison(old, resources)
+                while (piece := source.read(1 << 20)) and comparison.add(piece):
+                    progress(comparison.count)
+            if comparison.equal:
+                raise _Unchanged
+        with transfer.source.open("rb") as source, self._replacing(transfer, before) as rest:
+            request = [f"/dev/fd/{source.fileno()}", *rest]
+            process = native.start("seal", request, subprocess.DEVNULL, (source.fileno(),), progress=True)
+            native.finish(process, transfer.target, progress)
+
+    def _convert(
+        self, transfer: Transfer, old: Opened | None, before: list[int], progress: native.Progress
+    ) -> None:
+        """Any other source. A pipe can be read only once, so it is sealed and compared in one pass."""
+        with ExitStack() as resources, self._replacing(transfer, before) as rest:
+            comparison = _Comparison(old, resources)
+            with native.writing("seal", rest, transfer.target) as pipe:
+
+                def write(piece: bytes) -> None:
+                    pipe.write(piece)
+                    comparison.add(piece)
+                    progress(comparison.count)
+
+                self.reader.pour(transfer.source, write, self._expected.get(transfer))
+            if comparison.equal:
+                raise _Unchanged
+
+
+@contextmanager
+def _leaving_no_folders(target: Path) -> Iterator[None]:
+    """After a failure, a new empty DEST would make the next attempt nest its source there."""
+    new = [folder for folder in target.parents if not folder.exists()]
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError):
+            for folder in new:
+                folder.rmdir()
+        raise
+
+
+def _states(source: Path) -> list[int]:
+    return [] if is_stream(source) else inventory.file_states(source)

@@ -25,9 +25,20 @@ def place(source: str, destination: str, several: bool) -> Path:
 
 
 def pair(
-    sources: Sequence[str], destination: str, done_before: Callable[[Transfer], bool] = lambda _: False
+    sources: Sequence[str],
+    destination: str,
+    done_before: Callable[[Transfer], bool] = lambda _: False,
+    rename: Callable[[Transfer], Path] = lambda transfer: transfer.target,
 ) -> list[Transfer]:
-    """A folder that was copied to `destination` before is updated there, where `cp` would nest it."""
+    """A folder that was copied to `destination` before is updated there, where `cp` would nest it.
+
+    `rename` may change each target but the one that `destination` itself names.
+    """
+
+    def transfer(source: Path, file: Path, target: Path) -> Transfer:
+        plain = Transfer(file, target / file.relative_to(source))
+        return plain if plain.target == Path(destination) else Transfer(file, rename(plain))
+
     transfers: list[Transfer] = []
     for argument in sources:
         source = Path(argument)
@@ -41,16 +52,16 @@ def pair(
             raise TeeError(f"{source}: there are no files in this folder", "Check the path.")
         target = place(argument, destination, len(sources) > 1)
         if source.is_dir():
-            if any(done_before(Transfer(file, destination / file.relative_to(source))) for file in files):
+            if any(done_before(transfer(source, file, Path(destination))) for file in files):
                 target = Path(destination)
             if target.resolve().is_relative_to(source.resolve()):
                 raise TeeError(f"{target} lies inside {source}", "Name a destination outside the source.")
-        transfers += (Transfer(file, target / file.relative_to(source)) for file in files)
-    _check_nothing_is_lost(transfers)
+        transfers += (transfer(source, file, target) for file in files)
+    check_nothing_is_lost(transfers)
     return transfers
 
 
-def _check_nothing_is_lost(transfers: Sequence[Transfer]) -> None:
+def check_nothing_is_lost(transfers: Sequence[Transfer]) -> None:
     sources = {transfer.source.resolve() for transfer in transfers}
     claimed: dict[Path, Path] = {}
     for transfer in transfers:

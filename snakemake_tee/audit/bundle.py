@@ -1,0 +1,168 @@
+"""A bundle: unsealed results, the receipts behind them, and the owner's signed list that joins the two.
+
+Receipts name sealed versions and hold no hash of plaintext, so only the owner can say what those held.
+"""
+
+import hashlib
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, Self
+
+from snakemake_tee import stored
+from snakemake_tee.audit.archive import Protection, Step, read_steps
+from snakemake_tee.audit.chain import Chain
+from snakemake_tee.audit.trust import chain_of, copy_holding, owners_own
+from snakemake_tee.broker import dsse
+from snakemake_tee.broker.messages import Hex32, Message
+from snakemake_tee.errors import TeeError, combined
+from snakemake_tee.owner.keys import OwnerKey
+from snakemake_tee.project import RECEIPT_FILE, Project
+from snakemake_tee.remote import approval as approvals
+from snakemake_tee.remote.approval import Approval
+from snakemake_tee.sealed import files_in
+
+BUNDLE_TYPE = "application/vnd.snakemake-tee.bundle.v1+json"
+LIST_FILE = ".tee/bundle.json"
+_ASK_AGAIN = "Ask the owner for the bundle again."
+
+
+class BundledFile(Message):
+    name: str
+    """In the project."""
+    version: Hex32
+    """As receipts name it."""
+    sha256: Hex32
+    """Of the file in the bundle."""
+
+
+class Bundle(Message):
+    version: Literal[1] = 1
+    files: dict[str, BundledFile]
+    pinned: dict[str, Hex32]
+    """The owner's sealed inputs that the files came from."""
+    approval: Hex32 | None
+
+    @classmethod
+    def read(cls, folder: Path, owner: bytes) -> Self:
+        with stored.reading(folder / LIST_FILE, "bundle") as fields:
+            return cls.model_validate_json(dsse.verify(fields["list"], BUNDLE_TYPE, owner, "the bundle"))
+
+    def read_approval(self, folder: Path, owner: bytes) -> Approval | None:
+        return Approval.read(Project(folder).approvals, self.approval, owner) if self.approval else None
+
+    def strays(self, folder: Path) -> list[str]:
+        names = (str(file.relative_to(folder)) for file in files_in(folder))
+        return [name for name in names if name not in self.files and not name.startswith(".tee/")]
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class BundleChain(Chain):
+    """Starts from the owner's list, where a project's chain starts from sealed files."""
+
+    def __init__(
+        self,
+        folder: Path,
+        bundle: Bundle,
+        approval: Approval | None,
+        steps: list[Step],
+        protection: Protection,
+    ) -> None:
+        super().__init__(Project(folder), approval, bundle.pinned, steps, protection)
+        self._files = bundle.files
+        self._versions = {file.name: file.version for file in bundle.files.values()}
+
+    def problems(self) -> Iterator[TeeError]:
+        for place, file in self._files.items():
+            path = self._project.path(place)
+            if not path.is_file():
+                yield TeeError(f"{place} is missing", _ASK_AGAIN)
+            elif _sha256(path) != file.sha256:
+                yield TeeError(f"{place} is not the file that the owner bundled", _ASK_AGAIN)
+        yield from self.broken_links()
+
+    def broken_links(self) -> Iterator[TeeError]:
+        for name in self._versions:
+            try:
+                self.check_file(name)
+            except TeeError as error:
+                yield TeeError(error.cause, _ASK_AGAIN)
+
+    def _version(self, name: str) -> str | None:
+        return self._versions.get(name)
+
+
+@contextmanager
+def chain_in(
+    folder: Path, bundle: Bundle, owner: bytes, approval: Approval | None
+) -> Iterator[tuple[BundleChain, list[TeeError]]]:
+    """The chain, and why any archived step was rejected."""
+    steps, rejected = read_steps(Project(folder), owner)
+    with Protection.under(Project(folder), approval) as protection:
+        yield BundleChain(folder, bundle, approval, steps, protection), rejected
+
+
+class Packer:
+    """Verifies the files first: the owner signs for none that lacks a receipt."""
+
+    def __init__(self, project: Project, identities: Mapping[Path, str | None]) -> None:
+        """`identities` are those of the headers that were opened, and None for released files."""
+        self._owner, self._approval = owners_own(project)
+        self._copy = copy_holding(next(iter(identities)), project)
+        self._versions: dict[Path, str] = {}
+        problems = []
+        with chain_of(self._owner, self._copy, self._approval) as (chain, _):
+            for file, identity in identities.items():
+                try:
+                    chain.check_file(self._copy.name(file))
+                except TeeError as error:
+                    problems.append(error)
+                self._versions[file] = identity or chain.version(self._copy.name(file)) or ""
+        if problems:
+            raise combined("only results that verify can be bundled:", problems)
+
+        read = {self._copy.name(file): version for file, version in self._versions.items()}
+        versions = set(read.values())
+        for step in chain.verified:
+            read |= step.receipt.predicate.inputs
+            versions.update(step.receipt.predicate.inputs.values())
+        self._pinned = {name: identity for name, identity in chain.pinned.items() if identity in versions}
+        # A step that only made a link is not walked, but shows that the link is no forgery.
+        self._steps = {*chain.verified, *(step for name in read for step in chain.linkers.get(name, ()))}
+
+    def finish(self, folder: Path, written: Mapping[Path, Path], key: OwnerKey) -> None:
+        """Adds the receipts and the list to a folder that holds what was `written` for each file."""
+        inside = Project(folder)
+        needed = {self._copy.steps / step.id / RECEIPT_FILE for step in self._steps}
+        attested = filter(None, (step.grant.attested for step in self._steps))
+        needed.update(self._copy.collateral / f"{quote.collateral}.json" for quote in attested)
+        for path in needed:
+            copy = folder / path.relative_to(self._copy.root)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+        if self._approval:
+            approvals.save(inside.approvals, self._approval.digest, self._approval.sign(key))
+
+        files = {
+            str(target.relative_to(folder)): BundledFile(
+                name=self._copy.name(source), version=self._versions[source], sha256=_sha256(target)
+            )
+            for target, source in written.items()
+        }
+        bundle = Bundle(
+            files=files, pinned=self._pinned, approval=self._approval.digest if self._approval else None
+        )
+        with chain_in(folder, bundle, self._owner, self._approval) as (chain, _):
+            problems = list(chain.broken_links())
+        if problems:
+            causes = "; ".join(problem.cause for problem in problems)
+            raise TeeError(
+                f"the bundle would not verify: {causes}", "Make it while no run changes the project."
+            )
+        envelope = dsse.sign(BUNDLE_TYPE, bundle.model_dump_json().encode(), key.signing_key)
+        stored.write(folder / LIST_FILE, "bundle", {"list": envelope})

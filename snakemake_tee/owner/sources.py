@@ -1,0 +1,120 @@
+"""What `seal` reads besides plain files: pipes, Crypt4GH files, and files from Gramine's own tool."""
+
+import io
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+from snakemake_tee import native, sealed
+from snakemake_tee.errors import TeeError
+from snakemake_tee.owner.opening import open_all
+from snakemake_tee.owner.transfers import Transfer
+
+if TYPE_CHECKING:
+    from snakemake_tee.owner.checksums import Checksum
+
+STANDARD_INPUT = Path("/dev/stdin")
+CRYPT4GH_SUFFIX = ".c4gh"
+_CRYPT4GH_START = b"crypt4gh\x01\0\0\0"
+_PIECE = 1 << 20
+Write = Callable[[bytes], object]
+
+
+def is_stream(path: Path) -> bool:
+    return path == STANDARD_INPUT or path.is_fifo()
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb", buffering=0) as file:
+        return file.read(len(_CRYPT4GH_START))
+
+
+def is_crypt4gh(path: Path) -> bool:
+    return _start_of(path) == _CRYPT4GH_START
+
+
+def plain_name(transfer: Transfer) -> Path:
+    target = transfer.target
+    return (
+        target.with_suffix("")
+        if target.suffix == CRYPT4GH_SUFFIX and is_crypt4gh(transfer.source)
+        else target
+    )
+
+
+class _Rejoined(io.RawIOBase):
+    """A stream whose start has already been read."""
+
+    def __init__(self, start: bytes, rest: IO[bytes]) -> None:
+        self._start, self._rest = io.BytesIO(start), rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._start.readinto(buffer) or io.BytesIO(self._rest.read(len(buffer))).readinto(buffer)
+
+
+def _copy(source: IO[bytes], write: Write) -> None:
+    while piece := source.read(_PIECE):
+        write(piece)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Tells a source's kind by its first bytes, and has the keys that the user gave for it."""
+
+    raw_key: bytes | None = field(default=None, repr=False)
+    crypt4gh_key: bytes | None = field(default=None, repr=False)
+
+    def check(self, source: Path) -> bool:
+        """Whether the source is a plain file. Raises if it is encrypted under a key that is missing."""
+        return not is_stream(source) and not self._is_encrypted(source, _start_of(source))
+
+    def pour(self, source: Path, write: Write, checksum: "Checksum | None") -> None:
+        """Passes all the plaintext to `write`. Unless this returns, none of it may be kept."""
+        running = checksum.new_hash() if checksum else None
+
+        def take(piece: bytes) -> None:
+            if running:
+                running.update(piece)
+            write(piece)
+
+        with open(sys.stdin.fileno() if source == STANDARD_INPUT else source, "rb") as file:
+            start = file.read(len(_CRYPT4GH_START))
+            if not start and not checksum and is_stream(source):
+                raise TeeError(f"{source}: nothing came through it", "Check the command that writes to it.")
+            whole = io.BufferedReader(_Rejoined(start, file))
+            if not (encrypted := self._is_encrypted(source, start)):
+                _copy(whole, take)
+            elif self.crypt4gh_key and start == _CRYPT4GH_START:
+                from snakemake_tee.owner import crypt4gh
+
+                crypt4gh.decrypt(self.crypt4gh_key, whole, take, source)
+            else:
+                assert self.raw_key
+                [opened] = open_all(self.raw_key, [source])
+                with native.reading("unseal", opened.request, source) as plaintext:
+                    _copy(plaintext, take)
+        if checksum and running:
+            checksum.check(running, source, encrypted)
+
+    def _is_encrypted(self, source: Path, start: bytes) -> bool:
+        """Sealed as it is, an encrypted file would give jobs ciphertext."""
+        if start == _CRYPT4GH_START:
+            if not self.crypt4gh_key:
+                raise TeeError(
+                    f"{source}: it is a Crypt4GH file", "Name your secret key with --crypt4gh-key."
+                )
+        elif not start.startswith(sealed.MAGIC):
+            return False
+        elif is_stream(source):
+            raise TeeError(f"{source}: it is already sealed", "Name the file itself, in place of a pipe.")
+        elif not self.raw_key:
+            raise TeeError(
+                f"{source}: it is already sealed",
+                "Move it with `snakemake-tee mv`. If it is not this project's, give its key with --key-file.",
+            )
+        return True
