@@ -40,8 +40,11 @@ def start(
 
 def finish(
     process: "subprocess.Popen[bytes]", subject: object = None, progress: Progress | None = None
-) -> None:
-    """Wait for a verb, and raise its fault, which is about `subject` unless it names a path."""
+) -> Any:
+    """Wait for a verb, and raise its fault, which is about `subject` unless it names a path.
+
+    Returns its answer, if it gave a short one on a pipe that has not been read.
+    """
     assert process.stderr
     with process:
         try:
@@ -55,6 +58,7 @@ def finish(
                     raise from_fault(message["fault"], subject)
                 if progress:
                     progress(message["bytes"])
+            answer = process.stdout.read() if process.stdout else None
         except BaseException:
             process.kill()
             raise
@@ -62,6 +66,7 @@ def finish(
         raise BrokenPipeError
     if process.returncode:
         raise TeeError(f"{HOST} was ended by signal {-process.returncode}", "Run the command again.")
+    return json.loads(answer or b"null")
 
 
 @contextmanager
@@ -77,15 +82,14 @@ def reading(verb: str, request: object, subject: object) -> Iterator[IO[bytes]]:
         finish(process, subject)
 
 
-@contextmanager
-def writing(verb: str, rest: list[object], subject: object) -> Iterator[IO[bytes]]:
-    """A pipe to a verb whose request is the path of its source, and then `rest`."""
+def feed(verb: str, rest: list[object], subject: object, fill: Callable[[IO[bytes]], None]) -> Any:
+    """Run a verb whose request is the path of a pipe and then `rest`, and return its answer."""
     theirs, ours = os.pipe()
     with open(theirs, "rb"):
-        process = start(verb, [f"/dev/fd/{theirs}", *rest], subprocess.DEVNULL, (theirs,))
+        process = start(verb, [f"/dev/fd/{theirs}", *rest], subprocess.PIPE, (theirs,))
     pipe = open(ours, "wb")  # noqa: SIM115 - closing may fail, and must not hide the block's error.
     try:
-        yield pipe
+        fill(pipe)
         pipe.close()
     except BaseException as error:
         if isinstance(error, BrokenPipeError):
@@ -93,7 +97,7 @@ def writing(verb: str, rest: list[object], subject: object) -> Iterator[IO[bytes
         with process, suppress(BrokenPipeError), pipe:
             process.kill()
         raise
-    finish(process, subject)
+    return finish(process, subject)
 
 
 def ask(verb: str, request: object, subject: object = None) -> Any:

@@ -11,6 +11,7 @@ import signal
 from contextlib import contextmanager
 
 import pytest
+from crypt4gh import CIPHER_SEGMENT_SIZE
 from crypt4gh.keys import c4gh
 from lab import REPOSITORY, Lab, flip_byte, wait_until
 
@@ -207,14 +208,17 @@ def test_a_bundle_is_whole_and_verified_or_is_not_made(done):
     assert list(bundle.parent.iterdir()) == []
 
 
-def test_a_remote_runs_bundle_can_be_crypt4gh(finished, tmp_path):
-    owner, other = finished.owner, Lab(tmp_path)
-    c4gh.generate(tmp_path / "secret", tmp_path / "public", None, None)
-    results = [finished.cluster.project / name for name in ("aligned", "joint", "summary")]
-    told = owner.tee("unseal", "--bundle", "--recipient", tmp_path / "public", *results, other.project / "b")
-    assert "against the approval" in other.tee(*shlex.split(told.splitlines()[-1])[1:])
-    files = [path for path in (other.project / "b").rglob("*") if path.is_file() and ".tee" not in path.parts]
-    assert files and all(path.suffix == ".c4gh" and path.read_bytes()[:8] == b"crypt4gh" for path in files)
+def test_a_crypt4gh_bundle_is_checked_without_being_opened(done):
+    other, secret, public = colleague(done), done.root / "secret", done.root / "public"
+    c4gh.generate(secret, public, None, None)
+    told = done.tee("unseal", "--bundle", "--recipient", public, "results/a.bam", other.project / "b")
+    check, file = shlex.split(told.splitlines()[-1])[1:], other.project / "b/a.bam.c4gh"
+    assert "Verified 1 step" in other.tee(*check)
+    with file.open("rb") as stream:
+        plain = other.call("crypt4gh", "decrypt", "--sk", secret, stdin=stream).stdout
+    assert plain == done.unseal("results/a.bam")
+    os.truncate(file, 124 + CIPHER_SEGMENT_SIZE)
+    assert "not the file that the owner bundled" in other.refused(*check)
 
 
 def test_a_bundle_of_the_first_format_still_verifies(tmp_path):

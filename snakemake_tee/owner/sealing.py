@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 from snakemake_tee import atomic, native
 from snakemake_tee.errors import TeeError
 from snakemake_tee.owner import inventory, transfers
 from snakemake_tee.owner.keys import OwnerKey, new_batch_id, new_key_id
-from snakemake_tee.owner.opening import Opened, open_all, try_opening
+from snakemake_tee.owner.opening import Opened, try_opening
 from snakemake_tee.owner.sources import STANDARD_INPUT, Reader, is_stream, plain_name
 from snakemake_tee.owner.transfers import Transfer
 from snakemake_tee.project import Project
@@ -103,16 +103,14 @@ class Sealer:
                 old = self._usable(transfer.target, name) if reusable else None
                 direct = self.reader.check(source) and not checksum
                 try:
-                    (self._write if direct else self._convert)(transfer, old, before, progress)
-                    [opened] = open_all(self.key, [transfer.target])
+                    written = (self._write if direct else self._convert)(transfer, old, before, progress)
+                    facts = written["identity"], written["key_id"], written["size"]
                 except _Unchanged:
                     assert old
-                    opened = old
+                    written, facts = None, (old.identity, old.key_id.hex(), old.size)
                 states = before + inventory.file_states(transfer.target)
-                changes[name] = inventory.Entry(
-                    opened.identity, opened.key_id.hex(), opened.size, str(source.resolve()), states
-                )
-                yield transfer, opened is not old
+                changes[name] = inventory.Entry(*facts, str(source.resolve()), states)
+                yield transfer, written is not None
 
     def _sealed_before(self, transfer: Transfer) -> bool:
         known = self._known.get(self.project.name(transfer.target))
@@ -136,7 +134,7 @@ class Sealer:
 
     def _write(
         self, transfer: Transfer, old: Opened | None, before: list[int], progress: native.Progress
-    ) -> None:
+    ) -> Any:
         """A plain file, which the Rust code reads by itself."""
         if old and old.size == transfer.source.stat().st_size:
             with ExitStack() as resources, transfer.source.open("rb") as source:
@@ -147,25 +145,28 @@ class Sealer:
                 raise _Unchanged
         with transfer.source.open("rb") as source, self._replacing(transfer, before) as rest:
             request = [f"/dev/fd/{source.fileno()}", *rest]
-            process = native.start("seal", request, subprocess.DEVNULL, (source.fileno(),), progress=True)
-            native.finish(process, transfer.target, progress)
+            process = native.start("seal", request, subprocess.PIPE, (source.fileno(),), progress=True)
+            return native.finish(process, transfer.target, progress)
 
     def _convert(
         self, transfer: Transfer, old: Opened | None, before: list[int], progress: native.Progress
-    ) -> None:
+    ) -> Any:
         """Any other source. A pipe can be read only once, so it is sealed and compared in one pass."""
         with ExitStack() as resources, self._replacing(transfer, before) as rest:
             comparison = _Comparison(old, resources)
-            with native.writing("seal", rest, transfer.target) as pipe:
 
+            def fill(pipe: IO[bytes]) -> None:
                 def write(piece: bytes) -> None:
                     pipe.write(piece)
                     comparison.add(piece)
                     progress(comparison.count)
 
                 self.reader.pour(transfer.source, write, self._expected.get(transfer))
+
+            written = native.feed("seal", rest, transfer.target, fill)
             if comparison.equal:
                 raise _Unchanged
+            return written
 
 
 @contextmanager

@@ -47,14 +47,17 @@ fn open_to_change(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).open(path)
 }
 
-/// Seals `source` into the empty file `target`.
+/// Seals `source` into the empty file `target`, and answers with what it wrote.
 pub fn seal((source, target, binding): (PathBuf, PathBuf, Binding)) -> Result<()> {
     let file = open_to_change(&target)?;
     let mut sealed = SealedFile::create(file.try_clone()?, &binding.key, binding.name.as_bytes())?;
     let source = File::open(source)?;
     reserve(&file, source.metadata()?.len());
     seal_stream(Progress::new(source), &mut sealed, threads())?;
-    Ok(sealed.header().seal(&binding.key)?.stamped(&binding.key_id).write(&file)?)
+    let header = sealed.header().seal(&binding.key)?.stamped(&binding.key_id);
+    header.write(&file)?;
+    let (identity, key_id) = (hex::encode(header.identity()), hex::encode(binding.key_id));
+    Transport::send(&json!({ "identity": identity, "key_id": key_id, "size": sealed.size() }))
 }
 
 /// Writes the plaintext to standard output.
