@@ -1,14 +1,17 @@
 """Decides which jobs are confidential, and finds all that must stop the run before its first job."""
 
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from snakemake_tee.errors import TeeError
 from snakemake_tee.jobs import discovery
 from snakemake_tee.jobs.spec import Job
+from snakemake_tee.names import folders_above, lies_in
 from snakemake_tee.policy import FILE_NAME, Policy, fixed_part, matches
 from snakemake_tee.project import Project
 from snakemake_tee.sealed import check_name, files_in, is_sealed
@@ -48,11 +51,6 @@ def make_plan(
     return Plan(reasons, list(unique.values()), list(_idle_patterns(project, policy, jobs)))
 
 
-def _folders_above(name: str) -> Iterator[str]:
-    while (name := name.rpartition("/")[0]) != "":
-        yield name
-
-
 def _classify(project: Project, policy: Policy, jobs: Sequence[Job]) -> dict[Job, str | None]:
     producers: dict[str, Job] = {}
     """Outputs of confidential jobs that stay sealed."""
@@ -63,12 +61,13 @@ def _classify(project: Project, policy: Policy, jobs: Sequence[Job]) -> dict[Job
 
     @cache
     def holds_sealed(name: str) -> bool:
-        return any(map(is_sealed, files_in(project.path(name))))
+        path = os.path.join(project.root, name)
+        return any(map(is_sealed, files_in(Path(path)))) if os.path.isdir(path) else is_sealed(path)
 
     def reason(job: Job) -> str | None:
         for name in job.inputs:
             producer = holders.get(name) or next(
-                filter(None, map(producers.get, (name, *_folders_above(name)))), None
+                filter(None, map(producers.get, (name, *folders_above(name)))), None
             )
             if producer:
                 return f"reads {name}, from the confidential rule {producer.rule}"
@@ -76,7 +75,7 @@ def _classify(project: Project, policy: Policy, jobs: Sequence[Job]) -> dict[Job
                 return f"reads the sealed file {name}"
         if job.rule in policy.confidential:
             return f"is listed under `confidential` in {FILE_NAME}"
-        for name in sorted(discovery.named_paths(project, job)):
+        for name in sorted(listing.named_paths(job)):
             if name in producers:
                 return f"names {name}, from the confidential rule {producers[name].rule}"
         for name in sorted(discovery.named_files(project, job, listing)):
@@ -90,7 +89,7 @@ def _classify(project: Project, policy: Policy, jobs: Sequence[Job]) -> dict[Job
         for output in job.outputs:
             if reasons[job] and not policy.releases(output.path):
                 producers[output.path] = job
-                holders.update(dict.fromkeys(_folders_above(output.path), job))
+                holders.update(dict.fromkeys(folders_above(output.path), job))
             elif job.pending:
                 becoming_plain.add(output.path)
     return reasons
@@ -107,7 +106,7 @@ def _forgotten_files(project: Project, policy: Policy, reasons: dict[Job, str | 
     remade = {output.path for job in reasons if job.pending for output in job.outputs}
     for pattern in policy.sealed:
         for name in _plain_files(project, policy, fixed_part(pattern)):
-            if matches([pattern], name) and remade.isdisjoint((name, *_folders_above(name))):
+            if matches([pattern], name) and not lies_in(name, remade):
                 yield TeeError(f"{name} is not sealed, but {FILE_NAME} says that `{pattern}` is", _SEAL_IT)
 
     for job, reason in reasons.items():
