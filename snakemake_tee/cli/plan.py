@@ -1,53 +1,130 @@
+import json
+import sys
 from argparse import ArgumentParser, Namespace
-from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
 
-from snakemake_tee.cli import terminal
+from snakemake_tee import stored
+from snakemake_tee.cli import dot, terminal
 from snakemake_tee.errors import combined
 from snakemake_tee.integration.dispatch import Planner
 from snakemake_tee.integration.dryrun import inspect_workflow
-from snakemake_tee.jobs.spec import Job
+from snakemake_tee.integration.surveying import survey
+from snakemake_tee.jobs.porting import RuleReport, Survey, Visible
+from snakemake_tee.sizing import Sizing
 
-VISIBLE = "file names and sizes, commands, params, the config, sample sheets, timing, and all public files"
+_SHOWN = 8
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.usage = "%(prog)s [SNAKEMAKE ARGS]"
+    parser.usage = "%(prog)s [--json | --dag | --rulegraph] [SNAKEMAKE ARGS]"
     parser.set_defaults(takes_snakemake_arguments=True)
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print the whole report as JSON")
+    form.add_argument("--dag", action="store_true", help="print the graph of jobs, for Graphviz's dot")
+    form.add_argument("--rulegraph", action="store_true", help="the same, with one node for each rule")
 
 
 def run(options: Namespace) -> None:
-    planner = inspect_workflow(options.snakemake_arguments, Planner)
-    plan, backend = planner.plan, planner.backend
-    groups: dict[tuple[str, bool], list[Job]] = defaultdict(list)
-    for job, reason in plan.reasons.items():
-        groups[job.rule, reason is not None].append(job)
+    def look(workflow: Any, settings: Any) -> tuple[Survey, list[RuleReport]]:
+        found = survey(Planner(workflow, settings))
+        return found, found.rules()
+
+    found, rules = inspect_workflow(options.snakemake_arguments, look)
+    if options.json:
+        print(json.dumps(_as_document(found, rules), indent=1))
+    elif options.dag or options.rulegraph:
+        print("\n".join(dot.graph(found, by_rule=options.rulegraph)))
+    else:
+        _print_rules(found, rules)
+        _print_visible(found.visible())
+        print("" if found.blockers else "\nNothing would be refused.")
+    sys.stdout.flush()
+    for warning in found.warnings:
+        terminal.note(terminal.printable(f"Warning: {warning}"))
+    if found.blockers:
+        raise combined("this run would be refused:", found.blockers)
+
+
+def _as_document(found: Survey, rules: Sequence[RuleReport]) -> dict[str, Any]:
+    numbers = {job: number for number, job in enumerate(found.plan.reasons)}
+    jobs = [
+        {
+            "rule": job.rule,
+            "wildcards": job.wildcards,
+            "confidential": reason is not None,
+            "why": reason,
+            "to_run": job.pending,
+            "inputs": job.inputs,
+            "outputs": [output.path for output in job.outputs],
+            "command": job.command,
+            "needs": sorted(numbers[before] for before in found.workflow.needs[job]),
+        }
+        for job, reason in found.plan.reasons.items()
+    ]
+    fields = {
+        "backend": found.backend.name,
+        "hardware": found.backend.hardware,
+        "blockers": [{"cause": error.cause, "remedy": error.remedy} for error in found.blockers],
+        "warnings": found.warnings,
+        "rules": list(map(asdict, rules)),
+        "visible": vars(found.visible()),
+        "jobs": jobs,
+    }
+    return stored.document("plan", fields)
+
+
+def _size(enclave: Sizing | None) -> str:
+    if not enclave:
+        return "-"
+    size = f"{enclave.size_mb >> 10} GiB" if enclave.size_mb % 1024 == 0 else f"{enclave.size_mb} MiB"
+    return f"{size}, {enclave.thread_slots} slots{', EDMM' if enclave.edmm else ''}"
+
+
+def _print_rules(found: Survey, rules: Sequence[RuleReport]) -> None:
+    rows = [
+        {
+            "rule": rule.rule,
+            "jobs": str(rule.jobs),
+            "to run": str(rule.to_run),
+            "class": "confidential" if rule.confidential else "public",
+            "threads": str(rule.threads or "?"),
+            "enclave": _size(rule.enclave),
+            "tools": "?" if rule.tools is None else ", ".join(rule.tools) or "-",
+            "why": rule.why,
+        }
+        for rule in rules
+    ]
+    enclave = ["enclave"] if any(rule.enclave for rule in rules) else []
+    headings = ["rule", "jobs", "to run", "class", "threads", *enclave, "tools", "why"]
     terminal.table(
-        ["rule", "jobs", "to run", "class", "why"],
-        (
-            [
-                *(rule, str(len(jobs)), str(sum(job.pending for job in jobs))),
-                *(
-                    "confidential" if confidential else "public",
-                    plan.reasons[jobs[0]] or "reads nothing sealed",
-                ),
-            ]
-            for (rule, confidential), jobs in groups.items()
-        ),
-        numeric=["jobs", "to run"],
+        headings, ([row[name] for name in headings] for row in rows), ["jobs", "to run", "threads"]
     )
     protection = (
         "hardware protects confidential jobs, if the broker is remote"
-        if backend.hardware
-        else "no hardware protects the jobs"
+        if found.backend.hardware
+        else "no hardware protects the jobs, so the host's root can also read their data"
     )
-    print(f"\nBackend: {backend.name}; {protection}.")
-    released = [
-        out.path for job in plan.confidential for out in job.outputs if planner.policy.releases(out.path)
-    ]
-    print(f"Released as plain files: {terminal.printable(', '.join(released)) or 'nothing'}.")
-    print(f"Always visible to the host: {VISIBLE}.")
-    for warning in plan.warnings:
-        terminal.note(f"Warning: {warning}")
-    if plan.blockers:
-        raise combined("this run would be refused:", plan.blockers)
-    print("Nothing would be refused.")
+    print(f"\nBackend: {found.backend.name}; {protection}.")
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f", and {len(names) - _SHOWN} more, which --json lists" if len(names) > _SHOWN else ""
+    return ", ".join(names[:_SHOWN]) + more or "none"
+
+
+def _print_visible(visible: Visible) -> None:
+    lines = {
+        "Released as plain files": _some(visible.released_files),
+        "Outputs of public jobs": _some(visible.public_outputs),
+        "Other plain files": _some(visible.plain_files),
+        "Names and sizes of sealed files": _some(visible.sealed_files),
+        **{f"Values of {{{name}}}": _some(values) for name, values in visible.wildcards.items()},
+        "Config, with its values": _some(visible.config_keys),
+        "Variables under envvars, with their values": _some(visible.environment_variables),
+        "Always": "; ".join(visible.always),
+    }
+    print("\nThe host will see:")
+    for what, which in lines.items():
+        print(terminal.printable(f"  {what}: {which}"))
