@@ -11,7 +11,7 @@ mod supervisor;
 use std::process::ExitCode;
 
 use nix::sys::prctl;
-use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigHandler, Signal, signal};
 use serde_json::json;
 use tee_enclave::{Fault, Kind, Result, Transport};
@@ -32,11 +32,18 @@ fn run() -> Result<()> {
         Some("sandbox") => sandbox::run(Transport::receive()?),
         Some("lend") => sandbox::lending::run(std::env::args_os().skip(2)),
         Some("supervise") => supervisor::run(),
-        Some("measure") => supervisor::measure(std::env::args_os().skip(2)),
+        Some("measure") => allow_open_files().and_then(|()| supervisor::measure(std::env::args_os().skip(2))),
         Some("check") => commands::check(Transport::receive()?),
         Some("shorten") => commands::shorten(Transport::receive()?),
         _ => Err(Fault::new(Kind::Message, "this program is started by snakemake-tee; run that instead")),
     }
+}
+
+/// A LibOS holds descriptors of its own beside the job's, and sets the job's limit itself.
+fn allow_open_files() -> Result<()> {
+    getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
+        .during("raise the limit on open files")
 }
 
 fn main() -> ExitCode {
