@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from snakemake.cli import args_to_api, parse_args
 from snakemake.executors import dryrun
-from snakemake.resources import Resources
 from snakemake.settings.enums import Quietness
 from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
@@ -51,10 +50,8 @@ def inspect_workflow(arguments: Sequence[str], look: Callable[[Any, Any], Result
     registry.register_plugin(plugin.__name__, plugin)
     options.executor, options.dryrun, options.touch = "tee-plan", False, False
     if settings.slurm:
-        # As a cluster run has them: `--jobs` does not limit threads, and memory has a default.
+        # On a cluster, `--jobs` does not limit threads.
         options.cores = options.cores or max(cores, _CLUSTER_CORES)
-        if options.default_resources is None:
-            options.default_resources = Resources.default("full")
     options.cores = options.cores or options.jobs or cores
     options.quiet, options.jobs = {Quietness.RULES, Quietness.PROGRESS, Quietness.HOST}, None
     try:
