@@ -123,7 +123,7 @@ class Lab:
         self.write("Snakefile", "rule step:\n" + "".join(f"    {line}\n" for line in lines if line))
 
     def records(self):
-        return json.loads(self.tee("report", "--json", "--all"))
+        return json.loads(self.tee("report", "--json", "--all", "--no-verify"))
 
     def files(self):
         """The project's own files, without Snakemake's and the plugin's."""

@@ -24,7 +24,7 @@ VERBS = {
     "broker": "give keys to an approved run's attested jobs",
     "verify": "check how the results were made",
     "logs": "show what a confidential job printed",
-    "report": "show threads, timing and memory for each step",
+    "report": "show what each step cost, compare runs, and give advice",
     "sweep": "time one rule over threads, backends and EDMM",
     "doctor": "check what this machine can run, and say how to add the rest",
     "clean": "remove the working folders of dead jobs",
