@@ -10,8 +10,10 @@ from typing import Any
 from snakemake_tee import atomic
 from snakemake_tee.broker.messages import Receipt
 from snakemake_tee.errors import TeeError
+from snakemake_tee.jobs import shadow
 from snakemake_tee.jobs.discovery import INDEX_SUFFIXES, declared_files
-from snakemake_tee.jobs.spec import JobSpec
+from snakemake_tee.jobs.spec import Job, JobSpec
+from snakemake_tee.names import lies_in
 from snakemake_tee.project import Project
 from snakemake_tee.sealed import is_sealed
 
@@ -26,6 +28,12 @@ def product_names(receipt: Receipt) -> list[str]:
         *receipt.predicate.links,
     ]
     return sorted(names, key=lambda name: name.split("/"))
+
+
+def is_kept_undeclared(project: Project, job: Job, name: str) -> bool:
+    """An enclave knows no users, so Java takes `?` for the home folder, and leaves its caches there."""
+    javas_home = os.path.normpath(f"{job.folder}/?")
+    return not lies_in(name, [javas_home]) and shadow.outlives(project, job, name)
 
 
 def check_nothing_is_lost(project: Project, spec: JobSpec, receipt: Receipt, names: list[str]) -> None:

@@ -15,11 +15,12 @@ from snakemake_tee.backends import Backend
 from snakemake_tee.broker import Broker
 from snakemake_tee.broker.messages import Evidence, InputFacts, Receipt
 from snakemake_tee.errors import TeeError, from_fault
-from snakemake_tee.jobs import network, placement, shadow
+from snakemake_tee.jobs import network, placement
 from snakemake_tee.jobs.discovery import declared_files
 from snakemake_tee.jobs.records import Record
 from snakemake_tee.jobs.spec import JobSpec
 from snakemake_tee.jobs.workfolder import work_folder
+from snakemake_tee.names import lies_in
 from snakemake_tee.project import RECEIPT_FILE, Project
 
 # These faults name a symptom, whose cause the backend may know.
@@ -128,12 +129,11 @@ class Step:
         return evidence.model_copy(update={"quote": quote.hex()})
 
     def _commit(self, receipt: Receipt, staged: placement.Staged) -> None:
-        job = self._spec.job
-        declared = tuple(f"{name}/" for name in (self._spec.console, *(out.path for out in job.outputs)))
+        declared = {self._spec.console, *(output.path for output in self._spec.job.outputs)}
         names = [
             name
             for name in placement.product_names(receipt)
-            if f"{name}/".startswith(declared) or shadow.outlives(self._project, job, name)
+            if lies_in(name, declared) or placement.is_kept_undeclared(self._project, self._spec.job, name)
         ]
         try:
             placement.check_nothing_is_lost(self._project, self._spec, receipt, names)
@@ -141,7 +141,7 @@ class Step:
             logs = {self._spec.console, *self._record.logs} - self._spec.released
             placement.place(self._project, receipt, staged, [name for name in names if name in logs])
             raise
-        undeclared = (name for name in names if not f"{name}/".startswith(declared))
+        undeclared = (name for name in names if not lies_in(name, declared))
         self._record.by_products = [name for name in undeclared if not self._project.path(name).is_dir()]
         placement.place(self._project, receipt, staged, names)
 

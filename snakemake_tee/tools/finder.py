@@ -13,10 +13,11 @@ from snakemake_tee.tools.cache import FileCache
 from snakemake_tee.tools.collection import SHELLS, Collection
 from snakemake_tee.tools.conda import package_files
 from snakemake_tee.tools.elf import MAGIC
+from snakemake_tee.tools.fonts import font_files
 from snakemake_tee.tools.interpreters import interpreter_family, perl_files, python_files
 from snakemake_tee.tools.libraries import Libraries
 from snakemake_tee.tools.recipe import Recipe, Shortcut, builtin_recipe
-from snakemake_tee.tools.scripts import class_path, commands_in_python, shebang_commands
+from snakemake_tee.tools.scripts import class_path, commands_in_python, commands_in_quotes, shebang_commands
 from snakemake_tee.tools.toolset import Runtime, ToolSet
 
 _RESOLVES_ITSELF = re.compile(r"readlink|realpath|abs_path|RealBin|\.resolve\(")
@@ -160,6 +161,8 @@ class _Finder:
             mentioned = self.commands_of(text)
         elif interpreter_family(interpreter) == "python" and not minimal:
             mentioned = commands_in_python(text)
+        elif interpreter_family(interpreter) == "perl" and not minimal:
+            mentioned = commands_in_quotes(text)
         # Scripts name commands for other systems in branches that never run.
         for name in mentioned:
             self.add_command(name, required=False)
@@ -223,6 +226,7 @@ class _Finder:
         if "java" in names:
             jars = [*_JAR.findall(text), *_JAR.findall(environment.get("CLASSPATH", ""))]
             self.add_data(filter(os.path.isfile, jars))
+        self.add_data(font_files(self.collection))
         if locales.add_locales(self.collection, self.runtime, environment, text) or "iconv" in names:
             self.add_data(locales.add_converters(self.collection, self.runtime))
         locales.add_time_zones(self.collection, self.runtime, environment, text)

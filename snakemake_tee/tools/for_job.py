@@ -14,7 +14,7 @@ from snakemake_tee.tools.cache import FileCache
 from snakemake_tee.tools.commands import Analysis, analyse
 from snakemake_tee.tools.finder import find_tools
 from snakemake_tee.tools.recipe import Recipe
-from snakemake_tee.tools.scripts import commands_in_python, commands_in_r
+from snakemake_tee.tools.scripts import commands_in_python, commands_in_quotes
 from snakemake_tee.tools.toolset import Runtime, ToolFile, ToolSet
 
 _COMMAND = "its command"
@@ -76,7 +76,7 @@ def needs_of(rule: str, payload: Payload, folder: Path, enclave: bool) -> Needs:
     optional = ["bash", "sh", *command.probed]
     optional += (name for found in analyses.values() for name in (*found.commands, *found.probed))
     optional += (name for text in python for name in commands_in_python(text))
-    optional += (name for text in r_scripts for name in commands_in_r(text))
+    optional += (name for text in r_scripts for name in commands_in_quotes(text))
     modules = [file.read_text(errors="replace") for file in python_modules(payload)] if python else []
     text = "\n".join([*texts.values(), *python, *r_scripts, *modules])
     return Needs(command.commands, tuple(dict.fromkeys(optional)), text, imports_snakemake=bool(python))

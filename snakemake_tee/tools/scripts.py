@@ -12,7 +12,7 @@ from snakemake_tee.errors import TeeError
 
 _COMMAND_START = re.compile(r"(?:^|[|;&(`\n]|\b(?:then|do|else|xargs|exec|time)\s)\s*(?:\w+=\S*\s+)*")
 _COMMAND_WORD = re.compile(r"[\w/][\w./+-]*(?=$|[\s|;&)`])")
-_R_TOKEN = re.compile(r"""#.*|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
+_QUOTE_OR_COMMENT = re.compile(r"""#.*|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 
 
 def shebang_commands(text: str) -> list[str]:
@@ -47,8 +47,11 @@ def commands_in_python(source: str) -> list[str]:
     return _commands_in(node.value for node in constants if isinstance(node.value, str))
 
 
-def commands_in_r(source: str) -> list[str]:
-    return _commands_in(token[1:-1] for token in _R_TOKEN.findall(source) if not token.startswith("#"))
+def commands_in_quotes(source: str) -> list[str]:
+    """The same for R and Perl, roughly."""
+    return _commands_in(
+        token[1:-1] for token in _QUOTE_OR_COMMENT.findall(source) if not token.startswith("#")
+    )
 
 
 def _commands_in(texts: Iterable[str]) -> list[str]:

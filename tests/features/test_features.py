@@ -2,11 +2,12 @@
 
 import os
 import shutil
+import signal
 import socket
 from pathlib import Path
 
 import pytest
-from lab import Lab, is_sealed
+from lab import Lab, is_sealed, wait_until
 
 WORKFLOW = Path(__file__).with_name("workflow")
 TEXT = "b 2\na 1\nc 3\n"
@@ -54,7 +55,8 @@ def test_every_feature_gives_a_plain_runs_files(both):
 @pytest.mark.skipif(not shutil.which("Rscript"), reason="R is not installed")
 def test_an_r_script(both):
     shutil.copy(WORKFLOW / "scripts/total.R", both.project)
-    both.write("Snakefile", 'rule r:\n input: "in"\n output: "out/total", "out/sorted"\n script: "total.R"')
+    outputs = ["out/total", "out/sorted", "out/plot.png"]
+    both.write("Snakefile", f'rule r:\n input: "in"\n output: {outputs}\n script: "total.R"')
     assert same_as_plain(both)["total"].endswith(b",6,1\n")
 
 
@@ -155,3 +157,14 @@ def test_under_gramine_a_script_sees_what_its_children_write(gramine_lab):
     assert len(same_as_plain(lab, "--config", "how=named")) == 6
     assert "could not read or write a file in full" in lab.fail("--force", "--config", "how=deleted")
     assert "sent to a deleted file" in lab.tee("logs", "step")
+
+
+def test_an_interrupted_job_is_run_again_on_request(both):
+    both.rule("cat in > out; mkdir -p '?/.java'; echo cache > '?/.java/fonts'; sleep {config[pause]}")
+    with both.start(*both.snakemake_command("--config", "pause=60")) as run:
+        wait_until(lambda: list(both.project.glob(".snakemake/incomplete/*")))
+        os.killpg(run.pid, signal.SIGKILL)
+    both.run("--unlock", "--config", "pause=0")
+    both.run("--rerun-incomplete", "--config", "pause=0")
+    assert both.unseal("out") == TEXT.encode()
+    assert both.files() == {"in", "out"}

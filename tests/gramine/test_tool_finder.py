@@ -18,6 +18,7 @@ from snakemake_tee.resources import data_folder
 from snakemake_tee.tools import cache
 from snakemake_tee.tools.finder import find_tools
 from snakemake_tee.tools.mounts import plan_mounts
+from snakemake_tee.tools.packages import unreachable
 from snakemake_tee.tools.recipe import Recipe, builtin_recipe
 from snakemake_tee.tools.scripts import commands_in_python, shebang_commands
 from snakemake_tee.tools.toolset import Runtime
@@ -229,3 +230,24 @@ def test_cache_is_used_and_notices_a_change_that_keeps_size_and_mtime(tmp_path, 
     shutil.rmtree(tmp_path / "cache")
     (tmp_path / "cache").touch()
     assert sha256() == hashlib.sha256(b"two").hexdigest()
+
+
+def test_a_perl_launcher_brings_the_command_that_it_quotes(find, tmp_path):
+    write(
+        tmp_path / "env/bin/launcher",
+        "#!/usr/bin/perl\n# It doesn't 'tac'.\nmy $tool = 'rev';\nexec $tool;\n",
+    )
+    assert {"rev", "tac"} & names(find("launcher")) == {"rev"}
+
+
+def test_a_script_gets_only_the_large_packages_that_it_can_reach(tmp_path):
+    def install(name, files, *requires):
+        info = tmp_path / f"{name}-1.dist-info"
+        write(info / "METADATA", f"Name: {name}\n" + "".join(f"Requires-Dist: {one}\n" for one in requires))
+        write(info / "RECORD", "".join(f"{name}/m{number}.py,,\n" for number in range(files)))
+
+    install("named", 1, "Needed>=1", "optional; extra == 'fast'", "checker; extra == 'test'")
+    for name in ("needed", "optional", "checker", "stranger"):
+        install(name, 100)
+    install("small", 99)
+    assert unreachable([str(tmp_path)], "import named") == {f"{tmp_path}/checker", f"{tmp_path}/stranger"}

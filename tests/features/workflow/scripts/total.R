@@ -1,3 +1,6 @@
 rows <- read.table(snakemake@input[[1]])
 write.csv(data.frame(total = sum(rows$V2), spread = sd(rows$V2)), snakemake@output[[1]])
 writeLines(system2("sort", snakemake@input[[1]], stdout = TRUE), snakemake@output[[2]])
+png(snakemake@output[[3]])
+barplot(rows$V2, names.arg = rows$V1, main = "Text needs fonts")
+invisible(dev.off())
