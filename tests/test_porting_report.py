@@ -15,7 +15,7 @@ from snakemake_tee.project import Project
 ODD = 'a"];\\N &amp; <b'
 SNAKEFILE = f"""
     rule all:
-        input: "plot", "scripted", "lacking", "built"
+        input: "plot", "scripted", "lacking", "built", "late"
     rule trim:
         input: "data/{{s}}"
         output: "trimmed/{{s}}"
@@ -38,6 +38,12 @@ SNAKEFILE = f"""
         input: "data/b"
         output: "lacking"
         shell: "no-such-tool {{input}} > lacking"
+    rule late:
+        input: "trimmed/b"
+        output: "late"
+        params: lines=lambda wildcards, input: len(open(input[0], "rb").read())
+        resources: mem_mb=lambda wildcards, input: int(input.size_mb) + 5000
+        shell: "echo {{params.lines}} > late"
     rule build:
         output: "tool"
         shell: "cp /bin/cat tool"
@@ -73,8 +79,10 @@ def test_the_report_sizes_enclaves_and_finds_what_would_fail_later(gramine_lab):
     scripted, lacking = sorted((json.dumps(blocker) for blocker in plan["blockers"]), reverse=True)
     assert "rule scripted" in scripted and "mkfifo" in scripted
     assert "rule lacking" in lacking and "no-such-tool" in lacking
-    assert plan["warnings"] == [
-        "rule built could not be checked yet: its tool ./tool is made by the rule build"
+    assert rules["late"]["enclave"] is None
+    assert sorted(plan["warnings"]) == [
+        "rule built could not be checked yet: its tool ./tool is made by the rule build",
+        "rule late could not be checked yet: its memory depends on a file that is not there yet",
     ]
 
     visible = plan["visible"]

@@ -12,7 +12,6 @@ from snakemake_tee.integration.dispatch import Planner
 from snakemake_tee.integration.dryrun import inspect_workflow
 from snakemake_tee.integration.surveying import survey
 from snakemake_tee.jobs.porting import RuleReport, Survey, Visible
-from snakemake_tee.sizing import Sizing
 
 _SHOWN = 8
 
@@ -75,9 +74,9 @@ def _as_document(found: Survey, rules: Sequence[RuleReport]) -> dict[str, Any]:
     return stored.document("plan", fields)
 
 
-def _size(enclave: Sizing | None) -> str:
-    if not enclave:
-        return "-"
+def _size(rule: RuleReport) -> str:
+    if not (enclave := rule.enclave):
+        return "?" if rule.confidential else "-"
     size = f"{enclave.size_mb >> 10} GiB" if enclave.size_mb % 1024 == 0 else f"{enclave.size_mb} MiB"
     return f"{size}, {enclave.thread_slots} slots{', EDMM' if enclave.edmm else ''}"
 
@@ -90,7 +89,7 @@ def _print_rules(found: Survey, rules: Sequence[RuleReport]) -> None:
             "to run": str(rule.to_run),
             "class": "confidential" if rule.confidential else "public",
             "threads": str(rule.threads or "?"),
-            "enclave": _size(rule.enclave),
+            "enclave": _size(rule),
             "tools": "?" if rule.tools is None else ", ".join(rule.tools) or "-",
             "why": rule.why,
         }

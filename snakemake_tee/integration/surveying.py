@@ -34,11 +34,16 @@ def survey(planner: Planner) -> Survey:
         with _users_code():
             return rehearsal.job(job_key(job.rule, job.wildcards), as_pending(job).threads, None, 1)
 
+    def is_sized(job: Job) -> bool:
+        return not isinstance(originals[job].resources.get("mem_mb"), str)
+
     needs = {
         job: [described[before] for before in workflow.dag.dependencies[original] if before in described]
         for original, job in described.items()
     }
-    known = Workflow(needs, sorted(map(str, workflow.config)), sorted(workflow.envvars), as_pending, rehearse)
+    known = Workflow(
+        needs, sorted(map(str, workflow.config)), sorted(workflow.envvars), as_pending, rehearse, is_sized
+    )
     result = Survey(planner.project, planner.policy, planner.backend, planner.plan, known)
     waiting = {job.rule for original, job in described.items() if original.is_checkpoint and job.pending}
     result.warnings += (

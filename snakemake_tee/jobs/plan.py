@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +19,8 @@ from snakemake_tee.sealed import check_name, files_in, is_sealed
 if TYPE_CHECKING:
     from snakemake_tee.backends import Backend
 
+UNDECIDED = "<TBD>"
+"""What Snakemake puts for a value that depends on a file that is not there yet."""
 _SEAL_IT = "Move it out of the project and `snakemake-tee seal` it, or list it under `allow_plain`."
 
 
@@ -45,10 +47,19 @@ def make_plan(
         *_forgotten_files(project, policy, reasons),
         *_mixed_rules(policy, reasons),
         *_long_paths(pending),
-        *backend.refusals(pending),
+        *backend.refusals(list(map(with_stand_ins, pending))),
     ]
     unique = {blocker.cause: blocker for blocker in blockers}
     return Plan(reasons, list(unique.values()), list(_idle_patterns(project, policy, jobs)))
+
+
+def stand_in(command: str) -> str:
+    """A shell would take an undecided value for two redirections."""
+    return command.replace(UNDECIDED, "TBD")
+
+
+def with_stand_ins(job: Job) -> Job:
+    return replace(job, command=stand_in(job.command)) if job.command and UNDECIDED in job.command else job
 
 
 def _classify(project: Project, policy: Policy, jobs: Sequence[Job]) -> dict[Job, str | None]:

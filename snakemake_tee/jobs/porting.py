@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from snakemake_tee.backends import Backend
 from snakemake_tee.errors import TeeError, from_os_error
-from snakemake_tee.jobs.plan import Plan
+from snakemake_tee.jobs.plan import UNDECIDED, Plan, stand_in, with_stand_ins
 from snakemake_tee.jobs.spec import Job, JobSpec
 from snakemake_tee.policy import Policy
 from snakemake_tee.project import Project
@@ -66,6 +66,8 @@ class Workflow:
     as_pending: Callable[[Job], Job]
     """With its command and resources, even if it is up to date."""
     rehearse: Callable[[Job], JobSpec]
+    is_sized: Callable[[Job], bool]
+    """Whether its memory is known yet."""
 
 
 @dataclass
@@ -108,41 +110,53 @@ class Survey:
             self.warnings.append(f"this machine cannot run {self.backend.name}: {error.cause}")
 
     def _detail(self, report: RuleReport, planned: Job) -> None:
-        job = self.workflow.as_pending(planned)
+        """Fills in what it can, and raises if the rest cannot be known yet."""
+        job = with_stand_ins(self.workflow.as_pending(planned))
         report.threads = job.threads
         if job.command:
             report.tools = _shown(analyse(job.command).commands)
-        # What the backend refuses might run for real if it were rehearsed.
-        if not report.confidential or any(self.backend.refusals([job])):
+        # A feature that the backend refuses might run for real if it were rehearsed.
+        if not report.confidential or any(self.backend.refusals([replace(job, command=None)])):
             return
         spec = self.workflow.rehearse(planned)
-        payload, folder = spec.payload, self.project.path(job.folder)
-        needs = for_job.needs_of(job.rule, payload, folder, enclave=False)
+        is_certain = self._runs_here and planned.pending and UNDECIDED not in spec.payload.command
+        # A backend may hash public inputs, which says nothing of the tools and may take minutes.
+        spec = replace(
+            spec, payload=replace(spec.payload, command=stand_in(spec.payload.command)), public_inputs=()
+        )
+        missing = self._find_tools(report, spec)
+        try:
+            if not any(self.backend.refusals([job])):
+                report.enclave = self.backend.adapt(spec).sizing
+        except (TeeError, OSError) as caught:
+            error = from_os_error(caught) if isinstance(caught, OSError) else caught
+            if not is_certain:
+                raise error from None
+            self.blockers.append(TeeError(f"rule {job.rule}: {error.cause}", error.remedy))
+            return
+        if missing:
+            self.warnings.append(f"rule {job.rule} names {', '.join(missing)}, which is not installed here")
+        if report.enclave and not self.workflow.is_sized(planned):
+            report.enclave = None
+            raise TeeError("its memory depends on a file that is not there yet", "Plan again later.")
+
+    def _find_tools(self, report: RuleReport, spec: JobSpec) -> list[str]:
+        """Returns those that the job needs and would not find."""
+        payload, folder = spec.payload, self.project.path(spec.job.folder)
+        needs = for_job.needs_of(report.rule, payload, folder, enclave=False)
         report.tools = _shown(needs.required)
         path = activated(payload.activation, payload.environment).get("PATH")
 
         def exists(name: str) -> bool:
             return bool(shutil.which(str(folder / name) if "/" in name else name, path=path))
 
-        report.tools = _shown(
-            [*needs.required, *(n for n in needs.optional if n not in ("bash", "sh") and exists(n))]
-        )
+        named = (name for name in needs.optional if name not in ("bash", "sh") and exists(name))
+        report.tools = _shown([*needs.required, *named])
         missing = [name for name in needs.required if not exists(name)]
         for name in missing:
-            if maker := self._outputs.get(self.project.name(folder / name)):
+            if "/" in name and (maker := self._outputs.get(self.project.name(folder / name))):
                 raise TeeError(f"its tool {name} is made by the rule {maker.rule}", "Plan again after that.")
-        try:
-            # A backend may hash public inputs, which says nothing of the tools and may take minutes.
-            adapted = self.backend.adapt(replace(spec, public_inputs=()))
-        except (TeeError, OSError) as caught:
-            error = from_os_error(caught) if isinstance(caught, OSError) else caught
-            if not (self._runs_here and planned.pending):
-                raise error from None
-            self.blockers.append(TeeError(f"rule {job.rule}: {error.cause}", error.remedy))
-            return
-        report.enclave = adapted.sizing
-        if missing:
-            self.warnings.append(f"rule {job.rule} names {', '.join(missing)}, which is not installed here")
+        return missing
 
     def visible(self) -> Visible:
         public = [name for name, job in self._outputs.items() if not self.plan.reasons[job]]
