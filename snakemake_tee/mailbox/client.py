@@ -28,6 +28,7 @@ class Client:
     def __init__(self, project_root: Path, *, away_after: float = 10) -> None:
         self._root = os.path.realpath(project_root)
         self._away_after = away_after
+        self._alive_at = float("-inf")
 
     def ask(self, message: bytes, *, cancelled: threading.Event, on_away: Callable[[], None]) -> bytes:
         """Wait for as long as it takes. `on_away` is called at most once, if the heartbeat stands still."""
@@ -44,6 +45,23 @@ class Client:
             with suppress(OSError), folder.opened(self._root) as mail:
                 if mail.remove(name + REQUEST):
                     mail.remove(name + REPLY)
+
+    def await_broker(self, on_away: Callable[[], None]) -> None:
+        """Wait until the heartbeat moves, unless it did a moment ago. `on_away` is called at most once."""
+        started, told = time.monotonic(), False
+        if started - self._alive_at < self._away_after:
+            return
+        first = self._look()
+        while self._look() in (first, None):
+            if not told and time.monotonic() - started > self._away_after / (1 if first else 5):
+                told = True
+                on_away()
+            time.sleep(_CHECK_SECONDS)
+        self._alive_at = time.monotonic()
+
+    def _look(self) -> bytes | None:
+        with folder.opened(self._root) as mail:
+            return _heartbeat(mail)
 
     def _wait(
         self, name: str, message: bytes, cancelled: threading.Event, on_away: Callable[[], None]

@@ -166,6 +166,35 @@ def test_a_node_that_dies_costs_one_retry(slurm, tmp_path):
     assert not list(scratch.glob("*/*"))
 
 
+def test_a_group_with_a_pipe_a_shadow_and_python_code(slurm, tmp_path):
+    lab = on_submit_host(Lab(tmp_path), slurm)
+    lab.tee("init")
+    lab.seal("in", "b\na\n")
+    lab.write(
+        "Snakefile",
+        """
+        rule upper:
+            input: "sorted"
+            output: ensure("out", non_empty=True)
+            run: open(output[0], "w").write(open(input[0]).read().upper())
+        rule order:
+            input: "piped"
+            output: "sorted"
+            shadow: "minimal"
+            shell: "sort {input} | tee stray > {output}"
+        rule feed:
+            input: "in"
+            output: pipe("piped")
+            shell: "cat {input} > {output}"
+        """,
+    )
+    lab.call(*submit(lab, "--retries=0", "--groups", "upper=one", "order=one", "feed=one"))
+    assert lab.unseal("out") == b"A\nB\n" and is_sealed(lab.project / "sorted")
+    assert lab.files() == {"in", "sorted", "out"}
+    [job] = slurm.jobs(lab.project)
+    assert [(step["slurm_job"], step["broker"]) for step in records(lab)] == [(job, "submit-host")] * 3
+
+
 def test_cancelling_reaches_running_waiting_and_local_jobs(slurm, tmp_path):
     lab = on_submit_host(Lab(tmp_path), slurm)
     lab.tee("init")
@@ -220,8 +249,15 @@ def test_the_remote_broker_serves_the_nodes(slurm, tmp_path):
     centre.tee("lock", *submit(centre)[1:])
     shutil.copy(centre.project / "tee.lock", owner.project)
     parties.approve()
-    with parties.broker():
-        centre.call(*submit(centre, *parties.quoting()))
+    log = tmp_path / "submit.log"
+    with log.open("w") as file, centre.start(*submit(centre, *parties.quoting()), stderr=file) as run:
+        try:
+            wait_until(lambda: "waiting for the owner's broker" in log.read_text() or run.poll() is not None)
+            assert not slurm.jobs(centre.project)
+            with parties.broker():
+                assert run.wait(150) == 0, log.read_text()
+        finally:
+            run.kill()
     assert parties.result("out").stdout == b"a\nb\n"
     [step] = records(centre)
     assert (step["broker"], step["hardware_protected"]) == ("remote", False) and step["slurm_job"]

@@ -23,9 +23,13 @@ from snakemake_tee.integration.executor import Executor, explained
 from snakemake_tee.integration.slurm.official import OfficialExecutor, Submission
 from snakemake_tee.jobs import workfolder
 from snakemake_tee.jobs.spec import Job, job_key
+from snakemake_tee.mailbox.client import Client
 from snakemake_tee.slurm import aftermath, launch, queue, requests
 from snakemake_tee.slurm.orders import Order, files_seen
 
+_AWAY = (
+    "waiting for the owner's broker. No job is submitted until `snakemake-tee broker` serves this project."
+)
 _KEY_PLACES = {
     "remote": "The owner's broker holds the key.",
     "submit-host": "The secret key is on the submit host, which checks no quote: whoever can read the key "
@@ -48,6 +52,7 @@ class SubmittingExecutor(OfficialExecutor):
         self._members: dict[Submission, list[tuple[Job, bool]]] = {}
         self._key_was_seen = False
         self._broker: SubmitHostBroker | None = None
+        self._mail = Client(self._project.root)
         self._resources = ExitStack()
         # Snakemake does not shut down an executor that had nothing to do.
         atexit.register(self._resources.close)
@@ -146,6 +151,9 @@ class SubmittingExecutor(OfficialExecutor):
 
     def _request(self, job: Any, confidential: list[list[Job]]) -> dict[str, Any]:
         self._start_broker()
+        if self._run.is_remote:
+            # A job would wait on its node, where nobody sees why, and use up its time.
+            self._mail.await_broker(lambda: self._say(_AWAY))
         return requests.confidential_resources(
             dict(job.resources.items()),
             confidential,
