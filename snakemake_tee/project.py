@@ -76,6 +76,8 @@ class Project:
             path = os.path.join(os.path.realpath(f"{head}/.."), tail)
         path = os.path.normpath(path)
         inside = f"{self.root}/"
+        if f"{path}/" == inside:
+            return "."
         if not path.startswith(inside):
             for folder in reversed((Path(path), *Path(path).parents)):
                 if folder.resolve() == self.root:
