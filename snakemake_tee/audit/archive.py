@@ -2,9 +2,10 @@
 
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from snakemake_tee import stored
@@ -38,20 +39,24 @@ def _small_file(path: Path) -> Path:
 
 def read_steps(project: Project, owner: bytes) -> tuple[list[Step], list[TeeError]]:
     """The authentic steps, oldest first, and what is wrong with the others."""
-    steps, rejected = [], []
-    for path in sorted(project.steps.glob(f"*/{RECEIPT_FILE}")):
-        try:
-            with stored.reading(_small_file(path), "receipt") as fields:
-                grant, evidence = (
-                    Grant.verify(fields["grant"], owner),
-                    Evidence.model_validate(fields["evidence"]),
-                )
-                steps.append(
-                    Step(path.parent.name, grant, evidence, grant.accept(fields["receipt"], evidence))
-                )
-        except TeeError as error:
-            rejected.append(TeeError(f"step {path.parent.name}: {error.cause}", error.remedy))
-    return sorted(steps, key=lambda step: step.grant.time), rejected
+    paths = sorted(project.steps.glob(f"*/{RECEIPT_FILE}"))
+    for model in (Grant, Evidence, Receipt):
+        model.model_rebuild()  # Before two threads could both begin it.
+    # Half of the work is on signatures, which another thread can check meanwhile.
+    with ThreadPoolExecutor(2) as pool:
+        found = list(pool.map(partial(_read_step, owner), paths))
+    steps = sorted((step for step in found if isinstance(step, Step)), key=lambda step: step.grant.time)
+    return steps, [error for error in found if isinstance(error, TeeError)]
+
+
+def _read_step(owner: bytes, path: Path) -> Step | TeeError:
+    try:
+        with stored.reading(_small_file(path), "receipt") as fields:
+            grant = Grant.verify(fields["grant"], owner)
+            evidence = Evidence.model_validate(fields["evidence"])
+            return Step(path.parent.name, grant, evidence, grant.accept(fields["receipt"], evidence))
+    except TeeError as error:
+        return TeeError(f"step {path.parent.name}: {error.cause}", error.remedy)
 
 
 class Protection:
