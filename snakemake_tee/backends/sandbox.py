@@ -80,7 +80,7 @@ class Sandbox:
         """Installations, which are shown as they are, and the programs in folders that may also hold data."""
         payload = spec.payload
         path = [entry for entry in payload.environment.get("PATH", "").split(":") if os.path.isabs(entry)]
-        prefixes = [Path(entry).parent for entry in path if Path(entry).with_name("conda-meta").is_dir()]
+        prefixes = [Path(entry).parent for entry in path if os.path.isdir(Path(entry).parent / "conda-meta")]
         prefixes += [Path(payload.prefix)] if payload.prefix else []
         names = (spec.job.folder, *spec.sealed_inputs, *(output.path for output in spec.job.outputs))
         data = {*scratch, *(self._project.path(name).resolve() for name in names)}
