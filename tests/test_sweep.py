@@ -125,6 +125,9 @@ def test_a_public_script_runs_plain_and_cannot_change_the_project(lab):
             output: "out/{name}", directory("more/{name}")
             log: "more/{name}/logs/log"
             script: "step.sh"
+        rule inline:
+            output: "inline"
+            run: Path(output[0]).touch()
         rule foreign:
             output: "foreign"
             handover: True
@@ -149,6 +152,7 @@ def test_a_public_script_runs_plain_and_cannot_change_the_project(lab):
     assert "All 2 runs gave the same output" in text
     [journal] = lab.project.glob(".tee/sweeps/*.json")
     assert set(json.loads(journal.read_text())["measurements"][0]["outputs"]) == {"out/b c", "more/b c/new"}
+    assert "1 thread: " in sweep(lab, "inline", *grid, "--repeats", "1", "--", "inline")[1]
     assert "uses `handover:`" in lab.refused("sweep", "foreign", *grid, "--", "foreign")
     assert state(lab) == before
     assert not (lab.root / "outside").exists()

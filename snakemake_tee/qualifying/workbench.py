@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -71,11 +70,8 @@ class Workbench:
 
     def _unsealed(self, path: Path) -> str:
         [opened] = open_all(self.trials.key, [path])
-        reader = native.start("unseal", opened.request, subprocess.PIPE)
-        assert reader.stdout
-        text: str = reader.stdout.read().decode(errors="replace")
-        native.finish(reader, path)
-        return text
+        with native.reading("unseal", opened.request, path) as stream:
+            return stream.read().decode(errors="replace")
 
 
 @contextmanager

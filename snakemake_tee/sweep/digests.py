@@ -9,7 +9,7 @@ import os
 import resource
 import subprocess
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -49,15 +49,11 @@ class Digester:
                 yield file
             return
         [opened] = open_all(self._key, [path])
-        reader = native.start("unseal", opened.request, subprocess.PIPE)
-        assert reader.stdout
-        try:
-            yield reader.stdout
-        finally:
-            # A filter may stop reading early.
-            reader.stdout.close()
-            with suppress(BrokenPipeError):
-                native.finish(reader, path)
+        with native.reading("unseal", opened.request, path) as stream:
+            yield stream
+            # A filter may have stopped reading early.
+            while stream.read(1 << 20):
+                pass
 
     def _filtered(self, stream: Any, output: str) -> bytes:
         """The filter has no network and writes only to private memory. Its complaints could quote data."""
