@@ -55,6 +55,12 @@ class Code:
     values: dict[str, Any]
     folders: tuple[str, ...]
 
+    @property
+    def data(self) -> dict[str, Any]:
+        """The values that can be shown for approval."""
+        kinds = (str, int, float, list, tuple, set, dict)
+        return {name: value for name, value in sorted(self.values.items()) if isinstance(value, kinds)}
+
 
 class AsScript:
     """Stands in for a rule in Snakemake's `run_wrapper`."""
@@ -115,7 +121,9 @@ def code_of(rule: Any) -> Code:
             values[name] = known[name]
             pending.append(known[name])
     called = {function.__code__.co_name, *values}
-    source = [ast.unparse(n) for n in statements if isinstance(n, ast.FunctionDef) and n.name in called]
+    functions = [node for node in statements if isinstance(node, ast.FunctionDef) and node.name in called]
+    # The decorators of a rule's function hold its directives, and the Snakefile's path on this machine.
+    source = [re.sub(r"(?m)^@workflow\..*\n", "", ast.unparse(node)) for node in functions]
     homes = {file.get_basedir().get_path_or_uri(secret_free=True) for file in workflow.included}
     within = tuple(f"{home}/" for home in (os.getcwd(), *homes))
     folders = [

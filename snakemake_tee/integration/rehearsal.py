@@ -12,6 +12,7 @@ from snakemake_tee.errors import TeeError, combined
 from snakemake_tee.integration.confidential import run_intercepted
 from snakemake_tee.integration.describing import as_text, describe
 from snakemake_tee.integration.dispatch import Planner
+from snakemake_tee.integration.inline import code_of
 from snakemake_tee.integration.interception import Process
 from snakemake_tee.jobs.spec import JobSpec, Payload, job_key
 from snakemake_tee.jobs.specifying import specify
@@ -103,7 +104,9 @@ class Rehearsal:
             payload = replace(
                 payload, environment={name: payload.environment[name] for name in sorted(names)}
             )
-        if payload.scripts and "config" in payload.source:
+        if job.is_run:
+            payload = replace(payload, config=as_text(self._planner.project, code_of(job.rule).data))
+        elif payload.scripts and "config" in payload.source:
             payload = replace(
                 payload, config=as_text(self._planner.project, job.rule.run_func.__globals__["config"])
             )

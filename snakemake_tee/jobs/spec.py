@@ -84,7 +84,7 @@ class Payload:
     source: str = ""
     """The rule's unformatted command, or its script without the preamble."""
     config: str | None = None
-    """The workflow's config as text, for a script that mentions it."""
+    """As text: the config for a script that mentions it, or the Snakefile's values that `run:` uses."""
     activation: str = ""
     """The start of `command` that activates a conda or module environment."""
     prefix: str | None = None

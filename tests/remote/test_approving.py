@@ -100,6 +100,36 @@ def test_undeclared_results_of_earlier_jobs_are_given_and_a_scripts_config_is_ap
     assert "+ config:" in parties.approve("--config", "times=3")
 
 
+def test_a_run_rule_that_reads_a_pipe_is_built_by_the_owner(parties):
+    parties.owner.write(
+        "Snakefile",
+        """
+        MARK = config["mark"]
+        rule last:
+            input: "piped"
+            output: ensure("out", non_empty=True)
+            run:
+                shell("(echo {MARK}; cat {workflow.basedir}/{input}) > {output}")
+        rule middle:
+            input: "stream"
+            output: "piped"
+            shadow: "shallow"
+            shell: "cat stream > scratch; rev scratch > piped"
+        rule first:
+            input: "in"
+            output: pipe("stream")
+            shell: "cat in > stream"
+        """,
+    )
+    parties.send()
+    parties.lock("--config", "mark=x")
+    parties.approve("--config", "mark=owner")
+    parties.run("--config", "mark=cluster")
+    assert parties.result("out").stdout == b"owner\nTGCA\n"
+    parties.audit()
+    assert "+ config:" in parties.approve("--config", "mark=other")
+
+
 CHECKPOINT = """
 def parts(_):
     return expand("joined/{{p}}", p=sorted(glob_wildcards(checkpoints.split.get().output[0] + "/x{{p}}").p))
