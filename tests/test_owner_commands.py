@@ -54,8 +54,12 @@ def test_a_missing_or_exposed_secret_is_named(lab):
 
 
 def test_edited_profiles_are_kept_unless_forced(lab):
-    profile = lab.write("config/snakemake/sandbox/config.yaml", "cores: 1", lab.root)
+    profile = lab.root / "config/snakemake/sandbox/config.yaml"
+    profile.write_text(edited := profile.read_text().replace("cores: all", "cores: 1"))
     assert "was kept" in lab.tee("profiles", "install")
+    assert profile.read_text() == edited
+    profile.write_text("cores: 1")
+    assert "PROTECTS NOTHING" in lab.tee("profiles", "install")
     assert profile.read_text() == "cores: 1"
     lab.tee("profiles", "install", "--force")
     assert "executor: tee" in profile.read_text()

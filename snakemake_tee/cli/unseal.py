@@ -112,6 +112,8 @@ def _bundle(
         planned = [(Transfer(t.source, partial / t.target.relative_to(folder)), o) for t, o in planned]
         summary = _unseal(planned, recipients)
         packer.finish(partial, {transfer.target: transfer.source for transfer, _ in planned}, key)
+    if Project(folder).approvals.exists():
+        terminal.note("Warning: the bundle holds the approval, which names every job and file of the study.")
     check = shlex.join(["snakemake-tee", "verify", folder.name, "--owner", project.owner.hex()])
     print(f"{summary} Send this command apart from the bundle, since it holds your public key:\n  {check}")
 
