@@ -41,7 +41,7 @@ def run(options: Namespace) -> None:
         print("" if found.blockers else "\nNothing would be refused.")
     sys.stdout.flush()
     for warning in found.warnings:
-        terminal.note(terminal.printable(f"Warning: {warning}"))
+        terminal.note("\n".join(map(terminal.printable, f"Warning: {warning}".split("\n"))))
     if found.blockers:
         raise combined("this run would be refused:", found.blockers)
 
