@@ -1,0 +1,81 @@
+//! One job: evidence, ticket, inputs, the command, and commit.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+use std::rc::Rc;
+
+use serde::Deserialize;
+use serde_json::json;
+use tee_enclave::{Content, Ending, Fault, JobFolder, Kind, Product, Result, Session, Transport, commit};
+use tee_shell::{Config, Error, PlainFiles, Streams};
+
+use crate::image::Image;
+use crate::scratch::{PRIVATE, Scratch, Staging};
+use crate::{libos, marks};
+
+pub fn run(image: Image) -> Result<()> {
+    // An image for hardware never carries on without a quote.
+    let session = Session::begin(&image.owner, |report_data| {
+        let quote = image.hardware.then(|| libos::quote(report_data)).transpose();
+        quote.map_err(|error| Fault::new(Kind::Setup, format!("the enclave got no quote: {error}")))
+    })?;
+    let ticket = &session.ticket;
+    let staging = Staging::deserialize(&ticket.staging).ok().filter(|staging| staging.image == image.sha256);
+    let staging = staging.ok_or(Fault::new(Kind::Message, "the ticket is for another image"))?;
+    let cwd = staging.project.join(&ticket.folder).components().collect();
+    let scratch = Scratch::new(staging, ticket).map_err(|fault| full_disk().unwrap_or(fault))?;
+    libos::limit_thread_stacks()?;
+
+    let console_path = Path::new(PRIVATE).join("console");
+    let mut console = File::create_new(&console_path)?;
+    let config = Config {
+        environment: ticket.environment.iter().map(|(name, value)| (name.into(), value.into())).collect(),
+        cwd,
+        args: Vec::new(),
+        files: Rc::new(PlainFiles),
+        streams: Streams::Console(Box::new(console.try_clone()?)),
+        rewrite: Some(image.rewrite()),
+    };
+    let outcome = tee_shell::run(&ticket.command, config);
+    let processes = outcome.as_ref().ok().map(|outcome| outcome.processes + 1);
+    Transport::send(&json!({ "ran": { "processes": processes } }))?;
+
+    let exit_status = outcome.as_ref().ok().map(|outcome| outcome.status);
+    let stopped = outcome.err().map(|error| {
+        _ = writeln!(console, "shell: {error}");
+        shell_fault(error)
+    });
+    let mut ending = Ending { exit_status, fault: full_disk().or_else(marked_failure).or(stopped) };
+    let mut products = scratch.products().unwrap_or_else(|fault| {
+        ending.fault.get_or_insert(fault);
+        Vec::new()
+    });
+    let content = Content::Plain(console_path);
+    products.push(Product { name: ticket.console.clone(), content, attributes: None });
+    let committed = commit(ticket, &JobFolder::new(libos::RAW.into())?, &products, ending);
+    session.finish(&committed)
+}
+
+/// Occlum reports a full disk as any other I/O error, and a tool may not report it at all.
+fn full_disk() -> Option<Fault> {
+    libos::disk_is_full().then(|| Fault::new(Kind::DiskFull, "the job's scratch has no room left"))
+}
+
+fn marked_failure() -> Option<Fault> {
+    match fs::read_to_string(marks::FAILED) {
+        Ok(cause) => Some(Fault::new(Kind::Shell, cause)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        Err(error) => Some(error.into()),
+    }
+}
+
+/// The shell's own words may quote data, so the host learns only the kind of failure and its line.
+fn shell_fault(error: Error) -> Fault {
+    match error {
+        Error::Refused(refusal) => {
+            Fault::new(Kind::Shell, format!("the shell stopped at line {}", refusal.line))
+        }
+        Error::Io { .. } => Fault::new(Kind::Shell, "the shell could not use a file or start a tool"),
+    }
+}

@@ -1,0 +1,75 @@
+//! `/dev/stdin`, `/dev/stdout`, `/dev/stderr` and `/dev/fd/N`. Occlum lacks the first three, and cannot
+//! open a pipe by the last, which `<( )` and `>( )` need.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::mem::MaybeUninit;
+
+use libc::{FILE, mode_t};
+
+/// The descriptor that a path stands for.
+unsafe fn named(path: *const c_char) -> Option<c_int> {
+    // SAFETY: the caller passes a string or null.
+    match unsafe { CStr::from_ptr(path.as_ref()?) }.to_bytes() {
+        b"/dev/stdin" => Some(0),
+        b"/dev/stdout" => Some(1),
+        b"/dev/stderr" => Some(2),
+        other => {
+            let number = other.strip_prefix(b"/dev/fd/").or(other.strip_prefix(b"/proc/self/fd/"))?;
+            str::from_utf8(number).ok()?.parse().ok()
+        }
+    }
+}
+
+/// As on Linux, a pipe is shared and a file is opened afresh.
+unsafe fn reopen<T>(
+    path: *const c_char,
+    share: impl FnOnce(c_int) -> T,
+    open: impl FnOnce(*const c_char) -> T,
+) -> T {
+    // SAFETY: the path is the caller's.
+    let Some(fd) = (unsafe { named(path) }) else { return open(path) };
+    let mut found = MaybeUninit::<libc::stat>::zeroed();
+    // SAFETY: `found` is a valid place for the answer, and all zeroes without one.
+    let kind = unsafe {
+        libc::fstat(fd, found.as_mut_ptr());
+        found.assume_init().st_mode & libc::S_IFMT
+    };
+    if kind == libc::S_IFIFO {
+        return share(fd);
+    }
+    open(CString::new(format!("/proc/self/fd/{fd}")).unwrap_or_default().as_ptr())
+}
+
+fn copy(fd: c_int, flags: c_int) -> c_int {
+    let command = if flags & libc::O_CLOEXEC == 0 { libc::F_DUPFD } else { libc::F_DUPFD_CLOEXEC };
+    // SAFETY: this takes no pointer.
+    unsafe { libc::fcntl(fd, command, 0) }
+}
+
+/// Defines each function in place of glibc's. On x86-64 the variadic `mode` lies where a fixed one would.
+macro_rules! mended {
+    ($([$($name:ident),+] $signature:tt -> $result:ty { $path:ident, $share:expr })*) => {
+        $($(mended!(@one $name $signature -> $result { $path, $share });)+)*
+    };
+    (@one $name:ident($($argument:ident: $type:ty),*) -> $result:ty { $path:ident, $share:expr }) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($argument: $type),*) -> $result {
+            type Real = unsafe extern "C" fn($($type),*) -> $result;
+            // SAFETY: the type is that of glibc's function, and the arguments are the caller's.
+            unsafe { reopen($path, $share, |$path| real!(stringify!($name), Real, $($argument),*)) }
+        }
+    };
+}
+
+mended! {
+    [open, open64](path: *const c_char, flags: c_int, mode: mode_t) -> c_int { path, |fd| copy(fd, flags) }
+    [__open_2, __open64_2](path: *const c_char, flags: c_int) -> c_int { path, |fd| copy(fd, flags) }
+    [openat, openat64](folder: c_int, path: *const c_char, flags: c_int, mode: mode_t) -> c_int {
+        path, |fd| copy(fd, flags)
+    }
+    [fopen, fopen64](path: *const c_char, mode: *const c_char) -> *mut FILE {
+        path, |fd| libc::fdopen(copy(fd, 0), mode)
+    }
+    [stat, stat64](path: *const c_char, found: *mut libc::stat) -> c_int { path, |fd| libc::fstat(fd, found) }
+    [access, euidaccess](path: *const c_char, mode: c_int) -> c_int { path, |_| 0 }
+}
