@@ -10,6 +10,7 @@ from pathlib import Path
 
 from snakemake_tee.errors import TeeError
 from snakemake_tee.gramine.installation import find_gramine
+from snakemake_tee.occlum.installation import find_occlum
 
 _DEVICE = "dev/sgx_enclave"
 _AESM_SOCKET = "var/run/aesmd/aesm.socket"
@@ -33,7 +34,15 @@ def probe_node(root: Path = _ROOT) -> list[Probe]:
 
 def require_sgx(root: Path = _ROOT) -> None:
     """Raise one error that lists all that is missing."""
-    failed = [probe for probe in _essential(root) if not probe.ok]
+    _require(_essential(root))
+
+
+def require_occlum_sgx(root: Path = _ROOT) -> None:
+    _require([probe_cpu(root), probe_device(root), probe_aesmd(root), probe_occlum()])
+
+
+def _require(probes: list[Probe]) -> None:
+    failed = [probe for probe in probes if not probe.ok]
     if failed:
         raise TeeError(
             "This node cannot run SGX enclaves:\n" + "\n".join(f"  {p.name}: {p.finding}" for p in failed),
@@ -92,6 +101,16 @@ def probe_gramine(*, sgx: bool = True) -> Probe:
     except TeeError as error:
         return Probe("Gramine", False, error.cause, error.remedy)
     return Probe("Gramine", True, f"version {gramine.version} in {gramine.commands}")
+
+
+def probe_occlum(*, sgx: bool = True) -> Probe:
+    name = "Occlum" if sgx else "Occlum in simulation mode"
+    try:
+        occlum = find_occlum(sgx=sgx)
+        glibc = max(occlum.runtime.symbol_versions, key=lambda text: [*map(int, re.findall(r"\d+", text))])
+    except TeeError as error:
+        return Probe(name, False, error.cause, error.remedy)
+    return Probe(name, True, f"version {occlum.version} in {occlum.root}, for tools that need up to {glibc}")
 
 
 def probe_edmm(root: Path = _ROOT) -> Probe:

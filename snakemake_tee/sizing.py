@@ -15,6 +15,9 @@ _DEFAULT_MB_PER_THREAD = 1024
 # Address space, all of which must fit in the enclave: a stack with Gramine's share, and one of glibc's heaps.
 _THREAD_MB = 9
 _ARENA_MB = 64
+# A shared enclave is sized for a pipeline of this many busy tools, in steps that let jobs reuse a signature.
+_SHARING_PROCESSES = 4
+_SHARED_STEP_MB = 256
 
 
 class EnclaveSettings(BaseModel):
@@ -47,7 +50,7 @@ class EnclaveSettings(BaseModel):
 
 @dataclass(frozen=True)
 class Sizing:
-    """Each process of a job is an enclave of this size."""
+    """Under Gramine each process of a job is an enclave of this size. Under Occlum the whole job is one."""
 
     size_mb: int
     thread_slots: int
@@ -63,22 +66,29 @@ def size_enclave(
     extra_memory_mb: int,
     settings: EnclaveSettings,
     node_has_edmm: bool,
+    shared: bool = False,
 ) -> Sizing:
-    """Slots do not depend on EDMM, because making them on demand is slow."""
+    """A `shared` enclave holds all of a job's processes, and its size need not be a power of two.
+
+    Slots do not depend on EDMM, because making them on demand is slow.
+    """
     if settings.edmm == "on" and not node_has_edmm:
         raise TeeError(
             "`edmm` is `on`, but this node does not support EDMM.",
             "Set `edmm: auto` under `enclave` in tee.yaml, or use a node with SGX2 and Linux 6.0 or later.",
         )
     edmm = node_has_edmm and settings.edmm != "off"
-    threads = max(threads, 1)
+    threads, processes = max(threads, 1), _SHARING_PROCESSES if shared else 1
     # Tools such as samtools run a pool of workers beside a pool that compresses.
-    slots = settings.thread_slots or min(2 * threads + extra_threads + _OWN_THREADS, _MAX_THREAD_SLOTS)
+    slots = settings.thread_slots or min(
+        processes * (2 * threads + extra_threads) + _OWN_THREADS, _MAX_THREAD_SLOTS
+    )
     arenas = settings.malloc_arenas or threads
     memory = (mem_mb or _DEFAULT_MB_PER_THREAD * threads) + extra_memory_mb
-    needed = memory + _LIBOS_MB + slots * _THREAD_MB + arenas * _ARENA_MB
+    needed = memory + _LIBOS_MB + slots * _THREAD_MB + processes * arenas * _ARENA_MB
     # With EDMM, room that is never used costs nothing.
-    size = settings.size_mb or _round_up(2 * needed if edmm else needed)
+    needed *= 2 if edmm else 1
+    size = settings.size_mb or (needed + -needed % _SHARED_STEP_MB if shared else _round_up(needed))
     return Sizing(size_mb=size, thread_slots=slots, malloc_arenas=arenas, edmm=edmm)
 
 

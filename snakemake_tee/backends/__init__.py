@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from snakemake_tee.policy import Policy
     from snakemake_tee.project import Project
 
-NAMES = ("sandbox", "gramine-direct", "gramine-sgx")
+NAMES = ("sandbox", "gramine-direct", "gramine-sgx", "occlum-sim", "occlum-sgx")
 
 
 def unmeasured(nonce: str) -> bytes:
@@ -63,6 +63,10 @@ def create(name: str, project: "Project", policy: "Policy", staging: bool = Fals
         from snakemake_tee.backends.sandbox import Sandbox
 
         return Sandbox(project, staging)
+    if name.startswith("occlum"):
+        from snakemake_tee.backends.occlum import Occlum
+
+        return Occlum(project, policy, sgx=name == "occlum-sgx")
     from snakemake_tee.backends.gramine import Gramine
 
     return Gramine(project, policy, sgx=name == "gramine-sgx")

@@ -2,8 +2,8 @@
 
 import mmap
 import struct
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
 MAGIC = b"\x7fELF"
 
@@ -11,6 +11,11 @@ _PT_LOAD, _PT_DYNAMIC, _PT_INTERP = 1, 2, 3
 _DT_NEEDED, _DT_STRTAB, _DT_RPATH, _DT_RUNPATH = 1, 5, 15, 29
 _DT_VERDEF, _DT_VERNEED = 0x6FFFFFFC, 0x6FFFFFFE
 _VER_FLG_WEAK = 2
+_DT_SYMTAB, _SYMBOL_SIZE = 6, 24
+# The tags for the address and the size of each table of relocations.
+_RELOCATIONS = ((7, 8), (23, 2))
+_ET_DYN = 3
+_Facts = TypeVar("_Facts")
 
 
 class Elf(NamedTuple):
@@ -25,12 +30,33 @@ class Elf(NamedTuple):
     glibc_defined: list[str]
 
 
+class Program(NamedTuple):
+    """What decides whether a LibOS with one address space can run it."""
+
+    dynamic: bool
+    pie: bool
+    #: The symbols that the loader looks up for it.
+    imports: frozenset[str]
+
+
 def parse_elf(data: bytes | mmap.mmap) -> Elf | None:
     """None for anything but a well-formed x86-64 ELF file."""
+    return _parse(data, _Reader.read)
+
+
+def parse_program(path: str) -> Program | None:
+    with open(path, "rb") as file:
+        if file.read(len(MAGIC)) != MAGIC:
+            return None
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return _parse(data, _Reader.program)
+
+
+def _parse(data: bytes | mmap.mmap, read: Callable[["_Reader"], _Facts]) -> _Facts | None:
     if data[:6] != MAGIC + b"\x02\x01" or data[18:20] != b"\x3e\x00":
         return None
     try:
-        return _Reader(data).read()
+        return read(_Reader(data))
     except (struct.error, LookupError, OverflowError):
         return None
 
@@ -61,6 +87,19 @@ class _Reader:
             runpath=runpath,
             glibc_needed=self.versions_needed(),
             glibc_defined=self.versions_defined(),
+        )
+
+    def program(self) -> Program:
+        symbols = set()
+        for table, size in _RELOCATIONS:
+            if table in self.tags:
+                entries = self.data[self.offset(table) : self.offset(table) + self.tags[size][0]]
+                symbols |= {symbol for (symbol,) in struct.iter_unpack("<12xI8x", entries) if symbol}
+        places = (self.offset(_DT_SYMTAB) + symbol * _SYMBOL_SIZE for symbol in symbols)
+        return Program(
+            dynamic=any(kind == _PT_INTERP for kind, *_ in self.segments),
+            pie=self.data[16] == _ET_DYN,
+            imports=frozenset(self.name(struct.unpack_from("<I", self.data, at)[0]) for at in places),
         )
 
     def versions_needed(self) -> dict[str, list[str]]:

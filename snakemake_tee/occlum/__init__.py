@@ -1,0 +1,1 @@
+"""Images, their settings and their cache, for Occlum."""

@@ -1,0 +1,157 @@
+"""Jobs under the Occlum backend: under Occlum itself, or with the same image and runner on plain Linux."""
+
+import os
+import shutil
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from lab import Lab
+
+from snakemake_tee import native
+from snakemake_tee.backends import Launch, namespaces
+from snakemake_tee.backends.occlum import Occlum
+from snakemake_tee.jobs.run import Run
+from snakemake_tee.jobs.spec import Job, Output, Payload
+from snakemake_tee.occlum import building, layout
+from snakemake_tee.occlum.installation import LOADER
+from snakemake_tee.occlum.settings import occlum_json
+from snakemake_tee.owner import keystore
+from snakemake_tee.owner.opening import try_opening
+from snakemake_tee.policy import Policy
+from snakemake_tee.project import Project
+from snakemake_tee.resources import program
+from snakemake_tee.sizing import EnclaveSettings
+from snakemake_tee.tools.cache import FileCache
+from snakemake_tee.tools.toolset import Runtime
+
+PROFILE = os.environ.get("TEE_OCCLUM_PROFILE", "occlum-sim")
+ENVIRONMENT = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
+# Without EDMM, an enclave's start takes longer the larger it is.
+SMALL = Policy(enclave=EnclaveSettings(size_mb=512))
+needs_occlum = pytest.mark.skipif(not shutil.which("occlum"), reason="Occlum is not installed")
+
+
+class OcclumLab(Lab):
+    def __init__(self, root):
+        super().__init__(root, "occlum")
+        self.profile = PROFILE
+
+    def snakemake_command(self, *arguments):
+        return [
+            "snakemake",
+            "--executor",
+            "tee",
+            "--profile",
+            self.profile,
+            "--scheduler",
+            "greedy",
+            "-c2",
+            *arguments,
+        ]
+
+
+def hosts_glibc():
+    maps = Path("/proc/self/maps").read_text().split()
+    libc = Path(next(word for word in maps if word.endswith("/libc.so.6")))
+    with FileCache() as cache:
+        names = frozenset({LOADER, "libc.so.6", "libm.so.6"})
+        versions = {v for name in names for v in cache.facts(str(libc.with_name(name))).elf.glibc_defined}
+    folder = str(libc.parent)
+    data = ("/usr/lib/locale", f"{folder}/gconv", "/usr/share/zoneinfo", "/etc/localtime")
+    return Runtime(folder, names, frozenset(versions), "", *data)
+
+
+class OnLinux(Occlum):
+    """Starts the runner in a folder that holds what the image would. `meddle` plays a dishonest host."""
+
+    calls = None
+    has_edmm = False
+    has_sgx_device = False
+
+    @property
+    def runtime(self):
+        return hosts_glibc()
+
+    def check(self):
+        namespaces.check()
+
+    def meddle(self, root, raw):
+        pass
+
+    def launch(self, challenge, folder):
+        root, raw = folder / "root", folder / "raw"
+        image = self.stage(challenge, raw)
+        building.complete(root, image, {path: file.source for path, file in image.files.items()})
+        self.meddle(root, raw)
+        self.mounts = raw / "mounts"
+        command = [
+            program(native.HOST),
+            "measure",
+            shutil.which("bwrap"),
+            "--unshare-all",
+            "--die-with-parent",
+        ]
+        command += ["--cap-drop", "ALL", "--bind", root, "/", "--bind", raw, layout.RAW]
+        command += ["--dev", "/dev", "--proc", "/proc", "--ro-bind", self.calls, "/dev/calls.so"]
+        command += ["--dev-bind", "/dev/null", "/dev/sgx"] if self.has_sgx_device else []
+        settings = occlum_json(challenge.spec.sizing)
+        for variable in (*settings["env"]["default"], "LD_PRELOAD=/dev/calls.so"):
+            command += ["--setenv", *variable.split("=")]
+        command += settings["entry_points"]
+        return Launch(command, locate=lambda path: raw / os.path.relpath(path, layout.RAW))
+
+
+class Jobs:
+    """Runs commands through the backend, but without Snakemake."""
+
+    def __init__(self, lab, on_linux):
+        self.lab, self.project, self.on_linux = lab, Project(lab.project), on_linux
+        if on_linux:
+            source = Path(__file__).with_name("libos_calls.c")
+            subprocess.run(["cc", "-shared", "-fPIC", "-o", lab.root / "calls.so", source], check=True)
+
+    def backend(self, policy=None, sgx=False):
+        if not self.on_linux:
+            return Occlum(self.project, policy or SMALL, sgx=PROFILE == "occlum-sgx")
+        backend = OnLinux(self.project, policy or SMALL, sgx)
+        backend.calls = self.lab.root / "calls.so"
+        return backend
+
+    def clear(self):
+        for name in set(os.listdir(self.lab.project)) - self.given:
+            subprocess.run(["rm", "-rf", "--", self.lab.project / name], check=True)
+
+    @contextmanager
+    def started(self, command, inputs=("in",), outputs=("out",), logs=(), backend=None, policy=None):
+        self.clear()
+        declared = (*map(Output, outputs), *(Output(log, required=False, log=True) for log in logs))
+        job = Job("case", {}, tuple(inputs), declared, command=command, threads=2)
+        run = Run(self.project, policy or SMALL, backend or self.backend(policy), {})
+        with run.confidential_step(
+            job, Payload("/bin/bash", f"set -euo pipefail; {command}", ENVIRONMENT)
+        ) as step:
+            yield step
+
+    def run(self, *arguments, **options):
+        with self.started(*arguments, **options) as (_, finish):
+            finish()
+
+    def read(self, name):
+        """As `unseal` would, without starting Python again."""
+        key = keystore.load(self.project)
+        [opened] = try_opening(key, [self.project.path(name)])
+        with native.start("unseal", opened.request, subprocess.PIPE) as reader:
+            return reader.stdout.read()
+
+
+@contextmanager
+def jobs_in(lab, on_linux):
+    """The lab's present files are the ones that every job starts from."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("XDG_CONFIG_HOME", "XDG_CACHE_HOME"):
+            patch.setenv(name, lab.env[name])
+        jobs = Jobs(lab, on_linux)
+        jobs.given = {*os.listdir(lab.project), ".tee"}
+        yield jobs

@@ -1,0 +1,52 @@
+"""The runner's shell under real Occlum, on sealed files, against bash on plain ones."""
+
+import shutil
+import subprocess
+
+import pytest
+from occlum_lab import ENVIRONMENT, SMALL, OcclumLab, jobs_in, needs_occlum
+from test_shell_under_gramine import CASES, PREPARE
+
+from snakemake_tee.errors import TeeError
+from snakemake_tee.policy import Policy
+from snakemake_tee.tools.elf import parse_program
+
+pytestmark = needs_occlum
+ALL_TOOLS = (
+    "awk; bcftools; bowtie2; bwa; cat; cp; grep; gzip; head; ln; mkdir; mktemp; mv; paste; samtools; sed; "
+    "sort; tail; tee; touch; wc; zcat"
+)
+
+
+@pytest.fixture(scope="module")
+def jobs(tmp_path_factory):
+    lab = OcclumLab(tmp_path_factory.mktemp("shell"))
+    subprocess.run(["bash", "-ec", PREPARE], cwd=lab.raw, check=True, capture_output=True)
+    lab.tee("init")
+    sealed = sorted(path.name for path in lab.raw.iterdir() if path.is_file())
+    lab.tee("seal", *(lab.raw / name for name in sealed), ".")
+    shutil.copytree(lab.raw / "ref", lab.project / "ref")
+    with jobs_in(lab, on_linux=False) as jobs:
+        jobs.sealed = sealed
+        yield jobs
+
+
+@pytest.mark.parametrize("command", CASES, ids=lambda command: command[:40])
+def test_commands_that_pipelines_use(jobs, command, tmp_path):
+    if command.startswith("python3") and not parse_program("/usr/bin/python3").pie:
+        with pytest.raises(TeeError, match="python3 is not a position-independent"):
+            jobs.run(command, jobs.sealed)
+        return
+    plain = shutil.copytree(jobs.lab.raw, tmp_path / "plain")
+    subprocess.run(
+        ["bash", "-c", f"set -euo pipefail; {command}"],
+        cwd=plain,
+        env=ENVIRONMENT,
+        capture_output=True,
+        check=True,
+    )
+    # Naming every command's tools gives all cases one image.
+    jobs.run(
+        f"{command}\nexit; {ALL_TOOLS}", jobs.sealed, policy=Policy() if "samtools" in command else SMALL
+    )
+    assert jobs.read("out") == (plain / "out").read_bytes()
