@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, model_validator
 
+from snakemake_tee.errors import TeeError
+
 # `Revoked` is left out: no policy may accept it.
 TcbStatus = Literal[
     "UpToDate",
@@ -16,6 +18,9 @@ TcbStatus = Literal[
     "OutOfDate",
     "OutOfDateConfigurationNeeded",
 ]
+
+#: The settings that mean something only on the owner's machine.
+PATHS = ("collateral_folder", "tool_root", "insecure_test_root")
 
 
 def _checked_url(url: str) -> str:
@@ -44,6 +49,8 @@ class AttestationPolicy(BaseModel):
     collateral_url: Url | None = None
     root_crl_url: Url | None = None
     allow_simulated: StrictBool = False
+    allow_occlum: StrictBool = False
+    tool_root: Path | None = None
     insecure_test_root: Path | None = None
 
     @model_validator(mode="after")
@@ -54,9 +61,16 @@ class AttestationPolicy(BaseModel):
             raise ValueError("`root_crl_url` is used only with `collateral_url`")
         return self
 
+    def admit(self, backend: str) -> None:
+        if backend.startswith("occlum") and not self.allow_occlum:
+            raise TeeError(
+                f"the owner's policy does not accept {backend}, whose quote does not prove which code runs",
+                "Use gramine-sgx, or read SECURITY.md and set `attestation.allow_occlum` in tee.yaml.",
+            )
+
     def resolved(self, folder: Path) -> Self:
         """The same policy, with relative paths starting from `folder`."""
-        paths = {"collateral_folder": self.collateral_folder, "insecure_test_root": self.insecure_test_root}
+        paths = {name: getattr(self, name) for name in PATHS}
         return self.model_copy(
             update={name: folder.absolute() / path.expanduser() for name, path in paths.items() if path}
         )

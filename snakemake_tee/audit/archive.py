@@ -69,7 +69,9 @@ class Protection:
     @classmethod
     @contextmanager
     def under(cls, project: Project, approval: Approval | None) -> Iterator["Protection"]:
-        policy = approval.attestation if approval else AttestationPolicy(allow_simulated=True)
+        policy = (
+            approval.attestation if approval else AttestationPolicy(allow_simulated=True, allow_occlum=True)
+        )
         with tempfile.NamedTemporaryFile() as root:
             if approval and approval.insecure_test_root:
                 Path(root.name).write_bytes(bytes.fromhex(approval.insecure_test_root))
@@ -83,6 +85,8 @@ class Protection:
             return f"the broker ran in process, under {grant.backend}"
         if grant.broker == "submit-host":
             return f"the broker ran on the submit host and checked no quote, under {grant.backend}"
+        self._policy.admit(grant.backend)
+        is_occlum = grant.backend.startswith("occlum")
         if not (grant.attested and quote):
             if not self._policy.allow_simulated:
                 raise TeeError(
@@ -96,13 +100,11 @@ class Protection:
             mrenclave=bytes.fromhex(grant.attested.mrenclave),
             report_data=step.evidence.report_data,
             at=grant.time,
-            require_exinfo=True,
+            require_exinfo=not is_occlum,
         )
-        return (
-            None
-            if verified.intel_root
-            else f"simulated, under {grant.backend}, with a quote from a test root"
-        )
+        if not verified.intel_root:
+            return f"simulated, under {grant.backend}, with a quote from a test root"
+        return f"under {grant.backend}, whose quote does not prove which code ran" if is_occlum else None
 
     def _read_collateral(self, digest: str) -> Collateral:
         path = _small_file(self._project.collateral / f"{digest}.json")

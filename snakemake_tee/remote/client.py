@@ -68,6 +68,8 @@ class RemoteBroker:
                 *filter(lambda name: self._project.path(name).is_dir(), consent.folders),
             ),
         )
+        if terms := consent.occlum:
+            spec = replace(spec, tools=terms.tools, sizing=terms.sizing, staging=terms.staging)
         return Challenge(consent.nonce, spec, consent.sealed, consent.blueprint)
 
     def ticket(self, evidence: Evidence) -> Issued:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import PurePosixPath
 
+from snakemake_tee.attestation.settings import PATHS
 from snakemake_tee.broker.grants import Definition, digest
 from snakemake_tee.broker.messages import InputFacts
 from snakemake_tee.errors import TeeError, combined
@@ -31,6 +32,7 @@ def draft(
     arguments: Sequence[str],
 ) -> Approval:
     """`specs` are the confidential jobs at their most threads, each after those that it depends on."""
+    policy.attestation.admit(cluster.lock.backend)
     with FileCache() as cache:
         drafter = _Drafter(project, inventory, cache, cluster.lock.project)
         for spec in specs:
@@ -52,9 +54,7 @@ def draft(
         lock=digest(cluster.lock.model_dump(mode="json")),
         policy=policy_digest(policy),
         max_mem_mb=policy.max_mem_mb,
-        attestation=policy.attestation.model_copy(
-            update={"collateral_folder": None, "insecure_test_root": None}
-        ),
+        attestation=policy.attestation.model_copy(update=dict.fromkeys(PATHS)),
         insecure_test_root=root.read_bytes().hex() if root else None,
         jobs=drafter.jobs,
         public_results=sorted(public_results),

@@ -40,14 +40,24 @@ class GraminePaths(_Part):
     edmm: bool
 
 
+class OcclumPaths(_Part):
+    runner: str
+    edmm: bool
+
+
 class Lock(_Part):
     backend: str
     project: str
     python: str
     python_path: list[str]
     gramine: GraminePaths | None
+    occlum: OcclumPaths | None = None
     environments: dict[str, Environment]
     """By a rule's conda environment and modules. Rules with neither use the one called ``."""
+
+    @property
+    def libos(self) -> GraminePaths | OcclumPaths | None:
+        return self.gramine or self.occlum
 
     def save(self, path: Path) -> None:
         stored.write(path, "lock", self.model_dump(mode="json"))
@@ -70,7 +80,7 @@ class Lock(_Part):
 
     def tools(self, environment: str, rule: str, needs: Needs) -> dict[str, ToolSet]:
         known = self.environment(environment, rule).tools
-        required = [*needs.required, *([self.gramine.runner] if self.gramine else [])]
+        required = [*needs.required, *([self.libos.runner] if self.libos else [])]
         if missing := [command for command in required if command not in known]:
             raise TeeError(f"the lock file lacks {', '.join(missing)}, which rule {rule} runs", _LOCK_AGAIN)
         return {command: known[command] for command in (*required, *needs.optional) if command in known}

@@ -7,10 +7,12 @@ from dataclasses import replace
 
 from snakemake_tee.backends import Backend
 from snakemake_tee.backends.gramine import PRELOAD, RUNNER, Gramine
+from snakemake_tee.backends.occlum import Occlum
 from snakemake_tee.jobs.spec import JobSpec
+from snakemake_tee.occlum import layout
 from snakemake_tee.policy import Policy
 from snakemake_tee.project import Project
-from snakemake_tee.remote.lock import KEPT_VARIABLES, Environment, GraminePaths, Lock, merged
+from snakemake_tee.remote.lock import KEPT_VARIABLES, Environment, GraminePaths, Lock, OcclumPaths, merged
 from snakemake_tee.resources import program
 from snakemake_tee.tools import for_job
 from snakemake_tee.tools.activation import activated
@@ -23,8 +25,10 @@ def make_lock(
 ) -> Lock:
     """Describes the tools of `specs`, and further `commands` as a site would publish them."""
     gramine = backend if isinstance(backend, Gramine) else None
-    runtime = gramine.installation.runtime if gramine else None
-    own = [str(program(RUNNER))] if gramine else []
+    occlum = backend if isinstance(backend, Occlum) else None
+    libos = gramine or occlum
+    runtime = libos.installation.runtime if libos else None
+    own = [str(program(RUNNER if gramine else layout.RUNNER))] if libos else []
     environments = {"": Environment(variables=_variables(os.environ, os.environ))}
 
     def add(environment: Environment, needs: Needs, folder: str) -> None:
@@ -51,7 +55,7 @@ def make_lock(
         if job.environment not in environments:
             variables = _variables(activated(payload.activation, os.environ), os.environ)
             environments[job.environment] = Environment(variables=variables)
-        needs = for_job.needs_of(job.rule, payload, project.path(job.folder), enclave=gramine is not None)
+        needs = for_job.needs_of(job.rule, payload, project.path(job.folder), enclave=libos is not None)
         if (key := (job.rule, job.environment, needs.required, needs.optional)) not in seen:
             seen.add(key)
             add(environments[job.environment], needs, job.folder)
@@ -71,6 +75,7 @@ def make_lock(
         python=sys.executable,
         python_path=python_path,
         gramine=paths,
+        occlum=OcclumPaths(runner=own[0], edmm=occlum.has_edmm) if occlum else None,
         environments=environments,
     )
 

@@ -8,6 +8,8 @@ from snakemake_tee.broker.grants import Definition
 from snakemake_tee.broker.messages import Evidence, Hex32, InputFacts, Message
 from snakemake_tee.errors import TeeError
 from snakemake_tee.gramine.blueprint import Blueprint
+from snakemake_tee.sizing import Sizing
+from snakemake_tee.tools.toolset import ToolSet
 
 StepId = Annotated[str, StringConstraints(pattern=r"^[0-9]{8}T[0-9]{9}-[0-9a-f]{8}$")]
 
@@ -58,6 +60,14 @@ def parse_request(message: bytes) -> Request:
         ) from None
 
 
+class OcclumTerms(BaseModel):
+    """What a node needs to build the image that the owner expects, and to stage the job."""
+
+    tools: ToolSet
+    sizing: Sizing
+    staging: dict[str, Any]
+
+
 class Consent(BaseModel):
     """The reply to `Begin`: a nonce, and the files that the job must have."""
 
@@ -69,3 +79,4 @@ class Consent(BaseModel):
     folders: list[str]
     tools: dict[str, str]
     blueprint: Blueprint | None
+    occlum: OcclumTerms | None = None

@@ -21,6 +21,8 @@ def refuse_if_deceptive(lock: Lock) -> None:
 
     if _OWN_FOLDER.search(json.dumps(lock.model_dump(mode="json"))):
         raise refuse("names a path in .tee, which nothing measures")
+    if bool(lock.occlum) != lock.backend.startswith("occlum") or (lock.occlum and lock.gramine):
+        raise refuse(f"is for {lock.backend}, but describes another LibOS")
     hashes: dict[str, str] = {}
     for tools in (
         tools for environment in lock.environments.values() for tools in environment.tools.values()

@@ -11,12 +11,14 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
 from snakemake_tee.attestation.collateral import CollateralSource
 from snakemake_tee.attestation.verifier import verify_quote
 from snakemake_tee.backends import unmeasured
+from snakemake_tee.backends.occlum import own_files
 from snakemake_tee.broker import tickets
 from snakemake_tee.broker.grants import Attested, Definition, Grant
 from snakemake_tee.broker.messages import Evidence
@@ -24,6 +26,8 @@ from snakemake_tee.errors import TeeError
 from snakemake_tee.gramine import blueprint, signing
 from snakemake_tee.gramine.blueprint import Blueprint, TrustedFile
 from snakemake_tee.jobs.spec import JobSpec
+from snakemake_tee.occlum.cache import enclave_for
+from snakemake_tee.occlum.layout import draw_staging
 from snakemake_tee.owner.keys import OwnerKey
 from snakemake_tee.policy import Policy
 from snakemake_tee.project import console_name
@@ -45,6 +49,8 @@ class _Prepared:
     spec: JobSpec
     public: Mapping[str, TrustedFile]
     blueprint: Blueprint | None
+    measure: Callable[[], bytes] | None
+    """Works out the MRENCLAVE that the job's enclave must have."""
     mrenclave: "Future[bytes] | None"
 
 
@@ -108,7 +114,10 @@ class Service:
             )
             attempt = self._ledger.by_nonce[nonce]
         prepared = self._prepare(attempt)
-        assert prepared.spec.tools
+        spec, terms = prepared.spec, None
+        assert spec.tools
+        if spec.staging and spec.sizing:
+            terms = protocol.OcclumTerms(tools=spec.tools, sizing=spec.sizing, staging=dict(spec.staging))
         return protocol.Consent(
             nonce=attempt.nonce,
             approval=self._approval.digest,
@@ -116,8 +125,9 @@ class Service:
             required=attempt.required,
             public={name: file.sha256 for name, file in prepared.public.items()},
             folders=job.folders,
-            tools={file.source: file.sha256 for file in prepared.spec.tools.files},
+            tools={file.source: file.sha256 for file in spec.tools.files},
             blueprint=prepared.blueprint,
+            occlum=terms,
         ).model_dump(mode="json")
 
     def _approved(self, request: protocol.Begin) -> ApprovedJob:
@@ -180,8 +190,11 @@ class Service:
             public_inputs=(*public, *job.folders),
             console=console_name(attempt.request.step),
         )
-        drawn = mrenclave = None
-        if self._cluster.lock.gramine:
+        self._attestation.admit(self._approval.backend)
+        drawn = measure = mrenclave = None
+        if self._cluster.lock.occlum:
+            spec, measure = self._under_occlum(spec, public)
+        elif self._cluster.lock.gramine:
             site, owner = self._cluster.site, self._key.public_key
             drawn = blueprint.draw(
                 step=attempt.nonce,
@@ -192,18 +205,29 @@ class Service:
                 site=site,
                 sgx=True,
             )
-            if self._approval.backend == "gramine-sgx" or not self._attestation.allow_simulated:
-                mrenclave = self._measure(drawn)
+            measure = partial(self._measure_gramine, drawn)
+        if measure and (self._approval.backend.endswith("-sgx") or not self._attestation.allow_simulated):
+            mrenclave = self._measuring.submit(measure)
         if len(self._prepared) >= _PREPARED_JOBS:
             evicted = self._prepared.pop(next(iter(self._prepared)))
             if evicted.mrenclave:
                 evicted.mrenclave.cancel()
-        return self._prepared.setdefault(attempt.nonce, _Prepared(spec, public, drawn, mrenclave))
+        return self._prepared.setdefault(attempt.nonce, _Prepared(spec, public, drawn, measure, mrenclave))
 
-    def _measure(self, drawn: Blueprint) -> "Future[bytes]":
-        return self._measuring.submit(
-            signing.expected_mrenclave, drawn.manifest.encode(), self._cluster.installation
+    def _measure_gramine(self, drawn: Blueprint) -> bytes:
+        return signing.expected_mrenclave(drawn.manifest.encode(), self._cluster.installation)
+
+    def _under_occlum(
+        self, spec: JobSpec, public: Mapping[str, TrustedFile]
+    ) -> tuple[JobSpec, Callable[[], bytes]]:
+        """The owner measures an image of its own making, built from its own copies of the tools."""
+        occlum, sizing, tool_root = self._cluster.occlum, spec.sizing, self._attestation.tool_root
+        assert sizing
+        hashes = {name: file.sha256 for name, file in public.items()}
+        staging, image = draw_staging(
+            spec, self._approval.project, hashes, own_files(), self._key.public_key, occlum.sgx
         )
+        return replace(spec, staging=staging), lambda: enclave_for(occlum, image, sizing, tool_root).mrenclave
 
     def _attest(self, evidence: Evidence) -> dict[str, Any]:
         attempt = self._ledger.by_nonce.get(evidence.nonce)
@@ -234,7 +258,9 @@ class Service:
         ).model_copy(
             update={
                 "collateral": collateral,
-                "by_intel": bool(attested) and not self._attestation.insecure_test_root,
+                # Records take this for full protection, which no quote of Occlum's shows.
+                "by_intel": bool(attested)
+                and not (self._attestation.insecure_test_root or self._cluster.lock.occlum),
             }
         )
         self._ledger.record(
@@ -258,8 +284,8 @@ class Service:
             return None, None, int(time.time())
         quote = bytes.fromhex(evidence.quote)
         collateral = self._collateral.get(quote)
-        if prepared.blueprint:
-            mrenclave = (prepared.mrenclave or self._measure(prepared.blueprint)).result()
+        if prepared.measure:
+            mrenclave = prepared.mrenclave.result() if prepared.mrenclave else prepared.measure()
         else:
             mrenclave = unmeasured(evidence.nonce)
         now = int(time.time())
@@ -270,7 +296,8 @@ class Service:
             mrenclave=mrenclave,
             report_data=evidence.report_data,
             at=now,
-            require_exinfo=True,
+            # Occlum asks the processor for this only with EDMM.
+            require_exinfo=not self._cluster.lock.occlum,
         )
         return Attested(mrenclave=mrenclave.hex(), collateral=collateral.digest), collateral.to_json(), now
 

@@ -11,9 +11,13 @@ from functools import cached_property
 from pathlib import Path
 
 from snakemake_tee.backends.gramine import PRELOAD, RUNNER, fitted
+from snakemake_tee.backends.occlum import fitted as occlum_fitted
 from snakemake_tee.gramine.blueprint import Site, TrustedFile
 from snakemake_tee.gramine.installation import Installation, find_gramine
 from snakemake_tee.jobs.spec import JobSpec, Payload
+from snakemake_tee.occlum import layout
+from snakemake_tee.occlum.installation import Installation as OcclumInstallation
+from snakemake_tee.occlum.installation import find_occlum
 from snakemake_tee.policy import Policy
 from snakemake_tee.remote.lock import Lock, merged, with_hashes
 from snakemake_tee.resources import program
@@ -37,17 +41,23 @@ class Cluster:
         return find_gramine(sgx=True)
 
     @cached_property
+    def occlum(self) -> OcclumInstallation:
+        return find_occlum(sgx=self.lock.backend == "occlum-sgx")
+
+    @cached_property
     def _own_hashes(self) -> dict[str, str]:
         """By file name. The LibOS, its glibc and the runner are the owner's, whatever the lock says."""
-        paths = self.lock.gramine
-        if not paths:
+        if paths := self.lock.gramine:
+            runtime = self.installation.runtime
+            own = {
+                paths.libsysdb: self.installation.libsysdb,
+                paths.runner: program(RUNNER),
+                paths.preload: program(PRELOAD),
+            }
+        elif self.lock.occlum:
+            runtime, own = self.occlum.runtime, {self.lock.occlum.runner: program(layout.RUNNER)}
+        else:
             return {}
-        runtime = self.installation.runtime
-        own = {
-            paths.libsysdb: self.installation.libsysdb,
-            paths.runner: program(RUNNER),
-            paths.preload: program(PRELOAD),
-        }
         own |= {name: Path(runtime.folder, name) for name in runtime.libraries}
         with FileCache() as cache:
             return {os.path.basename(theirs): cache.facts(str(ours)).sha256 for theirs, ours in own.items()}
@@ -75,7 +85,7 @@ class Cluster:
             config=spec.payload.config,
         )
         needs = for_job.needs_of(
-            job.rule, payload, self._roots[0] / job.folder, enclave=bool(self.lock.gramine)
+            job.rule, payload, self._roots[0] / job.folder, enclave=bool(self.lock.libos)
         )
         needs = replace(
             needs,
@@ -91,7 +101,11 @@ class Cluster:
             payload=replace(payload, command=self._moved(payload.command)),
             tools=tools,
         )
-        return (fitted(spec, self._policy, self.lock.gramine.edmm) if self.lock.gramine else spec), by_command
+        if self.lock.gramine:
+            spec = fitted(spec, self._policy, self.lock.gramine.edmm)
+        elif self.lock.occlum:
+            spec = occlum_fitted(spec, self._policy, self.occlum.sgx, self.lock.occlum.edmm)
+        return spec, by_command
 
     def _moved(self, text: str) -> str:
         roots = "|".join(re.escape(str(root)) for root in self._roots)
