@@ -13,7 +13,7 @@ from snakemake_tee.tools.elf import parse_program
 
 pytestmark = needs_occlum
 ALL_TOOLS = (
-    "awk; bcftools; bowtie2; bwa; cat; cp; grep; gzip; head; ln; mkdir; mktemp; mv; paste; samtools; sed; "
+    "bcftools; bowtie2; bwa; cat; cp; grep; gzip; head; ln; mkdir; mktemp; mv; paste; samtools; sed; "
     "sort; tail; tee; touch; wc; zcat"
 )
 
@@ -33,8 +33,9 @@ def jobs(tmp_path_factory):
 
 @pytest.mark.parametrize("command", CASES, ids=lambda command: command[:40])
 def test_commands_that_pipelines_use(jobs, command, tmp_path):
-    if command.startswith("python3") and not parse_program("/usr/bin/python3").pie:
-        with pytest.raises(TeeError, match="python3 is not a position-independent"):
+    tool = command.split()[0]
+    if tool in ("awk", "python3") and not parse_program(f"/usr/bin/{tool}").pie:
+        with pytest.raises(TeeError, match=f"{tool} is not a position-independent"):
             jobs.run(command, jobs.sealed)
         return
     plain = shutil.copytree(jobs.lab.raw, tmp_path / "plain")
