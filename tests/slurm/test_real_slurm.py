@@ -6,6 +6,8 @@ import shutil
 import signal
 import subprocess
 from base64 import b64encode
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from lab import PROFILES, REPOSITORY, Lab, is_sealed, wait_until
@@ -72,6 +74,19 @@ def keys_of(lab):
     ]
     keys = [owner.secret, *map(owner.file_key, ids), *(owner.batch_key(one[:16]) for one in ids)]
     return [form for key in keys for form in (key, key.hex().encode(), b64encode(key).rstrip(b"="))]
+
+
+def assert_no_key_is_exposed(lab, slurm):
+    """In the scripts and environments that Slurm keeps, in any log, order or record, or in any process's."""
+    places = [slurm.folder, lab.project / ".snakemake", lab.project / ".tee"]
+    files = [path for place in places for path in place.rglob("*") if path.is_file()]
+    assert {"script", "environment", "slurm_script"} <= {path.name for path in files}
+    files += [Path(f"/proc/{one.pid}/{part}") for one in lab.processes() for part in ("cmdline", "environ")]
+    keys = keys_of(lab)
+    for path in files:
+        with suppress(FileNotFoundError, ProcessLookupError):
+            content = path.read_bytes()
+            assert not any(key in content for key in keys), path
 
 
 def test_the_example_calls_variants_as_a_plain_run_does(slurm, tmp_path):
@@ -143,14 +158,6 @@ def test_a_node_that_dies_costs_one_retry(slurm, tmp_path):
             wait_until(lambda: any(p.info["cmdline"] == ["sleep", "600"] for p in lab.processes()))
             [first] = slurm.jobs(lab.project).values()
             assert list(scratch.glob("*/*/lock"))
-            # The job's script and environment, as Slurm keeps them, and all that was logged or sent so far.
-            places = [slurm.folder, lab.project / ".snakemake", lab.project / ".tee/work"]
-            files = [path for place in places for path in place.rglob("*") if path.is_file()]
-            assert {"script", "environment", "slurm_script"} <= {path.name for path in files}
-            keys = keys_of(lab)
-            for path in files:
-                content = path.read_bytes() if path.exists() else b""
-                assert not any(key in content for key in keys), path
             slurm.kill_node(first["node"])
             said = run.communicate(timeout=120)[1].decode()
         finally:
@@ -195,7 +202,7 @@ def test_a_group_with_a_pipe_a_shadow_and_python_code(slurm, tmp_path):
     assert [(step["slurm_job"], step["broker"]) for step in records(lab)] == [(job, "submit-host")] * 3
 
 
-def test_cancelling_reaches_running_waiting_and_local_jobs(slurm, tmp_path):
+def test_no_key_is_exposed_and_cancelling_reaches_running_waiting_and_local_jobs(slurm, tmp_path):
     lab = on_submit_host(Lab(tmp_path), slurm)
     lab.tee("init")
     lab.seal("in", "ACGT\n")
@@ -205,6 +212,7 @@ def test_cancelling_reaches_running_waiting_and_local_jobs(slurm, tmp_path):
     with lab.start(*submit(lab, *rules), stdout=subprocess.DEVNULL) as run:
         try:
             wait_until(lambda: sum(p.info["cmdline"] == ["sleep", "600"] for p in lab.processes()) == 2)
+            assert_no_key_is_exposed(lab, slurm)
             run.send_signal(signal.SIGINT)
             run.communicate(timeout=60)
         finally:
