@@ -105,6 +105,12 @@ class Slurm:
         for node in NODES:
             self.call("mount", "-t", "tmpfs", "hidden", folder, pid=self._daemons[node].pid)
 
+    def show_to_nodes(self, file):
+        """One file of a hidden folder."""
+        for node in NODES:
+            there = f"/proc/{self._daemons[node].pid}/root{file}"
+            os.rename(shutil.copy2(file, f"{there}.new"), there)
+
     def jobs(self, project):
         """The project's jobs, past and present, by their ids."""
         fields = {"id": "%i", "state": "%T", "partition": "%P", "memory": "%m", "features": "%f"}

@@ -7,6 +7,7 @@ import signal
 import subprocess
 from base64 import b64encode
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -173,10 +174,12 @@ def test_a_node_that_dies_costs_one_retry(slurm, tmp_path):
     assert not list(scratch.glob("*/*"))
 
 
-def test_a_group_with_a_pipe_a_shadow_and_python_code(slurm, tmp_path):
+def test_a_group_with_a_late_file_a_pipe_a_shadow_and_python_code(slurm, tmp_path):
     lab = on_submit_host(Lab(tmp_path), slurm)
     lab.tee("init")
-    lab.seal("in", "b\na\n")
+    lab.seal("in", "b\n")
+    lab.seal("late/undeclared", "a\n")
+    slurm.hide_from_nodes(lab.project / "late")
     lab.write(
         "Snakefile",
         """
@@ -192,12 +195,20 @@ def test_a_group_with_a_pipe_a_shadow_and_python_code(slurm, tmp_path):
         rule feed:
             input: "in"
             output: pipe("piped")
-            shell: "cat {input} > {output}"
+            shell: "cat {input} late/undeclared > {output}"
         """,
     )
-    lab.call(*submit(lab, "--retries=0", "--groups", "upper=one", "order=one", "feed=one"))
+    with lab.start(*submit(lab, "--retries=0", "--groups", "upper=one", "order=one", "feed=one")) as run:
+        try:
+            logs = partial(lab.project.glob, ".snakemake/slurm_logs/**/*.log")
+            wait_until(lambda: any("to see late/undeclared" in log.read_text() for log in logs()))
+            slurm.show_to_nodes(lab.project / "late/undeclared")
+            said = run.communicate(timeout=120)[1].decode()
+        finally:
+            run.kill()
+    assert run.returncode == 0, said
     assert lab.unseal("out") == b"A\nB\n" and is_sealed(lab.project / "sorted")
-    assert lab.files() == {"in", "sorted", "out"}
+    assert lab.files() == {"in", "late/undeclared", "sorted", "out"}
     [job] = slurm.jobs(lab.project)
     assert [(step["slurm_job"], step["broker"]) for step in records(lab)] == [(job, "submit-host")] * 3
 

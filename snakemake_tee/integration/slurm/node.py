@@ -62,9 +62,11 @@ class NodePlanner(Planner):
 
     def _new_run(self, say: Callable[[str], None], make: Callable[..., Run] = Run) -> Run:
         latency = self.workflow.execution_settings.latency_wait
-        # The broker stops a job that cannot do without one of these.
-        for name in await_files(self.project, self._order.files, latency):
-            say(f"after {latency} s, this node still does not see {name} as the submit host did")
+        if late := await_files(self.project, self._order.files, 0):
+            say(f"waiting up to {latency} s to see {late[0]} as the submit host did")
+            # The broker stops a job that cannot do without a sealed one.
+            for name in await_files(self.project, self._order.files, latency):
+                say(f"this node still does not see that version of {name}")
         return super()._new_run(say, partial(NodeRun, self._order, self._path, latency))
 
     def decide(self, job: Any) -> tuple[Job, bool]:

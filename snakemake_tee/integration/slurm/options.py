@@ -1,6 +1,7 @@
 """Turns `--tee-slurm` into a cluster run with the official plugin's own settings."""
 
 import inspect
+import shutil
 from argparse import Namespace
 from typing import Any
 
@@ -33,6 +34,10 @@ def submitting_executor(workflow: Any, logger: Any) -> Any:
         raise WorkflowError(
             "snakemake-executor-plugin-slurm is not installed\n"
             "  Run `pip install 'snakemake-executor-plugin-slurm>=2.8,<2.9'`."
+        )
+    if not shutil.which("sbatch"):
+        raise WorkflowError(
+            "there is no sbatch here\n  Run on a submit host, or leave out the slurm profile."
         )
     if workflow.remote_execution_settings.immediate_submit:
         raise WorkflowError(
