@@ -7,20 +7,19 @@
 
 use core::ffi::{c_char, c_int};
 
-use crate::{failure, held, read};
+use crate::{failure, held, offsets, read};
 
 type Strings = *const *const c_char;
 
 /// Runs `flush` and then `fsync`, if the descriptor is a written file.
 fn secure(fd: c_int, flush: impl FnOnce() -> c_int) {
-    const MESSAGE: &[u8] = b"a file could not be written in full; is the disk full?\n";
-    // SAFETY: the pointers are to a constant and to this thread's `errno`.
+    offsets::settle(fd);
+    // SAFETY: the pointer is to this thread's `errno`.
     failure::if_file(fd, libc::O_RDONLY, || unsafe {
         // EINVAL and EROFS say that this kind of file has nothing to flush.
         let is_real = || !matches!(*libc::__errno_location(), libc::EINVAL | libc::EROFS);
         if (flush() != 0 || libc::fsync(fd) != 0) && is_real() {
-            failure::report();
-            libc::write(2, MESSAGE.as_ptr().cast(), MESSAGE.len());
+            failure::explain(b"a file could not be written in full; is the disk full?\n");
         }
     });
 }
@@ -79,14 +78,14 @@ unsafe extern "C" fn close(fd: c_int) -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dup2(from: c_int, to: c_int) -> c_int {
     secure(to, || 0);
-    held::refuse_lending_if_deleted(from, to);
+    held::before_lending(from, to);
     unsafe { real!(c"dup2", unsafe extern "C" fn(c_int, c_int) -> c_int, from, to) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dup3(from: c_int, to: c_int, flags: c_int) -> c_int {
     secure(to, || 0);
-    held::refuse_lending_if_deleted(from, to);
+    held::before_lending(from, to);
     unsafe { real!(c"dup3", unsafe extern "C" fn(c_int, c_int, c_int) -> c_int, from, to, flags) }
 }
 

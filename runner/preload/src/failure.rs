@@ -15,6 +15,13 @@ pub fn report() {
     }
 }
 
+/// Also leaves a line in the tool's log.
+pub fn explain(message: &[u8]) {
+    report();
+    // SAFETY: the pointer and the length are the slice's.
+    unsafe { libc::write(2, message.as_ptr().cast(), message.len()) };
+}
+
 /// Runs `action` if the descriptor is one of the job's files, and was not opened with the access mode
 /// `unless`. Leaves `errno` as it was.
 pub fn if_file(fd: c_int, unless: c_int, action: impl FnOnce()) {

@@ -31,6 +31,7 @@ macro_rules! real {
 mod close;
 mod failure;
 mod held;
+mod offsets;
 mod read;
 mod rename;
 mod size;

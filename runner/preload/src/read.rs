@@ -4,7 +4,7 @@ use core::ffi::{c_int, c_void};
 
 use libc::{off_t, size_t, ssize_t};
 
-use crate::failure;
+use crate::{failure, offsets};
 
 fn report_if_file(fd: c_int) {
     failure::if_file(fd, libc::O_WRONLY, failure::report);
@@ -52,6 +52,7 @@ fn checked(fd: c_int, count: ssize_t) -> ssize_t {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn read(fd: c_int, buffer: *mut c_void, size: size_t) -> ssize_t {
     type Read = unsafe extern "C" fn(c_int, *mut c_void, size_t) -> ssize_t;
+    offsets::settle(fd);
     // SAFETY: here and below, the type is that of glibc's function, and the arguments are the caller's.
     checked(fd, unsafe { real!(c"read", Read, fd, buffer, size) })
 }

@@ -12,7 +12,10 @@ def sh(command, **options):
     subprocess.run(command, shell=True, check=True, **options)
 
 
-if sys.argv[1:] == ["deleted"]:
+if sys.argv[1:] == ["lost"]:
+    Path("held").write_text("old\n")
+    with open("held"):
+        sh("seq 20 > new; mv new held")
     with tempfile.TemporaryFile() as file:
         subprocess.run(["seq", "3"], stdout=file)
         file.seek(0)
@@ -28,11 +31,12 @@ Path("out/shortened").write_text("long\n" * 2000)
 sh("echo short > out/shortened; tail -c 3 out/shortened > out/tail")
 shutil.copy("out/shortened", "out/copied")
 
-with open("out/lent", "w") as file:
-    for last in ("3", "2000"):
+for mode in ("w", "w+"):
+    with open(f"out/lent-{mode}", mode) as file:
         print("header", file=file, flush=True)
-        subprocess.run(["seq", last], stdout=file, check=True)
-    print("footer", file=file)
+        for last in ("3", "2000"):
+            subprocess.run(["seq", last], stdout=file, check=True)
+        print("footer", file=file)
 
 with tempfile.NamedTemporaryFile() as file:
     sh(f"cat in > {file.name}")
