@@ -81,6 +81,9 @@ class Policy(BaseModel):
             )
         return EnclaveSettings(edmm="off").over(settings) if edmm is False else settings
 
+    def expects_sealed(self, name: str) -> bool:
+        return matches(self.sealed, name) and not self.allows_plain(name)
+
     def releases(self, name: str) -> bool:
         return matches(self.release, name)
 

@@ -91,8 +91,5 @@ class Project:
         return path.resolve().is_relative_to(self.root)
 
     def same_place(self, name: str, other: str) -> bool:
-        """Whether both names lead to one place, as through a symbolic link, or `name` is a storage plugin's
-        local copy of `other`."""
-        if "/.snakemake/storage/" in f"/{name}" and name.endswith(f"/{other}"):
-            return True
+        """Whether both names lead to one place, as through a symbolic link."""
         return name == other or self.path(name).resolve() == self.path(other).resolve()

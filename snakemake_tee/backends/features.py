@@ -6,10 +6,10 @@ from snakemake_tee.errors import TeeError
 from snakemake_tee.jobs.spec import Job
 
 OTHER_SCRIPT = "script: in a language other than Python, bash or R"
-UNSENDABLE = "run: with the live object "
+UNSENDABLE = "run: with "
 _WAYS_OUT = {
     OTHER_SCRIPT: "Port the script, or run this rule under the sandbox profile.",
-    UNSENDABLE: "Pass the values that the code needs through `input:` or `params:`.",
+    UNSENDABLE: "It cannot travel to the job. Use `input:` or `params:`, or do it within `run:`.",
     "notebook:": "Export the notebook, and use `script:`.",
     "cwl:": "Call the tool with `shell:`.",
     "handover:": "Call the other system's tools in ordinary rules.",

@@ -60,7 +60,9 @@ def open_inputs(project: Project, key: OwnerKey, spec: JobSpec) -> dict[str, Inp
     inputs = {}
     results = try_opening(key, list(map(Path, spec.sealed_inputs)), project.root)
     for (name, declared), result in zip(spec.sealed_inputs.items(), results, strict=True):
-        if isinstance(result, Opened) and not project.same_place(name, result.bound_to):
+        if isinstance(result, Opened) and not (
+            result.bound_to == spec.job.stored.get(name) or project.same_place(name, result.bound_to)
+        ):
             result = moved(name, result.bound_to)
         if isinstance(result, Opened):
             inputs[name] = InputFacts(result.bound_to, result.identity, result.key_id.hex(), result.size)

@@ -1,7 +1,8 @@
 """The broker on a Slurm submit host, so that no node needs the secret key. It checks no quote.
 
-A node names a job and sends its command. Whether that job gets keys, to which files, and what it may release,
-come from the submit host alone. No path in a request is opened, and nothing in one is run.
+A node names a job and sends its command. Whether that job gets keys, and what it may release, come from the
+submit host alone. Its files are found in the project, which nodes can write. No path in a request is
+opened, and nothing in one is run.
 """
 
 import json

@@ -48,11 +48,14 @@ def describe(project: Project, job: Any, as_pending: bool = False) -> Job:
         folder=project.name("."),
         # The params of a finished job may be functions of temp() files that are gone.
         command=job.shellcmd if pending else None,
-        params=tuple(_strings(list(job.params))) if pending else (),
+        params=tuple(_strings([*job.params, *_inline_texts(job)])) if pending else (),
         params_text=as_text(project, list(job.params)) if pending else "[]",
         environment=_environment(job),
         features=frozenset(_features(job) if pending else ()),
         shadow=job.rule.shadow_depth,
+        stored={
+            project.name(f): _stored_name(job, f) for f in (*job.input, *job.output, *job.log) if f.is_storage
+        },
         pending=pending,
         threads_requested=requested if isinstance(requested, int) else None,
         threads=job.threads if pending and isinstance(job.threads, int) else 1,
@@ -60,6 +63,21 @@ def describe(project: Project, job: Any, as_pending: bool = False) -> Job:
         edmm=_edmm(job) if pending else None,
         attempt=job.attempt,
     )
+
+
+def _stored_name(job: Any, file: Any) -> str:
+    prefix, query = job.dag.workflow.storage_settings.default_storage_prefix, str(file.storage_object.query)
+    start = f"{prefix.removesuffix('/')}/" if prefix else ""
+    return query.removeprefix(start) if start and query.startswith(start) else query.split("://")[-1]
+
+
+def _inline_texts(job: Any) -> list[str]:
+    """`run:` can name files as a command can."""
+    if not job.is_run:
+        return []
+    from snakemake_tee.integration.inline import code_of
+
+    return code_of(job.rule).texts
 
 
 def _ensure(job: Any, file: Any) -> Ensure | None:
@@ -124,7 +142,7 @@ def _features(job: Any) -> Iterator[str]:
         if any(is_flagged(file, "service") and file in files for file in producer.output):
             yield "service()"
     if job.is_run:
-        from snakemake_tee.integration.inline import unsendable
+        from snakemake_tee.integration.inline import obstacle
 
-        if name := unsendable(job.rule):
-            yield f"{UNSENDABLE}{name}"
+        if found := obstacle(job.rule):
+            yield f"{UNSENDABLE}{found}"

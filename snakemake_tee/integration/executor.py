@@ -88,11 +88,13 @@ class Executor(local.Executor):
         if not confidential:
             super().run_group_job(group)
             return
-        if spawned := [job for job in jobs if job.is_shadow and job.is_pipe and job not in confidential]:
-            raise TeeError(
-                f"rule {spawned[0].name} has `shadow:`, and pipes into a confidential job",
-                "Use temp() in place of pipe(), or list the rule under `confidential` in tee.yaml.",
-            )
+        for job in jobs:
+            if job.is_service or (job.is_shadow and job.is_pipe and job not in confidential):
+                feature = "service()" if job.is_service else "shadow:"
+                raise TeeError(
+                    f"rule {job.name} uses `{feature}`, and pipe() ties it to a confidential job",
+                    "Use temp() in place of pipe().",
+                )
         self._spooling.update(jobs)
         for job in jobs:
             self.run_single_job(job).result()

@@ -14,8 +14,9 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
-from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from functools import cache, cached_property
+from pathlib import PurePath
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
@@ -27,8 +28,9 @@ from snakemake.parser import parse
 from snakemake.shell import shell
 from snakemake.workflow import Workflow
 
+from snakemake_tee.integration import module_state
+
 _FIELD = re.compile(r"\{([A-Za-z_]\w*)")
-_SETTER = re.compile(r"seed|use|rc|set\w*|register\w*")
 _DEPLOYMENT = ("conda_env", "env_modules", "container_img", "bench_record", "jobid", "runtime_paths")
 _FROM_WORKFLOW = ("basedir", "main_snakefile", "workdir_init", "config", "global_resources")
 # A remote owner moves a script of this shape to the cluster's paths, as it does Snakemake's own.
@@ -54,6 +56,13 @@ class Code:
     """Repeats the Snakefile's statements that change an imported module, such as `random.seed(1)`."""
     values: dict[str, Any]
     folders: tuple[str, ...]
+
+    @cached_property
+    def texts(self) -> list[str]:
+        constants = (
+            node.value for node in ast.walk(ast.parse(self.source)) if isinstance(node, ast.Constant)
+        )
+        return [text for text in (*constants, *self.values.values()) if isinstance(text, str)]
 
     @property
     def data(self) -> dict[str, Any]:
@@ -94,22 +103,23 @@ class AsScript:
 
 
 @cache
-def unsendable(rule: Any) -> str | None:
-    """The name of a value that the rule's code uses and that cannot leave this process."""
-    for name, value in code_of(rule).values.items():
+def obstacle(rule: Any) -> str | None:
+    """What the rule's code depends on, and cannot be given in another process."""
+    values = code_of(rule).values
+    for name, value in values.items():
         if not isinstance(value, FunctionType):
             try:
                 _pickled(value)
             except Exception:  # An object's own reducer can raise anything.
-                return name
-    return None
+                return f"the live object {name}"
+    return module_state.unrepeatable(list(_statements(rule.workflow)), rule.run_func.__globals__, values)
 
 
 @cache
 def code_of(rule: Any) -> Code:
     function, workflow = rule.run_func, rule.workflow
     known, statements = function.__globals__, list(_statements(workflow))
-    settings = [ast.unparse(node) for node in statements if _sets_up_a_module(node, known)]
+    settings = list(map(ast.unparse, module_state.settings(statements, known)))
     defined: dict[str, Any] = {}
     text = "\n    ".join(["def set_up():", *settings, "pass"])
     exec(compile(text, function.__code__.co_filename, "exec"), known, defined)
@@ -157,21 +167,6 @@ def _is_from_a_snakefile(function: FunctionType) -> bool:
     return function.__code__.co_filename in getattr(function.__globals__.get("workflow"), "linemaps", ())
 
 
-def _sets_up_a_module(node: ast.stmt, known: dict[str, Any]) -> bool:
-    match node:
-        case ast.Expr(ast.Call(ast.Attribute(root, name))) if _SETTER.fullmatch(name):
-            pass
-        case ast.Assign([ast.Attribute(root) | ast.Subscript(root)]):
-            pass
-        case _:
-            return False
-    while isinstance(root, ast.Attribute | ast.Subscript):
-        root = root.value
-    module = known.get(root.id) if isinstance(root, ast.Name) else None
-    # The job has Snakemake's environment already.
-    return isinstance(module, ModuleType) and module is not os
-
-
 class _Pickler(cloudpickle.Pickler):
     """Replaces Snakemake's live objects by what can be read from them."""
 
@@ -183,6 +178,9 @@ class _Pickler(cloudpickle.Pickler):
             value.__module__ = "__main__"
         if isinstance(value, _IOFile):
             return str, (str(value),)
+        if isinstance(value, PurePath):
+            # In one piece, which a remote owner can move to the cluster's path.
+            return type(value), (str(value),)
         if isinstance(value, Checkpoints):
             raise TypeError("checkpoints need the job graph")
         if isinstance(value, Rules):

@@ -46,7 +46,7 @@ def check_nothing_is_lost(project: Project, spec: JobSpec, receipt: Receipt, nam
             continue
         if path.resolve() in inputs and not path.is_symlink():
             raise TeeError(f"{name}: the job changed this input", "Make the command work on a copy.")
-        replaceable = name in spec.job.by_products or name.endswith(INDEX_SUFFIXES)
+        replaceable = name in spec.job.by_products - spec.job.shadowed or name.endswith(INDEX_SUFFIXES)
         if not (replaceable and (is_sealed(path) or path.is_symlink())):
             raise TeeError(
                 f"{name}: the job changed this file, which is not one of its outputs",

@@ -42,15 +42,32 @@ def make_plan(
     """`jobs` must come after the jobs that they depend on."""
     reasons = _classify(project, policy, jobs)
     pending = [job for job, reason in reasons.items() if reason and job.pending]
+    unknown = _awaiting_storage(project, reasons)
     blockers = [
         *policy.unknown_rules(rules),
         *_forgotten_files(project, policy, reasons),
-        *_mixed_rules(policy, reasons),
+        *_mixed_rules(policy, {job: reason for job, reason in reasons.items() if job not in unknown}),
         *_long_paths(pending),
         *backend.refusals(list(map(with_stand_ins, pending))),
     ]
     unique = {blocker.cause: blocker for blocker in blockers}
-    return Plan(reasons, list(unique.values()), list(_idle_patterns(project, policy, jobs)))
+    warnings = list(_idle_patterns(project, policy, jobs))
+    if waiting := sum(job.pending for job in unknown):
+        warnings.append(
+            f"{waiting} jobs count as public until their files have come from storage. "
+            f"List those files under `sealed` in {FILE_NAME}, so that a plain one is caught."
+        )
+    return Plan(reasons, list(unique.values()), warnings)
+
+
+def _awaiting_storage(project: Project, reasons: dict[Job, str | None]) -> set[Job]:
+    """The jobs that seem public, and depend on a file that has not been fetched."""
+    jobs, is_known = set(), dict[str, bool]()
+    for job in (job for job, reason in reasons.items() if not reason):
+        if not all(is_known.get(n, n not in job.stored or project.path(n).exists()) for n in job.inputs):
+            jobs.add(job)
+        is_known |= {output.path: job not in jobs for output in job.outputs}
+    return jobs
 
 
 def stand_in(command: str) -> str:
@@ -84,6 +101,8 @@ def _classify(project: Project, policy: Policy, jobs: Sequence[Job]) -> dict[Job
                 return f"reads {name}, from the confidential rule {producer.rule}"
             if name not in becoming_plain and holds_sealed(name):
                 return f"reads the sealed file {name}"
+            if name in job.stored and name not in becoming_plain and policy.expects_sealed(job.stored[name]):
+                return f"reads {job.stored[name]} from storage, which {FILE_NAME} says is sealed"
         if job.rule in policy.confidential:
             return f"is listed under `confidential` in {FILE_NAME}"
         for name in sorted(listing.named_paths(job)):
@@ -98,7 +117,7 @@ def _classify(project: Project, policy: Policy, jobs: Sequence[Job]) -> dict[Job
     for job in jobs:
         reasons[job] = reason(job)
         for output in job.outputs:
-            if reasons[job] and not policy.releases(output.path):
+            if reasons[job] and not policy.releases(job.policy_name(output.path)):
                 producers[output.path] = job
                 holders.update(dict.fromkeys(folders_above(output.path), job))
             elif job.pending:
@@ -122,12 +141,13 @@ def _forgotten_files(project: Project, policy: Policy, reasons: dict[Job, str | 
 
     for job, reason in reasons.items():
         for output in job.outputs:
-            if not reason and matches(policy.sealed, output.path) and not policy.allows_plain(output.path):
+            if not reason and policy.expects_sealed(job.policy_name(output.path)):
                 yield TeeError(
                     f"rule {job.rule} is public, but writes where {FILE_NAME} says that files are sealed",
                     f"List the rule under `confidential`, or {output.path} under `allow_plain`.",
                 )
-            if reason and not job.pending and not project.path(output.path).is_symlink():
+            is_released = policy.releases(job.policy_name(output.path))
+            if reason and not (job.pending or is_released or project.path(output.path).is_symlink()):
                 for name in _plain_files(project, policy, output.path):
                     if not project.path(name).is_symlink():
                         yield TeeError(
@@ -165,7 +185,7 @@ def _long_paths(jobs: Sequence[Job]) -> Iterator[TeeError]:
 
 
 def _idle_patterns(project: Project, policy: Policy, jobs: Sequence[Job]) -> Iterator[str]:
-    names = {name for job in jobs for name in (*job.inputs, *(output.path for output in job.outputs))}
+    names = {job.policy_name(n) for job in jobs for n in (*job.inputs, *(out.path for out in job.outputs))}
     for pattern in policy.sealed:
         present = map(project.name, files_in(project.path(fixed_part(pattern))))
         if not any(matches([pattern], name) for group in (names, present) for name in group):

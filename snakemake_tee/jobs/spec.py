@@ -64,6 +64,13 @@ class Job:
     attempt: int = 1
     by_products: frozenset[str] = frozenset()
     """What earlier runs of it left undeclared. It may replace these, and is not given them."""
+    shadowed: frozenset[str] = frozenset()
+    """Files that join `by_products` only to be hidden, by its `shadow:`. It may not replace them."""
+    stored: Mapping[str, str] = field(default_factory=dict)
+    """For the local copy of each file of a storage plugin, its name in the Snakefile."""
+
+    def policy_name(self, name: str) -> str:
+        return self.stored.get(name, name)
 
     @property
     def label(self) -> str:

@@ -81,27 +81,78 @@ def test_modules_and_conda_provide_tools(both):
 def test_files_go_to_and_come_from_a_storage_plugin(both):
     store = both.root / "store"
     store.mkdir()
-    shutil.move(both.project / "in", store)
+    for sealed in (both.project / "in", both.seal("more", "d 4\n")):
+        shutil.move(sealed, store)
     both.write(
         "Snakefile",
         """
         rule last:
-            input: "sorted"
+            input: "in.sorted", "more.sorted"
             output: "out"
             shell: "tac {input} > {output}"
         rule first:
-            input: "in"
-            output: "sorted"
-            log: "log"
+            input: "{name}"
+            output: "{name}.sorted"
+            log: "{name}.log"
             shell: "sort {input} > {output}; echo done > {log}"
         """,
     )
-    storage = ["--default-storage-provider", "fs", "--default-storage-prefix", store]
-    both.run(*storage)
+    storage = ["-c1", "--default-storage-provider", "fs", "--default-storage-prefix", store]
+    assert "3 jobs count as public until" in both.run(*storage)
     (store / "out").unlink()
     both.run(*storage)
-    assert all(is_sealed(store / name) for name in ("sorted", "out", "log"))
-    assert both.unseal(store / "out") == b"c 3\nb 2\na 1\n"
+    assert all(is_sealed(store / name) for name in ("in.sorted", "out", "in.log"))
+    assert both.unseal(store / "out") == b"c 3\nb 2\na 1\nd 4\n"
+
+    shutil.move(store / "more", store / "in")
+    both.write("more", "forgotten", store)
+    both.write("tee.yaml", "sealed: [in, more]")
+    message = both.fail("--forceall", "--keep-going", *storage)
+    assert "it was sealed as more" in message and "more is not sealed in its storage" in message
+
+
+def test_a_minimal_shadow_keeps_what_its_job_can_reach_and_guards_the_rest(fuse_lab):
+    lab = fuse_lab
+    lab.seal("data/in", TEXT)
+    lab.seal("data/other", "precious")
+    lab.write("w/lib.py", "WORD = 'word'")
+    lab.write("w/genome.fa", ">1\n")
+    (lab.project / "w/ref.fa").symlink_to("genome.fa")
+    lab.write(
+        "w/Snakefile",
+        """
+        import lib
+        rule good:
+            input: os.path.abspath("../data/in"), "ref.fa"
+            output: "good"
+            shadow: "minimal"
+            run: shell("(echo {lib.WORD}; cat {input}) > good")
+        rule careless:
+            input: os.path.abspath("../data/in")
+            output: "careless"
+            shadow: "minimal"
+            shell: "echo > careless; echo x > $(dirname {input})/other"
+        """,
+    )
+    message = lab.fail("good", "careless", "--keep-going", "-d", "w", "-s", "w/Snakefile")
+    assert "data/other: the job changed this file" in message
+    assert (lab.unseal("w/good"), lab.unseal("data/other")) == (f"word\n{TEXT}>1\n".encode(), b"precious")
+
+
+@pytest.mark.parametrize(
+    ("top", "expected"),
+    [
+        ("pass", "names the sealed file in"),
+        ("random.seed(1); ORDER = random.sample(range(9), 9)", "random.seed() and other random numbers"),
+        ("if True: random.seed(1)", "uses `run: with random.seed(1)`"),
+    ],
+)
+def test_the_plan_reads_a_run_rules_code(lab, top, expected):
+    lab.seal("in", TEXT)
+    body = "open('out', 'w').write(open('in').read() + str(random.random()))"
+    lab.write("Snakefile", f"import random\n{top}\nrule step:\n output: 'out'\n run: {body}")
+    shown = lab.call("snakemake-tee", "plan", "--json", ok=top == "pass")
+    assert expected in shown.stdout.decode()
 
 
 def test_failures_are_explained_and_leave_the_other_jobs_alone(both):
@@ -152,11 +203,12 @@ def test_under_gramine_a_script_sees_what_its_children_write(gramine_lab):
     lab = gramine_lab
     lab.seal("in", TEXT)
     shutil.copy(WORKFLOW / "scripts/share.py", lab.project)
-    lab.write("tee.yaml", "tools: {python: {commands: [seq, tail]}}")
+    lab.write("tee.yaml", "tools: {python: {commands: [seq, tail, mv]}}")
     lab.rule("/usr/bin/python3 -S share.py {config[how]}", outputs=["out/appended"])
-    assert len(same_as_plain(lab, "--config", "how=named")) == 6
-    assert "could not read or write a file in full" in lab.fail("--force", "--config", "how=deleted")
-    assert "sent to a deleted file" in lab.tee("logs", "step")
+    assert len(same_as_plain(lab, "--config", "how=named")) == 7
+    assert "could not read or write a file in full" in lab.fail("--force", "--config", "how=lost")
+    log = lab.tee("logs", "step")
+    assert "sent to a deleted file" in log and "replaced a file that its parent holds" in log
 
 
 def test_an_interrupted_job_is_run_again_on_request(both):
