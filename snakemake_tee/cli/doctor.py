@@ -8,6 +8,7 @@ from snakemake_tee.backends import namespaces
 from snakemake_tee.cli.values import whole_number
 from snakemake_tee.errors import TeeError
 from snakemake_tee.node import Probe
+from snakemake_tee.occlum import probes
 from snakemake_tee.policy import Policy
 from snakemake_tee.project import Project
 
@@ -61,6 +62,7 @@ def run(options: Namespace) -> int:
         _probe("FUSE", "it mounts in a private namespace", _check_fuse),
         replace(node.probe_gramine(sgx=False), name="Gramine in direct mode"),
         *node.probe_node(),
+        *probes.probe_all(Path.cwd()),
     ):
         print(f"{'ok     ' if probe.ok else 'missing'}  {probe.name}: {probe.finding}")
         if not probe.ok:

@@ -52,6 +52,8 @@ def make_plan(
     ]
     unique = {blocker.cause: blocker for blocker in blockers}
     warnings = list(_idle_patterns(project, policy, jobs))
+    if backend.name == "occlum-sgx":
+        warnings.append("Occlum's quote does not prove which code runs: a root who alters a job can read it.")
     if waiting := sum(job.pending for job in unknown):
         warnings.append(
             f"{waiting} jobs count as public until their files have come from storage. "

@@ -40,8 +40,8 @@ def processes(job: Job) -> int:
     return 1 + longest
 
 
-def enclave_memory_mb(job: Job, policy: Policy, nodes_have_edmm: bool) -> int:
-    """Each process is an enclave, and without EDMM takes its whole size at its start."""
+def enclave_memory_mb(job: Job, policy: Policy, nodes_have_edmm: bool, shared: bool = False) -> int:
+    """Each process is an enclave, unless `shared`. Without EDMM it takes its whole size at its start."""
     names = {os.path.basename(token) for token in _tokens(job.command or "")}
     # Only a short word can name a recipe's file.
     found = (policy.tools.get(name) or builtin_recipe(name) for name in names if len(name) < 64)
@@ -54,7 +54,10 @@ def enclave_memory_mb(job: Job, policy: Policy, nodes_have_edmm: bool) -> int:
         extra_memory_mb=max((recipe.extra_memory_mb for recipe in recipes), default=0),
         settings=settings.model_copy(update={"edmm": "off"}),
         node_has_edmm=False,
+        shared=shared,
     ).size_mb
+    if shared:
+        return size
     edmm = settings.edmm == "on" or (nodes_have_edmm and settings.edmm != "off")
     return size + (processes(job) - 1) * (min(size, _EDMM_PROCESS_MB) if edmm else size)
 
@@ -65,9 +68,12 @@ def confidential_resources(
     policy: Policy,
     site: SiteDefaults,
     hardware: bool,
+    occlum: bool = False,
 ) -> dict[str, Any]:
     """The changes to a Slurm job's resources. The confidential jobs of one level may run side by side."""
     changes: dict[str, Any] = {}
+    # Occlum takes its enclave's whole size in simulation too.
+    hardware |= occlum
     if site.partition:
         changes["slurm_partition"] = site.partition
     if site.constraint:
@@ -81,7 +87,9 @@ def confidential_resources(
         return value if isinstance(value := resources.get(name), int) else 0
 
     def beyond_own(job: Job) -> int:
-        return max(enclave_memory_mb(job, policy, site.edmm) - (job.mem_mb or 0), 0) if hardware else 0
+        return (
+            max(enclave_memory_mb(job, policy, site.edmm, occlum) - (job.mem_mb or 0), 0) if hardware else 0
+        )
 
     cpus = max(number("cpus_per_task"), 0) or max(number("_cores"), 1)
     # An enclave is sized from `mem_mb`, even where Slurm is asked for memory by the CPU.

@@ -160,6 +160,7 @@ class SubmittingExecutor(OfficialExecutor):
             self._planner.policy,
             self._site,
             self._backend.hardware,
+            self._backend.name.startswith("occlum"),
         )
 
     def _order(self, submission: Submission, path: Path) -> None:
