@@ -110,7 +110,7 @@ def _announce(subject: Subject, grid: Grid) -> None:
     others = f" --wildcard picks another of its {subject.other_jobs + 1} jobs." if subject.other_jobs else ""
     _say(f"Sweeping {subject.job.label}.{others}")
     for what, why in grid.skipped.items():
-        _say(f"Skipped {what}: {why}.")
+        _say(f"Skipped {what}: {why.rstrip('.')}.")
     if not subject.specs[1].sealed_inputs:
         _say("Note: no input is sealed, so the backends read plain files, and seal only what the job writes.")
     commands = {subject.specs[count].job.command for count in grid.threads}
