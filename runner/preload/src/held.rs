@@ -41,8 +41,9 @@ impl Name {
             let (own, end) = (open(self.path()), size::remembered(held));
             // Otherwise this process has itself given the name to another file.
             if own >= 0 && size::remembered(own) == end {
+                // A block that no longer decrypts was rewritten in this very file. A replaced one stays readable.
                 let agree =
-                    |at: off_t| block(own, at, end).is_some_and(|own| Some(own) == block(stored, at, end));
+                    |at: off_t| block(own, at, end).is_none_or(|own| Some(own) == block(stored, at, end));
                 change = if agree(0) && agree((end - BLOCK).max(0)) { Change::Grown } else { Change::Other };
             }
             // SAFETY: here and above, the names end in a zero byte, and the descriptors are this function's.

@@ -9,6 +9,8 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use libc::{off_t, size_t, ssize_t};
 
+use crate::held;
+
 static IN_DOUBT: [AtomicBool; 4096] = [const { AtomicBool::new(false) }; _];
 
 /// Says whether the descriptor could be marked.
@@ -46,4 +48,31 @@ unsafe extern "C" fn lseek(fd: c_int, offset: off_t, from: c_int) -> off_t {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn lseek64(fd: c_int, offset: off_t, from: c_int) -> off_t {
     unsafe { lseek(fd, offset, from) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn writev(fd: c_int, parts: *const c_void, count: c_int) -> ssize_t {
+    before_writing(fd);
+    unsafe {
+        real!(c"writev", unsafe extern "C" fn(c_int, *const c_void, c_int) -> ssize_t, fd, parts, count)
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sendfile(to: c_int, from: c_int, offset: *mut off_t, size: size_t) -> ssize_t {
+    type Send = unsafe extern "C" fn(c_int, c_int, *mut off_t, size_t) -> ssize_t;
+    before_writing(to);
+    unsafe { real!(c"sendfile", Send, to, from, offset, size) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sendfile64(to: c_int, from: c_int, offset: *mut off_t, size: size_t) -> ssize_t {
+    unsafe { sendfile(to, from, offset, size) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn posix_spawn_file_actions_adddup2(actions: *mut c_void, from: c_int, to: c_int) -> c_int {
+    type Add = unsafe extern "C" fn(*mut c_void, c_int, c_int) -> c_int;
+    held::before_lending(from, to);
+    unsafe { real!(c"posix_spawn_file_actions_adddup2", Add, actions, from, to) }
 }

@@ -34,7 +34,7 @@ shutil.copy("out/shortened", "out/copied")
 for mode in ("w", "w+"):
     with open(f"out/lent-{mode}", mode) as file:
         print("header", file=file, flush=True)
-        for last in ("3", "2000"):
+        for last in ("3", "4000", "3"):
             subprocess.run(["seq", last], stdout=file, check=True)
         print("footer", file=file)
 
