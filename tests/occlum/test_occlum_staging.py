@@ -114,6 +114,14 @@ def test_tools_open_pipes_by_name(jobs):
     assert (jobs.read("out"), jobs.read("n")) == (b"1\t3\n2\t4\n", b"2\n")
 
 
+def test_tools_tell_pipes_from_files_and_from_each_other(jobs):
+    jobs.run(
+        "diff <(seq 2) <(seq 3) > out || cmp -s <(seq 2) <(seq 3) || echo unequal >> out; "
+        "cat in | grep read > /dev/null; cat in | grep -c read >> out"
+    )
+    assert jobs.read("out") == b"2a3\n> 3\nunequal\n3000\n"
+
+
 @pytest.mark.parametrize(
     ("name", "offset", "cause"),
     [

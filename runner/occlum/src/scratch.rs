@@ -36,7 +36,7 @@ pub struct Staging {
     public: BTreeMap<String, String>,
 }
 
-/// Tells a staged file from one that the job changed or put in its place.
+/// Tells a staged file from one that the job resized or put in its place. Under Occlum a write changes no time.
 type Fingerprint = (u64, u64, i64);
 
 fn fingerprint(found: &Metadata) -> Fingerprint {
@@ -97,7 +97,7 @@ impl Scratch {
 
 impl Staging {
     fn bring_inputs(&self, ticket: &Ticket) -> Result<()> {
-        // One time for all, so that no index looks older than its data, and any write changes it.
+        // One time for all, so that no index looks older than its data, and a new file looks newer.
         let modified = SystemTime::now() - Duration::from_secs(2);
         let bring = |name: &str, fill: &dyn Fn(&Path, &File) -> Result<()>| {
             let copy = Path::new(RAW).join(hex::encode(digest(&SHA256, name.as_bytes())));

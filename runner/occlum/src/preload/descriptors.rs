@@ -1,10 +1,10 @@
-//! Pipes as Linux has them. Occlum lacks `/dev/stdin`, `/dev/stdout` and `/dev/stderr`, and cannot open a
-//! pipe as `/dev/fd/N`, which `<( )` and `>( )` need.
+//! Descriptors by name. Occlum lacks `/dev/stdin`, `/dev/stdout` and `/dev/stderr`, and cannot open a pipe as
+//! `/dev/fd/N`, which `<( )` and `>( )` need.
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::mem::MaybeUninit;
 
-use libc::{FILE, mode_t, off_t};
+use libc::{FILE, mode_t};
 
 /// The descriptor that a path stands for.
 unsafe fn named(path: *const c_char) -> Option<c_int> {
@@ -21,7 +21,7 @@ unsafe fn named(path: *const c_char) -> Option<c_int> {
 }
 
 /// As on Linux, a pipe is shared and a file is opened afresh.
-unsafe fn reopen<T>(
+pub unsafe fn reopen<T>(
     path: *const c_char,
     share: impl FnOnce(c_int) -> T,
     open: impl FnOnce(*const c_char) -> T,
@@ -70,24 +70,5 @@ mended! {
     [fopen, fopen64](path: *const c_char, mode: *const c_char) -> *mut FILE {
         path, |fd| libc::fdopen(copy(fd, 0), mode)
     }
-    [stat, stat64](path: *const c_char, found: *mut libc::stat) -> c_int { path, |fd| libc::fstat(fd, found) }
     [access, euidaccess](path: *const c_char, mode: c_int) -> c_int { path, |_| 0 }
-}
-
-/// Occlum answers a seek on a pipe's reading end with ENOSYS, and grep gives up on any error but ESPIPE.
-#[unsafe(no_mangle)]
-extern "C" fn lseek(fd: c_int, offset: off_t, whence: c_int) -> off_t {
-    // SAFETY: the type is that of glibc's function, and `errno` is this thread's own.
-    unsafe {
-        let position = real!("lseek", unsafe extern "C" fn(c_int, off_t, c_int) -> off_t, fd, offset, whence);
-        if position < 0 && *libc::__errno_location() == libc::ENOSYS {
-            *libc::__errno_location() = libc::ESPIPE;
-        }
-        position
-    }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn lseek64(fd: c_int, offset: off_t, whence: c_int) -> off_t {
-    lseek(fd, offset, whence)
 }

@@ -15,9 +15,11 @@ macro_rules! real {
 }
 
 mod descriptors;
+mod identity;
 #[allow(dead_code)]
 #[path = "../marks.rs"]
 mod marks;
+mod pipes;
 
 /// Perl's `system` and others carry on after a failed `fork`, and would exit 0 with other bytes.
 #[unsafe(no_mangle)]
