@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime
@@ -36,7 +37,7 @@ def marked(tmp_path_factory):
 def test_variant_calling_two_jobs_at_once_then_under_another_backend(tmp_path, plain):  # noqa: F811
     lab = with_workflow(OcclumLab(tmp_path))
     sealed_project(lab)
-    sizes = "enclave: {size_mb: 1024}\nrules: {sort: {enclave: {size_mb: 2048}}}\n"
+    sizes = "enclave: {size_mb: 1024}\nrules: {sort: &more {enclave: {size_mb: 2048}}, trim: *more}\n"
     lab.write("tee.yaml", (lab.project / "tee.yaml").read_text() + sizes)
     for rule in ("align", "sort", "call"):
         lab.run("--notemp", "--until", rule)
@@ -97,10 +98,11 @@ def test_a_full_scratch_fails_the_job_and_too_small_a_disk_is_refused(tmp_path):
     lab = OcclumLab(tmp_path)
     lab.tee("init")
     lab.seal("in", b"x")
+    lab.write("tee.yaml", "enclave: {size_mb: 512}")
     lab.rule("dd if=/dev/zero of=big bs=1M count=100 || true; cat in > out")
     lab.prefix = on_small_disk(lab.project, "80m")
     assert "the disk is full" in lab.fail()
-    assert lab.files() == {"in"}
+    assert lab.files() == {"in", "tee.yaml"}
     lab.prefix = on_small_disk(lab.project, "20m")
     assert "MiB of scratch space" in lab.refused("plan", "--profile", lab.profile)
 
@@ -110,6 +112,7 @@ def test_a_user_other_than_root_can_build_and_run(tmp_path):
     lab = OcclumLab(tmp_path)
     lab.prefix = as_user("nobody", tmp_path)
     lab.write("in", "b\na\n", lab.raw)
+    lab.write("tee.yaml", "enclave: {size_mb: 512}")
     lab.rule("sort in > out")
     hand_over(tmp_path, "nobody")
     lab.tee("init")
@@ -139,7 +142,7 @@ class TestAsTheHost:
         def occlum(*arguments, **variables):
             command = ["timeout", "-s", "KILL", "60", "occlum", *arguments]
             # A file, since the server of `occlum start` would hold a pipe open.
-            with open(tmp_path / "said", "w+") as said:
+            with tempfile.TemporaryFile("w+") as said:
                 subprocess.run(
                     command,
                     cwd=instance,
@@ -168,12 +171,15 @@ class TestAsTheHost:
         assert os.listdir(tmp_path / "raw") == ["root"]
 
     def test_occlum_exec_starts_the_runner_only_once(self, occlum, tmp_path):
-        occlum("start")
+        # `occlum start` returns only with the server, unless that is up within 0.1 s.
+        starting = ThreadPoolExecutor(1).submit(occlum, "start")
         try:
+            wait_until((tmp_path / "instance/run/occlum_exec.sock").exists)
             for attempt in self.ATTEMPTS:
                 occlum("exec", *attempt)
             assert "a message was cut off" in occlum("exec", "/.tee/runner", *self.ATTEMPTS[0][1:])
             assert "already been given a job" in occlum("exec", "/.tee/runner")
         finally:
             occlum("stop")
+            starting.result()
         assert os.listdir(tmp_path / "raw") == ["root"]
