@@ -9,9 +9,11 @@ from test_shell_under_gramine import CASES, PREPARE
 
 from snakemake_tee.errors import TeeError
 from snakemake_tee.policy import Policy
+from snakemake_tee.sizing import EnclaveSettings
 from snakemake_tee.tools.elf import parse_program
 
 pytestmark = needs_occlum
+MEDIUM, LARGE = (Policy(enclave=EnclaveSettings(size_mb=size)) for size in (1024, 2048))
 ALL_TOOLS = (
     "bcftools; bowtie2; bwa; cat; cp; grep; gzip; head; ln; mkdir; mktemp; mv; paste; samtools; sed; "
     "sort; tail; tee; touch; wc; zcat"
@@ -48,6 +50,8 @@ def test_commands_that_pipelines_use(jobs, command, tmp_path):
     )
     # Naming every command's tools gives all cases one image.
     jobs.run(
-        f"{command}\nexit; {ALL_TOOLS}", jobs.sealed, policy=Policy() if "samtools" in command else SMALL
+        f"{command}\nexit; {ALL_TOOLS}",
+        jobs.sealed,
+        policy=LARGE if "sort -o" in command else MEDIUM if "ref/" in command else SMALL,
     )
     assert jobs.read("out") == (plain / "out").read_bytes()
