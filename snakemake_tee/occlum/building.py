@@ -43,6 +43,9 @@ def new_instance(occlum: Installation, settings: Mapping[str, Any]) -> Iterator[
 def fill(occlum: Installation, instance: Path, image: Image, tool_root: Path | None) -> None:
     """Gives the instance its `image` folder. Tools are looked for under `tool_root` first."""
     sources = {path: _located(file.source, tool_root) for path, file in image.files.items()}
+    # A lock file chooses these names, so nothing is copied that it does not know by its hash.
+    for path, file in image.files.items():
+        _check(Path(sources[path]), file.sha256, sources[path])
     # `copy_bom` starts rsync once for each file, which would take minutes for a Python library.
     listed = {
         path: source
@@ -64,9 +67,7 @@ def complete(root: Path, image: Image, sources: Mapping[str, str]) -> None:
     for path, file in image.files.items():
         if not place(path).exists():
             shutil.copyfile(sources[path], place(path))
-        with place(path).open("rb") as copy:
-            if hashlib.file_digest(copy, "sha256").hexdigest() != file.sha256:
-                raise _not_the_tool(f"{sources[path]} is not the file that the job's tool set names")
+        _check(place(path), file.sha256, sources[path])
     for path, text in image.texts.items():
         place(path).write_text(text)
     for path, target in image.links.items():
@@ -74,6 +75,12 @@ def complete(root: Path, image: Image, sources: Mapping[str, str]) -> None:
     for path in image.folders:
         place(path).mkdir(exist_ok=True)
     _even_modes(root)
+
+
+def _check(path: Path, sha256: str, source: str) -> None:
+    with path.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
+            raise _not_the_tool(f"{source} is not the file that the job's tool set names")
 
 
 def _even_modes(root: Path) -> None:

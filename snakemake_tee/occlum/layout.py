@@ -49,6 +49,11 @@ def within(path: str, folders: Iterable[str]) -> bool:
     return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in folders)
 
 
+def is_regular(path: str) -> bool:
+    """Absolute, and with nothing that could lead out of a folder that it is placed in."""
+    return path.startswith("/") and not {"", ".", ".."}.intersection(path[1:].split("/"))
+
+
 def copy_name(name: str) -> str:
     """What the runner expects an input's copy to be called."""
     return sha256(name.encode()).hexdigest()
@@ -58,6 +63,11 @@ def draw_image(
     tools: ToolSet, own: Iterable[ToolFile], areas: Iterable[str], owner: bytes, hardware: bool
 ) -> Image:
     """`own` are the runner and its library. A job matters only if one of its `areas` covers a tool."""
+    for path in (*(file.path for file in tools.files), *tools.shells):
+        if not is_regular(path):
+            raise TeeError(
+                f"the tool set has the irregular path {path}", "If it comes from a lock file, distrust it."
+            )
     areas, glibc = tuple(areas), _glibc_folder(tools)
     in_glibc = {file.source: file.path for file in tools.files if os.path.dirname(file.path) == glibc}
 

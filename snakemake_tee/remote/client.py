@@ -37,10 +37,11 @@ class RemoteBroker:
         self._project, self._policy, self._say = project, policy_digest(policy), say
         self._mail, self._cancelled = Client(project.root), threading.Event()
         self._writing = threading.Lock()
+        self._under_occlum = False
         self._said_at = -float(_REMINDER_SECONDS)
 
     def begin(self, spec: JobSpec, backend: Backend) -> Challenge:
-        job = spec.job
+        job, self._under_occlum = spec.job, backend.name.startswith("occlum")
         request = protocol.Begin(
             step=PurePosixPath(spec.console).parent.name,
             definition=Definition.of(spec),
@@ -79,7 +80,8 @@ class RemoteBroker:
             with self._writing:
                 if not path.exists():
                     atomic.write_text(path, issued.collateral)
-        return issued
+        # A record takes this for full protection, which no quote of Occlum's shows.
+        return issued.model_copy(update={"by_intel": issued.by_intel and not self._under_occlum})
 
     def report(self, nonce: str, receipt: dsse.Envelope) -> None:
         self._ask(protocol.Report(nonce=nonce, receipt=receipt))

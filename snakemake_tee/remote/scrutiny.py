@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from snakemake_tee.errors import TeeError
+from snakemake_tee.occlum.layout import is_regular
 from snakemake_tee.remote.lock import Environment, Lock, differing, merged
 
 # Inside an enclave, the host can write whatever it likes under /.tee.
@@ -27,10 +28,10 @@ def refuse_if_deceptive(lock: Lock) -> None:
     for tools in (
         tools for environment in lock.environments.values() for tools in environment.tools.values()
     ):
+        for path in (*tools.shells, *(path for file in tools.files for path in (file.path, file.source))):
+            if not is_regular(path):
+                raise refuse(f"has the irregular path {path}")
         for file in tools.files:
-            for path in (file.path, file.source):
-                if not os.path.isabs(path) or os.path.normpath(path) != path:
-                    raise refuse(f"has the irregular path {path}")
             for role in (f"inside {file.path}", f"outside {file.source}"):
                 if hashes.setdefault(role, file.sha256) != file.sha256:
                     raise refuse(f"gives two hashes for {role.partition(' ')[2]}")

@@ -258,9 +258,7 @@ class Service:
         ).model_copy(
             update={
                 "collateral": collateral,
-                # Records take this for full protection, which no quote of Occlum's shows.
-                "by_intel": bool(attested)
-                and not (self._attestation.insecure_test_root or self._cluster.lock.occlum),
+                "by_intel": bool(attested) and not self._attestation.insecure_test_root,
             }
         )
         self._ledger.record(

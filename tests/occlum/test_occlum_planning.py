@@ -18,7 +18,7 @@ from snakemake_tee.occlum.installation import find_occlum
 from snakemake_tee.occlum.settings import bom, occlum_json
 from snakemake_tee.policy import Policy
 from snakemake_tee.project import Project
-from snakemake_tee.remote.lock import Lock, OcclumPaths
+from snakemake_tee.remote.lock import Environment, Lock, OcclumPaths
 from snakemake_tee.remote.scrutiny import refuse_if_deceptive
 from snakemake_tee.sizing import EnclaveSettings, Sizing
 from snakemake_tee.tools.toolset import ToolFile, ToolSet
@@ -170,3 +170,21 @@ def test_an_owner_must_allow_occlum_and_a_lock_cannot_disguise_it():
     refuse_if_deceptive(lock)
     with pytest.raises(TeeError, match="describes another LibOS"):
         refuse_if_deceptive(lock.model_copy(update={"backend": "gramine-sgx"}))
+
+
+@pytest.mark.parametrize("path", ["//home/owner/x", "/usr/../../x"])
+def test_a_lock_cannot_place_a_file_outside_the_image(path):
+    for tools in (replace(TOOLS, files=(ToolFile(path, "/key", ""),)), replace(TOOLS, shells=(path,))):
+        with pytest.raises(TeeError, match="irregular path"):
+            drawn(spec_of(tools=tools))
+        environments = {"": Environment(variables={}, tools={"sort": tools})}
+        lock = Lock(
+            backend="sandbox",
+            project="/p",
+            python="",
+            python_path=[],
+            gramine=None,
+            environments=environments,
+        )
+        with pytest.raises(TeeError, match="irregular path"):
+            refuse_if_deceptive(lock)

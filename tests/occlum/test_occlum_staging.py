@@ -16,12 +16,22 @@ from snakemake_tee.occlum.layout import copy_name
 
 READS = b"".join(b"read %d\n" % number for number in range(3000))
 TOOL = r"""
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 int main(int argc, char **argv) {
     if (!strcmp(argv[1], "fork")) return fork(), 0;
     if (!strcmp(argv[1], "system")) return system(argv[2]), 0;
+    if (!strcmp(argv[1], "vfork")) {
+        if (!vfork()) chdir("sub"), execl("../bin/tool", "tool", "late", NULL), _exit(1);
+        return !fopen("here", "w");
+    }
+    if (!strcmp(argv[1], "late")) {
+        close(1), close(2), usleep(500000);
+        return fputs("late", fopen("../out", "w")) < 0;
+    }
+    if (!strcmp(argv[1], "poke")) return fputs("X", fopen("in", "r+")) < 0;
     return atoi(argv[1]);
 }
 """
@@ -102,11 +112,17 @@ def test_status_128_fails_the_job_and_keeps_only_its_sealed_log(jobs, lab):
     [
         ("bin/tool fork", "tool needs fork"),
         ("bin/tool system 'no-such-command'", "a nested shell failed"),
+        ("bin/tool poke", "the job changed this input"),
         ("echo more >> in", "the job changed this input"),
     ],
 )
 def test_what_a_command_would_hide_fails_the_job(jobs, command, cause):
     assert cause in failure(jobs, f"cat in > out; {command}")
+
+
+def test_a_child_keeps_its_folder_to_itself_and_is_waited_for(jobs, lab):
+    jobs.run("mkdir sub; bin/tool vfork")
+    assert jobs.read("out") == b"late" and (lab.project / "here").exists()
 
 
 def test_tools_open_pipes_by_name(jobs):

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use serde_json::json;
@@ -13,6 +14,8 @@ use tee_shell::{Config, Error, PlainFiles, Streams};
 use crate::image::Image;
 use crate::scratch::{PRIVATE, Scratch, Staging};
 use crate::{libos, marks};
+
+const STRAGGLER_PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn run(image: Image) -> Result<()> {
     // An image for hardware never carries on without a quote.
@@ -46,6 +49,7 @@ pub fn run(image: Image) -> Result<()> {
         _ = writeln!(console, "shell: {error}");
         shell_fault(error)
     });
+    let stopped = stopped.or_else(|| wait_for_stragglers().err());
     let mut ending = Ending { exit_status, fault: full_disk().or_else(marked_failure).or(stopped) };
     let mut products = scratch.products().unwrap_or_else(|fault| {
         ending.fault.get_or_insert(fault);
@@ -60,6 +64,24 @@ pub fn run(image: Image) -> Result<()> {
 /// Occlum reports a full disk as any other I/O error, and a tool may not report it at all.
 fn full_disk() -> Option<Fault> {
     libos::disk_is_full().then(|| Fault::new(Kind::DiskFull, "the job's scratch has no room left"))
+}
+
+/// A process that a tool left behind may still be writing an output.
+fn wait_for_stragglers() -> Result<()> {
+    let began = Instant::now();
+    let is_the_jobs = |entry: fs::DirEntry| {
+        entry.file_name().to_string_lossy().parse().is_ok_and(|pid: u32| pid > std::process::id())
+    };
+    while fs::read_dir("/proc")?.flatten().any(is_the_jobs) {
+        if began.elapsed() > STRAGGLER_PATIENCE {
+            return Err(Fault::new(
+                Kind::Stragglers,
+                "a process was still running after the command had ended",
+            ));
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    Ok(())
 }
 
 fn marked_failure() -> Option<Fault> {

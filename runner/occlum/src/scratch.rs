@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, Read, Write};
+use std::io::{self, BufReader, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -36,7 +36,7 @@ pub struct Staging {
     public: BTreeMap<String, String>,
 }
 
-/// Tells a staged file from one that the job resized or put in its place. Under Occlum a write changes no time.
+/// Tells a staged file from most others. Under Occlum a write changes no time, so inputs are hashed too.
 type Fingerprint = (u64, u64, i64);
 
 fn fingerprint(found: &Metadata) -> Fingerprint {
@@ -46,6 +46,7 @@ fn fingerprint(found: &Metadata) -> Fingerprint {
 pub struct Scratch {
     staging: Staging,
     staged: HashMap<PathBuf, Fingerprint>,
+    input_hashes: HashMap<PathBuf, String>,
 }
 
 impl Scratch {
@@ -58,7 +59,7 @@ impl Scratch {
         for folder in &staging.folders {
             fs::create_dir_all(folder).at(folder)?;
         }
-        staging.bring_inputs(ticket)?;
+        let input_hashes = staging.bring_inputs(ticket)?;
         for (name, text) in &ticket.scripts {
             create(&staging.project.join(&ticket.folder).join(name))?.write_all(text.as_bytes()).at(name)?;
         }
@@ -70,7 +71,15 @@ impl Scratch {
         }
         let staged =
             staging.entries()?.into_iter().map(|(path, found)| (path, fingerprint(&found))).collect();
-        Ok(Self { staging, staged })
+        Ok(Self { staging, staged, input_hashes })
+    }
+
+    fn is_unchanged(&self, path: &Path, found: &Metadata) -> Result<bool> {
+        let looks_the_same = self.staged.get(path) == Some(&fingerprint(found));
+        Ok(match self.input_hashes.get(path) {
+            Some(sha256) if looks_the_same => hashing(io::sink(), |sink| copy(path, sink))? == *sha256,
+            _ => looks_the_same,
+        })
     }
 
     /// What the job has made or changed.
@@ -82,7 +91,7 @@ impl Scratch {
                 text.to_str().map(String::from).ok_or_else(fault)
             };
             let content = match found.file_type() {
-                _ if self.staged.get(&path) == Some(&fingerprint(&found)) => continue,
+                _ if self.is_unchanged(&path, &found)? => continue,
                 kind if kind.is_dir() => Content::Folder,
                 kind if kind.is_symlink() => Content::Link(text(&fs::read_link(&path)?)?),
                 kind if kind.is_file() => Content::Plain(path.clone()),
@@ -96,28 +105,31 @@ impl Scratch {
 }
 
 impl Staging {
-    fn bring_inputs(&self, ticket: &Ticket) -> Result<()> {
+    /// Gives the SHA-256 of each input's plaintext, by its path.
+    fn bring_inputs(&self, ticket: &Ticket) -> Result<HashMap<PathBuf, String>> {
         // One time for all, so that no index looks older than its data, and a new file looks newer.
         let modified = SystemTime::now() - Duration::from_secs(2);
-        let bring = |name: &str, fill: &dyn Fn(&Path, &File) -> Result<()>| {
-            let copy = Path::new(RAW).join(hex::encode(digest(&SHA256, name.as_bytes())));
+        let mut hashes = HashMap::new();
+        let mut bring = |name: &str, fill: &dyn Fn(&Path, Sink) -> Result<()>| -> Result<String> {
+            let source = Path::new(RAW).join(hex::encode(digest(&SHA256, name.as_bytes())));
             let file = create(&self.project.join(name))?;
-            fill(&copy, &file)?;
+            let sha256 = hashing(&file, |sink| fill(&source, sink)).at(name)?;
             file.set_modified(modified).and_then(|()| file.sync_all()).at(name)?;
-            fs::remove_file(copy).at(name)
+            fs::remove_file(source).at(name)?;
+            hashes.insert(self.project.join(name), sha256.clone());
+            Ok(sha256)
         };
         for input in &ticket.inputs {
-            bring(&input.path, &|copy, file| unseal_stream(&mut input.open(copy)?, file, 1).at(&input.path))?;
+            bring(&input.path, &|source, sink| Ok(unseal_stream(&mut input.open(source)?, sink, 1)?))?;
         }
         for (name, sha256) in &self.public {
-            bring(name, &|copy, file| match copy_and_hash(copy, file).at(name)? == *sha256 {
-                true => Ok(()),
-                false => {
-                    Err(Fault::new(Kind::ChangedInput, "it is not the file that the ticket names").at(name))
-                }
-            })?;
+            if bring(name, &copy)? != *sha256 {
+                return Err(
+                    Fault::new(Kind::ChangedInput, "it is not the file that the ticket names").at(name)
+                );
+            }
         }
-        Ok(())
+        Ok(hashes)
     }
 
     fn entries(&self) -> Result<BTreeMap<PathBuf, Metadata>> {
@@ -141,17 +153,29 @@ fn create(path: &Path) -> Result<File> {
     fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| File::create_new(path)).at(path)
 }
 
-/// The host can change its copy at any time, so the bytes that are hashed are the bytes that are kept.
-fn copy_and_hash(source: &Path, mut target: &File) -> io::Result<String> {
-    let (mut source, mut hash, mut block) = (File::open(source)?, Context::new(&SHA256), vec![0; 1 << 18]);
-    loop {
-        let count = source.read(&mut block)?;
-        if count == 0 {
-            return Ok(hex::encode(hash.finish()));
-        }
-        hash.update(&block[..count]);
-        target.write_all(&block[..count])?;
+type Sink<'a> = &'a mut (dyn Write + Send);
+
+struct Hashing<W>(W, Context);
+
+impl<W: Write> Write for Hashing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).inspect(|&count| self.1.update(&bytes[..count]))
     }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+/// The host can change its copy at any time, so the bytes that are hashed are the bytes that are kept.
+fn hashing(target: impl Write + Send, fill: impl FnOnce(Sink) -> Result<()>) -> Result<String> {
+    let mut sink = Hashing(target, Context::new(&SHA256));
+    fill(&mut sink)?;
+    Ok(hex::encode(sink.1.finish()))
+}
+
+fn copy(source: &Path, sink: Sink) -> Result<()> {
+    Ok(io::copy(&mut BufReader::with_capacity(1 << 18, File::open(source)?), sink).map(drop)?)
 }
 
 /// Shows tools at their own paths. A folder that holds none of the job's files, such as a conda

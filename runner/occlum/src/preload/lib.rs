@@ -20,6 +20,7 @@ mod identity;
 #[path = "../marks.rs"]
 mod marks;
 mod pipes;
+mod shared;
 
 /// Perl's `system` and others carry on after a failed `fork`, and would exit 0 with other bytes.
 #[unsafe(no_mangle)]
