@@ -30,6 +30,8 @@ def test_an_example_does_what_its_readme_says(tmp_path, name):
     printed, promised = (tmp_path / "printed").read_text(), blocks(page, "text").splitlines()
     assert shell.returncode == 0, printed
     assert promised
-    for line in promised:
+    # A table's padding depends on the name of this machine's Python.
+    printed = re.sub(" +", " ", printed)
+    for line in (re.sub(" +", " ", line) for line in promised):
         assert line in printed
         printed = printed.partition(line)[2]

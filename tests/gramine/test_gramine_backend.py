@@ -285,7 +285,8 @@ def test_a_blueprint_needs_no_gramine_and_keeps_names_as_text(tmp_path):
     encrypted = {
         mount["path"]: mount["key_name"] for mount in manifest["fs"]["mounts"] if "key_name" in mount
     }
-    assert encrypted == {"/project": "job", "/tmp": "job", "/scratch": "job", f"/project/{name}": "input-0"}
+    areas = [f"{root}{area}" for root in ("", "/.tee/again") for area in ("/project", "/tmp", "/scratch")]
+    assert encrypted == dict.fromkeys(areas, "job") | {f"/project/{name}": "input-0"}
     assert {"uri": "file:/project/ref.fa", "sha256": "2" * 64} in manifest["sgx"]["trusted_files"]
     assert manifest["sgx"]["allowed_files"] == ["file:../raw", "file:../raw/"]
 
