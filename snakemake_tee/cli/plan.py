@@ -64,7 +64,7 @@ def _as_document(found: Survey, rules: Sequence[RuleReport]) -> dict[str, Any]:
     ]
     fields = {
         "backend": found.backend.name,
-        "hardware": found.backend.hardware,
+        "hardware": found.backend.hardware and found.backend.name != "occlum-sgx",
         "blockers": [{"cause": error.cause, "remedy": error.remedy} for error in found.blockers],
         "warnings": found.warnings,
         "rules": list(map(asdict, rules)),
@@ -105,6 +105,8 @@ def _print_rules(found: Survey, rules: Sequence[RuleReport]) -> None:
         if found.backend.hardware
         else "no hardware protects the jobs, so the host's root can also read their data"
     )
+    if found.backend.name == "occlum-sgx":
+        protection = "hardware protects the jobs' memory, but does not prove which code runs"
     print(f"\nBackend: {found.backend.name}; {protection}.")
 
 
