@@ -110,7 +110,8 @@ def draw(
         trusted[file.path] = file.sha256
         if name in spec.job.inputs or _parent(file.path) not in lazy_folders:
             mounts[file.path] = {"uri": f"file:{file.path}"}
-    mounts |= {mount.path: {"uri": f"file:{mount.source}"} for mount in tool_layout.mounts}
+    # The runner is a tool only to bring its libraries, and a second mount would hash it again.
+    mounts |= {m.path: {"uri": f"file:{m.source}"} for m in tool_layout.mounts if m.path != site.runner.path}
 
     tool_folders = {mount.path for mount in tool_layout.mounts} - tool_paths
 
