@@ -46,7 +46,8 @@ with workspace() as root:
         """The step's own time. Snakemake's start would hide any difference."""
         run("snakemake", "--profile", profile, "--force", f"{name}.txt", folder=project)
         assert expected and run("snakemake-tee", "unseal", f"{name}.txt", "-", folder=project) == expected
-        [record] = json.loads(run("snakemake-tee", "report", "--json", folder=project))
+        records = json.loads(run("snakemake-tee", "report", "--json", "--no-verify", folder=project))
+        [record] = (one for one in records if one["wildcards"] == {"size": name})
         return float(record["seconds"]["total"])
 
     for profile in profiles:
