@@ -97,14 +97,7 @@ class Gramine:
         needs = replace(needs, required=(str(program(RUNNER)), *needs.required))
         environment = activated(payload.activation, payload.environment)
         tools = for_job.find(needs, environment, folder, self.installation.runtime, self._policy.tools)
-        command = payload.command.removeprefix(payload.activation)
-        public = (*spec.public_inputs, *map(self._project.name, for_job.python_modules(payload)))
-        spec = replace(
-            spec,
-            payload=replace(payload, command=command, environment=environment, activation=""),
-            public_inputs=tuple(dict.fromkeys(public)),
-            tools=tools,
-        )
+        spec = for_job.equipped(spec, self._project, environment, tools)
         return fitted(spec, self._policy, self.has_edmm)
 
     def draw(self, challenge: Challenge) -> Blueprint:

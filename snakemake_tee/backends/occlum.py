@@ -114,14 +114,8 @@ class Occlum:
         if unfit := list(fitness.unfit_programs(needs.required, environment, folder)):
             raise combined("Occlum cannot run this job:", unfit)
         needs = replace(needs, required=(str(program(RUNNER)), *needs.required))
-        command = payload.command.removeprefix(payload.activation)
-        public = (*spec.public_inputs, *map(self._project.name, for_job.python_modules(payload)))
-        spec = replace(
-            spec,
-            payload=replace(payload, command=command, environment=environment, activation=""),
-            public_inputs=tuple(dict.fromkeys(public)),
-            tools=for_job.find(needs, environment, folder, self.runtime, self._policy.tools),
-        )
+        tools = for_job.find(needs, environment, folder, self.runtime, self._policy.tools)
+        spec = for_job.equipped(spec, self._project, environment, tools)
         spec = fitted(spec, self._policy, self.hardware, self.has_edmm)
         with FileCache() as cached:
             paths = {name: self._project.path(name) for name in spec.public_inputs}

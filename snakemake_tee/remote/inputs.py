@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from snakemake_tee.broker.messages import InputFacts, Receipt, Subject
 from snakemake_tee.errors import TeeError
+from snakemake_tee.names import lies_in
 from snakemake_tee.remote.approval import Approval, ApprovedJob, PublicFile
 from snakemake_tee.remote.ledger import Attempt, Ledger
 
@@ -15,10 +16,6 @@ class Inputs:
     required: list[str]
     released: dict[str, PublicFile] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)
-
-
-def _within(name: str, folder: str) -> bool:
-    return name == folder or name.startswith(f"{folder}/")
 
 
 def resolve(approval: Approval, job: ApprovedJob, ledger: Ledger) -> Inputs:
@@ -35,10 +32,10 @@ def resolve(approval: Approval, job: ApprovedJob, ledger: Ledger) -> Inputs:
             inputs.sources[key] = attempt.nonce
         if attempt and attempt.receipt:
             for subject in attempt.receipt.subject:
-                if _within(subject.name, name):
+                if lies_in(subject.name, [name]):
                     _add(inputs, subject.name, subject, declared)
             for link in attempt.receipt.predicate.links:
-                if _within(link, name):
+                if lies_in(link, [name]):
                     _add_link(inputs, link, attempt, attempt.receipt, approval.project, declared)
     return inputs
 

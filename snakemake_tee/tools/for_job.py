@@ -4,11 +4,12 @@ import os
 import shutil
 import sysconfig
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from snakemake_tee.errors import TeeError, combined
-from snakemake_tee.jobs.spec import Payload
+from snakemake_tee.jobs.spec import JobSpec, Payload
+from snakemake_tee.project import Project
 from snakemake_tee.sealed import is_sealed
 from snakemake_tee.tools.cache import FileCache
 from snakemake_tee.tools.commands import Analysis, analyse
@@ -109,6 +110,19 @@ def find(
         optional=needs.optional,
         text=needs.text,
         is_python_script=needs.imports_snakemake,
+    )
+
+
+def equipped(spec: JobSpec, project: Project, environment: Mapping[str, str], tools: ToolSet) -> JobSpec:
+    """The job as an enclave runs it: already activated, with its tools and a script's modules."""
+    payload = spec.payload
+    command = payload.command.removeprefix(payload.activation)
+    public = (*spec.public_inputs, *map(project.name, python_modules(payload)))
+    return replace(
+        spec,
+        payload=replace(payload, command=command, environment=environment, activation=""),
+        public_inputs=tuple(dict.fromkeys(public)),
+        tools=tools,
     )
 
 

@@ -14,6 +14,7 @@ from snakemake_tee.jobs import placement
 from snakemake_tee.jobs.records import Record
 from snakemake_tee.jobs.spec import JobSpec
 from snakemake_tee.jobs.step import Step
+from snakemake_tee.names import lies_in
 from snakemake_tee.project import RECEIPT_FILE, Project
 
 
@@ -28,6 +29,7 @@ class _TrialStep(Step):
         # `verify` would take it for the receipt of a result.
         (own / RECEIPT_FILE).unlink()
         outputs = self._spec.job.outputs
+        declared = {output.path for output in outputs}
         logs = {output.path for output in outputs if output.log}
         for number, name in enumerate(placement.product_names(receipt)):
             place = self.scratch / str(number)
@@ -38,9 +40,7 @@ class _TrialStep(Step):
                     continue
                 place = own / f"log-{number}"
                 self._record.logs.append(self._project.name(place))
-            elif name in receipt.predicate.folders or not any(
-                f"{name}/".startswith(f"{output.path}/") for output in outputs
-            ):
+            elif name in receipt.predicate.folders or not lies_in(name, declared):
                 continue
             else:
                 self.products[name] = place
