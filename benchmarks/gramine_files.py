@@ -8,8 +8,8 @@ import tomllib
 import tomli_w
 from harness import medians, new_project, random_file, run, timed, verdict, workspace
 
-from snakemake_tee.gramine.installation import find_gramine
-from snakemake_tee.resources import data_folder
+from snakemake_tee.backends.gramine.installation import find_gramine
+from snakemake_tee.core.resources import data_folder
 
 if not shutil.which("gramine-direct"):
     print("skipped: Gramine is not installed")

@@ -18,7 +18,7 @@ SNAKEFILE = """
 import sys
 sys.path.insert(0, {tests!r})
 from attestation.minting import Authority
-from snakemake_tee.jobs.step import Step
+from snakemake_tee.node.step import Step
 authority = Authority({authority!r})
 Step._with_test_quote = lambda step, evidence, _: evidence.model_copy(
     update=dict(quote=authority.quote(step._launch.measure(evidence.nonce), evidence.report_data).hex())

@@ -17,14 +17,14 @@ from hashlib import sha256
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from harness import REPEATS, medians, new_project, run, timed, verdict, workspace
 
-from snakemake_tee import stored
-from snakemake_tee.broker import dsse
-from snakemake_tee.broker.grants import GRANT_TYPE
-from snakemake_tee.broker.messages import RECEIPT_TYPE, Evidence
-from snakemake_tee.jobs.records import Record, read_all
+from snakemake_tee.core import stored
+from snakemake_tee.core.project import RECEIPT_FILE, Project
+from snakemake_tee.core.records import Record, read_all
 from snakemake_tee.owner import keystore
 from snakemake_tee.owner.keys import OwnerKey
-from snakemake_tee.project import RECEIPT_FILE, Project
+from snakemake_tee.protocol import dsse
+from snakemake_tee.protocol.grants import GRANT_TYPE
+from snakemake_tee.protocol.messages import RECEIPT_TYPE, Evidence
 
 RECORDS = int(os.environ.get("RECORDS", 10_000))
 JOBS_AT_ONCE = 200

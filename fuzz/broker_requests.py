@@ -7,9 +7,8 @@ import sys
 import atheris
 
 with atheris.instrument_imports(include=["snakemake_tee"]):
-    from snakemake_tee.broker import dsse
-    from snakemake_tee.errors import TeeError
-    from snakemake_tee.remote import protocol
+    from snakemake_tee.core.errors import TeeError
+    from snakemake_tee.protocol import dsse, wire
 
 HEX = "ab" * 32
 EVIDENCE = {"version": 1, "nonce": HEX, "encryption_key": HEX, "signing_key": HEX, "quote": HEX}
@@ -24,8 +23,8 @@ def check(data: bytes) -> None:
     start, length = provider.ConsumeIntInRange(0, len(valid)), provider.ConsumeIntInRange(0, 80)
     for message in (data, valid[:start] + provider.ConsumeBytes(len(data)) + valid[start + length :]):
         with contextlib.suppress(TeeError):
-            request = protocol.parse_request(message)
-            if isinstance(request, protocol.Report):
+            request = wire.parse_request(message)
+            if isinstance(request, wire.Report):
                 dsse.verify(request.receipt, "t", bytes.fromhex(HEX), "the receipt")
                 raise AssertionError("an unsigned receipt was accepted")
 

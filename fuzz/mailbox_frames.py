@@ -7,7 +7,7 @@ from io import BytesIO
 import atheris
 
 with atheris.instrument_imports():
-    from snakemake_tee.mailbox import folder, frames
+    from snakemake_tee.transport import folder, frames
 
 
 def parse(data: bytes) -> None:

@@ -13,7 +13,7 @@ from crypt4gh.keys import c4gh
 from lab import flip_byte
 from machine import needs_root, on_small_disk
 
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core.errors import TeeError
 from snakemake_tee.owner import crypt4gh
 from snakemake_tee.owner.checksums import Checksums
 

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from lab import REPOSITORY
 
-from snakemake_tee import policy
-from snakemake_tee.broker.grants import digest
+from snakemake_tee.core import policy
+from snakemake_tee.core.policy import Policy, policy_digest
+from snakemake_tee.core.project import Project
+from snakemake_tee.core.recipe import RequiredFile, Shortcut
+from snakemake_tee.core.tools import ToolFile, ToolSet
 from snakemake_tee.integration.describing import as_text
-from snakemake_tee.policy import Policy, policy_digest
-from snakemake_tee.project import Project
-from snakemake_tee.remote.approval import ApprovedJob
-from snakemake_tee.remote.lock import Environment, GraminePaths, Lock, OcclumPaths
-from snakemake_tee.tools.recipe import RequiredFile, Shortcut
-from snakemake_tee.tools.toolset import ToolFile, ToolSet
+from snakemake_tee.protocol.approval import ApprovedJob
+from snakemake_tee.protocol.grants import digest
+from snakemake_tee.protocol.lock import Environment, GraminePaths, Lock, OcclumPaths
 
 RELEASED = {
     "default policy": "3b898ef6880370680125d3d737777478bd8dd864fe8c697fdbe3e8542548766c",

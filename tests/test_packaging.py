@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from lab import REPOSITORY, Lab, is_sealed
 
-from snakemake_tee.resources import data_folder, program
+from snakemake_tee.core.resources import data_folder, program
 
 
 def contents(folder):

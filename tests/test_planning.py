@@ -3,8 +3,8 @@
 import pytest
 from lab import is_sealed
 
-from snakemake_tee import policy
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core import policy
+from snakemake_tee.core.errors import TeeError
 
 CHAIN = """
     rule all:

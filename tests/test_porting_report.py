@@ -7,10 +7,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from snakemake_tee.jobs import discovery
-from snakemake_tee.jobs.spec import Job, Output
-from snakemake_tee.names import lies_in
-from snakemake_tee.project import Project
+from snakemake_tee.core.jobs import Job, Output
+from snakemake_tee.core.names import lies_in
+from snakemake_tee.core.project import Project
+from snakemake_tee.planning import discovery
 
 ODD = 'a"];\\N &amp; <b'
 SNAKEFILE = f"""

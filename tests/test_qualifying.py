@@ -8,13 +8,13 @@ import tempfile
 import pytest
 from lab import PROFILES, REPOSITORY
 
-from snakemake_tee import stored
+from snakemake_tee.bench.qualifying import comparing, measuring
+from snakemake_tee.bench.qualifying.counters import Counters
+from snakemake_tee.bench.qualifying.results import INSIDE, OUTSIDE, STRESS, Results
+from snakemake_tee.bench.qualifying.scratch_project import Load, scratch_project
 from snakemake_tee.cli import bench, main
-from snakemake_tee.errors import TeeError
-from snakemake_tee.qualifying import comparing, measuring
-from snakemake_tee.qualifying.counters import Counters
-from snakemake_tee.qualifying.results import INSIDE, OUTSIDE, STRESS, Results
-from snakemake_tee.qualifying.workbench import Load, workbench
+from snakemake_tee.core import stored
+from snakemake_tee.core.errors import TeeError
 
 BASELINE = REPOSITORY / "tests/fixtures/v1/baseline.json"
 KERNELS = set(Results.read(BASELINE).nanoseconds) - {STRESS}
@@ -129,7 +129,7 @@ def test_the_sandbox_is_measured_and_saved(capsys, tmp_path):
 
 @pytest.mark.skipif(not shutil.which("gramine-direct"), reason="Gramine is not installed")
 def test_gramine_runs_the_same_program_and_sets_too_large_for_memory_are_skipped():
-    with workbench(PROFILES["gramine"][1], file_mb=1) as under_gramine:
+    with scratch_project(PROFILES["gramine"][1], file_mb=1) as under_gramine:
         results = measuring.measure(under_gramine, measuring.Settings(1, 1 << 24, None), print)
         with pytest.raises(TeeError, match="started by `snakemake-tee doctor --bench`"):
             under_gramine.run(Load(("unknown",), 32), INSIDE)

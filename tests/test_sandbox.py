@@ -6,7 +6,7 @@ import socket
 import pytest
 from lab import is_sealed
 
-from snakemake_tee.backends import sandbox
+from snakemake_tee.backends.sandbox import launcher
 
 EXERCISE = """
     import hashlib, mmap, os, random, sys
@@ -144,7 +144,7 @@ def test_a_process_left_idle_fails_the_job(lab):
 def test_inputs_that_do_not_fit_in_memory_are_refused(lab):
     lab.seal("in", bytes(3 << 20))
     lab.rule("cat in > out")
-    small = f"import {sandbox.__name__} as s; s.free_memory = lambda: 1 << 20\n"
+    small = f"import {launcher.__name__} as s; s.free_memory = lambda: 1 << 20\n"
     lab.write("Snakefile", small + (lab.project / "Snakefile").read_text())
     assert "the inputs need 3 MiB, and 1 MiB are free" in lab.fail("--tee-staging")
 

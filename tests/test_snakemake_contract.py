@@ -58,4 +58,4 @@ def test_plain_snakemake_does_not_pay_for_the_plugin():
     code = "import sys, snakemake_executor_plugin_tee; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "snakemake_tee.integration.executor" in loaded
-    assert "snakemake_tee.jobs" not in loaded
+    assert "snakemake_tee.core.jobs" not in loaded

@@ -9,13 +9,13 @@ import pytest
 import yaml
 from lab import REPOSITORY, Lab
 
-from snakemake_tee import policy, stored
-from snakemake_tee.broker.messages import Evidence, Receipt
+from snakemake_tee.core import policy, stored
+from snakemake_tee.core.project import Project
 from snakemake_tee.owner import inventory, keystore
-from snakemake_tee.project import Project
-from snakemake_tee.remote.approval import Approval
-from snakemake_tee.remote.ledger import Ledger
-from snakemake_tee.remote.lock import Lock
+from snakemake_tee.owner.broker.ledger import Ledger
+from snakemake_tee.protocol.approval import Approval
+from snakemake_tee.protocol.lock import Lock
+from snakemake_tee.protocol.messages import Evidence, Receipt
 
 V1 = REPOSITORY / "tests/fixtures/v1"
 [STEP] = (V1 / "project/.tee/steps").iterdir()

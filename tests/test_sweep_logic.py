@@ -9,24 +9,26 @@ from types import SimpleNamespace
 import pytest
 from lab import REPOSITORY
 
-from snakemake_tee import backends, node, stored
+from snakemake_tee import backends
+from snakemake_tee.backends import sgx
+from snakemake_tee.bench.sweep import cells, summary
+from snakemake_tee.bench.sweep.cells import Cell, Grid, Series
+from snakemake_tee.bench.sweep.journal import Journal, Measurement, only_sweep
+from snakemake_tee.bench.sweep.measuring import Sweep
+from snakemake_tee.bench.sweep.subject import Subject
 from snakemake_tee.cli import main
-from snakemake_tee.errors import TeeError
-from snakemake_tee.jobs.spec import Job, JobSpec, Payload
-from snakemake_tee.policy import Policy
-from snakemake_tee.project import Project
-from snakemake_tee.sweep import cells, summary
-from snakemake_tee.sweep.cells import Cell, Grid, Series
-from snakemake_tee.sweep.journal import Journal, Measurement, only_sweep
-from snakemake_tee.sweep.measuring import Sweep
-from snakemake_tee.sweep.subject import Subject
+from snakemake_tee.core import stored
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.jobs import DescribedJob, Job, Payload
+from snakemake_tee.core.policy import Policy
+from snakemake_tee.core.project import Project
 
 PLAIN, SGX = Series("plain"), Series("gramine-sgx", "on")
 
 
 def subject(root, policy=None, sealed=("in",), reason="reads the sealed file in"):
     job = Job("align", {}, ("in",), (), command="true")
-    spec = JobSpec(job, Payload("/bin/sh", "true", {}), dict.fromkeys(sealed, True), (), frozenset(), "")
+    spec = DescribedJob(job, Payload("/bin/sh", "true", {}), dict.fromkeys(sealed, True), (), frozenset(), "")
     return Subject(Project(root), Policy.model_validate(policy or {}), {1: spec, 2: spec}, reason, 0, {})
 
 
@@ -58,7 +60,7 @@ def test_edmm_is_swept_on_hardware_that_has_it(tmp_path, monkeypatch, has_edmm):
         return SimpleNamespace(hardware=name == "sgx", check=check, refusals=lambda _: [], enclave=enclave)
 
     monkeypatch.setattr(backends, "create", create)
-    monkeypatch.setattr(node, "probe_edmm", lambda: node.Probe("EDMM", has_edmm, "no SGX2"))
+    monkeypatch.setattr(sgx, "probe_edmm", lambda: sgx.Probe("EDMM", has_edmm, "no SGX2"))
     policy = {"enclave": {"size_mb": 512}, "rules": {"align": {"enclave": {"edmm": "off"}}}}
     grid = cells.lay_out(subject(tmp_path, policy), ["plain", "direct", "sgx", "absent"], [], [1], None)
 

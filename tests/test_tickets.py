@@ -8,19 +8,19 @@ import pytest
 from securesystemslib.dsse import Envelope
 from securesystemslib.signer import SSlibKey
 
-from snakemake_tee import native
-from snakemake_tee.backends.sandbox import Sandbox
-from snakemake_tee.broker import tickets
-from snakemake_tee.broker.local import LocalBroker
-from snakemake_tee.broker.messages import Evidence
-from snakemake_tee.errors import TeeError
-from snakemake_tee.jobs.spec import Job, JobSpec, Output, Payload
+from snakemake_tee.backends.sandbox.launcher import Sandbox
+from snakemake_tee.core import native
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.jobs import DescribedJob, Job, Output, Payload
+from snakemake_tee.core.project import Project
 from snakemake_tee.owner import keystore
+from snakemake_tee.owner.broker.local_run import LocalBroker
 from snakemake_tee.owner.keys import OwnerKey
-from snakemake_tee.project import Project
+from snakemake_tee.protocol import tickets
+from snakemake_tee.protocol.messages import Evidence
 
 JOB = Job("copy", {}, ("in",), (Output("out"),))
-SPEC = JobSpec(JOB, Payload("/bin/sh", "cat in > out", {}), {"in": True}, (), frozenset(), "console")
+SPEC = DescribedJob(JOB, Payload("/bin/sh", "cat in > out", {}), {"in": True}, (), frozenset(), "console")
 GRANTED = {
     "broker": "remote",
     "backend": "sandbox",

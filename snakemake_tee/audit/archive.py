@@ -8,21 +8,21 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
-from snakemake_tee import stored
-from snakemake_tee.attestation.bundle import Collateral
-from snakemake_tee.attestation.settings import AttestationPolicy
-from snakemake_tee.attestation.verifier import verify_quote
-from snakemake_tee.broker.grants import Grant
-from snakemake_tee.broker.messages import Evidence, Receipt
-from snakemake_tee.errors import TeeError
-from snakemake_tee.project import RECEIPT_FILE, Project
-from snakemake_tee.remote.approval import Approval
+from snakemake_tee.core import stored
+from snakemake_tee.core.attestation_policy import AttestationPolicy
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import RECEIPT_FILE, Project
+from snakemake_tee.evidence.collateral import Collateral
+from snakemake_tee.evidence.verifier import verify_quote
+from snakemake_tee.protocol.approval import Approval
+from snakemake_tee.protocol.grants import Grant
+from snakemake_tee.protocol.messages import Evidence, Receipt
 
 MAX_BYTES = 64 << 20
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class ArchivedStep:
     id: str
     grant: Grant
     evidence: Evidence
@@ -37,7 +37,7 @@ def _small_file(path: Path) -> Path:
     return path
 
 
-def read_steps(project: Project, owner: bytes) -> tuple[list[Step], list[TeeError]]:
+def read_steps(project: Project, owner: bytes) -> tuple[list[ArchivedStep], list[TeeError]]:
     """The authentic steps, oldest first, and what is wrong with the others."""
     paths = sorted(project.steps.glob(f"*/{RECEIPT_FILE}"))
     for model in (Grant, Evidence, Receipt):
@@ -45,16 +45,18 @@ def read_steps(project: Project, owner: bytes) -> tuple[list[Step], list[TeeErro
     # Half of the work is on signatures, which another thread can check meanwhile.
     with ThreadPoolExecutor(2) as pool:
         found = list(pool.map(partial(_read_step, owner), paths))
-    steps = sorted((step for step in found if isinstance(step, Step)), key=lambda step: step.grant.time)
+    steps = sorted(
+        (step for step in found if isinstance(step, ArchivedStep)), key=lambda step: step.grant.time
+    )
     return steps, [error for error in found if isinstance(error, TeeError)]
 
 
-def _read_step(owner: bytes, path: Path) -> Step | TeeError:
+def _read_step(owner: bytes, path: Path) -> ArchivedStep | TeeError:
     try:
         with stored.reading(_small_file(path), "receipt") as fields:
             grant = Grant.verify(fields["grant"], owner)
             evidence = Evidence.model_validate(fields["evidence"])
-            return Step(path.parent.name, grant, evidence, grant.accept(fields["receipt"], evidence))
+            return ArchivedStep(path.parent.name, grant, evidence, grant.accept(fields["receipt"], evidence))
     except TeeError as error:
         return TeeError(f"step {path.parent.name}: {error.cause}", error.remedy)
 
@@ -78,7 +80,7 @@ class Protection:
                 policy = policy.model_copy(update={"insecure_test_root": Path(root.name)})
             yield cls(project, policy)
 
-    def weakness(self, step: Step) -> str | None:
+    def weakness(self, step: ArchivedStep) -> str | None:
         """Why no hardware protected the step, or None if it did. Raises if its evidence is bad."""
         grant, quote = step.grant, step.evidence.quote
         if grant.broker == "in-process":

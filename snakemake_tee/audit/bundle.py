@@ -10,18 +10,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, Self
 
-from snakemake_tee import stored
-from snakemake_tee.audit.archive import Protection, Step, read_steps
+from snakemake_tee.audit.archive import ArchivedStep, Protection, read_steps
 from snakemake_tee.audit.chain import Chain
 from snakemake_tee.audit.trust import chain_of, copy_holding, owners_own
-from snakemake_tee.broker import dsse
-from snakemake_tee.broker.messages import Hex32, Message
-from snakemake_tee.errors import TeeError, combined
+from snakemake_tee.core import stored
+from snakemake_tee.core.errors import TeeError, combined
+from snakemake_tee.core.project import RECEIPT_FILE, Project
+from snakemake_tee.core.sealed import files_in
 from snakemake_tee.owner.keys import OwnerKey
-from snakemake_tee.project import RECEIPT_FILE, Project
-from snakemake_tee.remote import approval as approvals
-from snakemake_tee.remote.approval import Approval
-from snakemake_tee.sealed import files_in
+from snakemake_tee.protocol import approval as approvals
+from snakemake_tee.protocol import dsse
+from snakemake_tee.protocol.approval import Approval
+from snakemake_tee.protocol.messages import Hex32, Message
 
 BUNDLE_TYPE = "application/vnd.snakemake-tee.bundle.v1+json"
 LIST_FILE = ".tee/bundle.json"
@@ -70,7 +70,7 @@ class BundleChain(Chain):
         folder: Path,
         bundle: Bundle,
         approval: Approval | None,
-        steps: list[Step],
+        steps: list[ArchivedStep],
         protection: Protection,
     ) -> None:
         super().__init__(Project(folder), approval, bundle.pinned, steps, protection)

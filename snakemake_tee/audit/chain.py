@@ -12,17 +12,17 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import PurePosixPath
 
-from snakemake_tee.audit.archive import Protection, Step
-from snakemake_tee.errors import TeeError
-from snakemake_tee.names import lies_in
-from snakemake_tee.project import Project
-from snakemake_tee.remote.approval import Approval
-from snakemake_tee.sealed import FOLDER_MARKER, NODE_SIZE, files_in, is_sealed
+from snakemake_tee.audit.archive import ArchivedStep, Protection
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.names import lies_in
+from snakemake_tee.core.project import Project
+from snakemake_tee.core.sealed import FOLDER_MARKER, NODE_SIZE, files_in, is_sealed
+from snakemake_tee.protocol.approval import Approval
 
 _RERUN = "Make it again with the broker, using --forcerun."
 
 
-def _made_at(step: Step, output: str | None) -> list[str]:
+def _made_at(step: ArchivedStep, output: str | None) -> list[str]:
     names = (*(subject.name for subject in step.receipt.subject), *step.receipt.predicate.links)
     return [name for name in names if output is None or lies_in(name, [output])]
 
@@ -35,18 +35,18 @@ class Chain:
         project: Project,
         approval: Approval | None,
         pinned: Mapping[str, str],
-        steps: list[Step],
+        steps: list[ArchivedStep],
         protection: Protection,
     ) -> None:
         self._project, self._approval, self._protection = project, approval, protection
         self.pinned = pinned
-        self.verified: dict[Step, str | None] = {}
+        self.verified: dict[ArchivedStep, str | None] = {}
         """The steps that were walked, inputs first, with why no hardware protected each."""
         self._pinned_identities = set(pinned.values())
-        self._failed: dict[Step, TeeError] = {}
-        self._makers: dict[str, list[tuple[str, Step]]] = defaultdict(list)
-        self._by_job: dict[str, list[Step]] = defaultdict(list)
-        self.linkers: dict[str, list[Step]] = defaultdict(list)
+        self._failed: dict[ArchivedStep, TeeError] = {}
+        self._makers: dict[str, list[tuple[str, ArchivedStep]]] = defaultdict(list)
+        self._by_job: dict[str, list[ArchivedStep]] = defaultdict(list)
+        self.linkers: dict[str, list[ArchivedStep]] = defaultdict(list)
         self.version = cache(self._version)
         for step in steps:
             self._by_job[step.grant.definition.key].append(step)
@@ -79,7 +79,7 @@ class Chain:
             except TeeError as error:
                 yield error
 
-    def check_file(self, name: str) -> Step | None:
+    def check_file(self, name: str) -> ArchivedStep | None:
         """The step that made the file as it is now, or None if it is one of the owner's inputs."""
         version = self.version(name)
         if version is not None and self.pinned.get(name) == version:
@@ -118,14 +118,14 @@ class Chain:
                 if self.version(name) and not lies_in(name, declared):
                     self._maker_of_file(name, None)
 
-    def _is_there(self, name: str, step: Step) -> bool:
+    def _is_there(self, name: str, step: ArchivedStep) -> bool:
         return (
             self._project.path(name).exists()
             if name in step.receipt.predicate.links
             else bool(self.version(name))
         )
 
-    def _maker_of_file(self, name: str, job: str | None) -> Step:
+    def _maker_of_file(self, name: str, job: str | None) -> ArchivedStep:
         """A link counts only where a receipt records it, and must still lead to what its maker had."""
         for link in map(str, (name, *PurePosixPath(name).parents)):
             for step in reversed(self.linkers.get(link, [])):
@@ -146,7 +146,7 @@ class Chain:
                     return step
         return self._maker(name, self.version(name), job)
 
-    def _maker(self, name: str, version: str | None, job: str | None, linked: bool = False) -> Step:
+    def _maker(self, name: str, version: str | None, job: str | None, linked: bool = False) -> ArchivedStep:
         steps = [
             step
             for made, step in reversed(self._makers.get(version or "", []))
@@ -168,7 +168,7 @@ class Chain:
             return step
         raise self._failed[steps[0]]
 
-    def _walk(self, step: Step) -> None:
+    def _walk(self, step: ArchivedStep) -> None:
         if step in self._failed:
             raise self._failed[step]
         if step not in self.verified:
@@ -180,7 +180,7 @@ class Chain:
                 raise
             del self._failed[step]
 
-    def _check_step(self, step: Step) -> None:
+    def _check_step(self, step: ArchivedStep) -> None:
         grant, label = step.grant, step.grant.definition.label
         job = self._approval.jobs.get(grant.definition.key) if self._approval else None
         if self._approval:

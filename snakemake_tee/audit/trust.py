@@ -8,11 +8,11 @@ from pathlib import Path
 
 from snakemake_tee.audit.archive import Protection, read_steps
 from snakemake_tee.audit.chain import Chain
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import PUBLIC_KEY, Project
 from snakemake_tee.owner import inventory, keystore
-from snakemake_tee.project import PUBLIC_KEY, Project
-from snakemake_tee.remote import approval as approvals
-from snakemake_tee.remote.approval import Approval
+from snakemake_tee.protocol import approval as approvals
+from snakemake_tee.protocol.approval import Approval
 
 
 def owners_own(project: Project) -> tuple[bytes, Approval | None]:

@@ -6,13 +6,13 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core.errors import TeeError
 
 if TYPE_CHECKING:
-    from snakemake_tee.broker import Challenge
-    from snakemake_tee.jobs.spec import Job, JobSpec
-    from snakemake_tee.policy import Policy
-    from snakemake_tee.project import Project
+    from snakemake_tee.backends.challenge import Challenge
+    from snakemake_tee.core.jobs import DescribedJob, Job
+    from snakemake_tee.core.policy import Policy
+    from snakemake_tee.core.project import Project
 
 NAMES = ("sandbox", "gramine-direct", "gramine-sgx", "occlum-sim", "occlum-sgx")
 
@@ -47,12 +47,12 @@ class Backend(Protocol):
     def refusals(self, jobs: Sequence["Job"]) -> Iterator[TeeError]:
         """Why these confidential jobs could not run here."""
 
-    def adapt(self, spec: "JobSpec") -> "JobSpec":
+    def adapt(self, spec: "DescribedJob") -> "DescribedJob":
         """Add what the backend needs the ticket to say."""
 
     def launch(self, challenge: "Challenge", folder: Path) -> Launch: ...
 
-    def explain(self, spec: "JobSpec", log: str, console: str, status: int) -> TeeError | None:
+    def explain(self, spec: "DescribedJob", log: str, console: str, status: int) -> TeeError | None:
         """The cause of a failure, from the launcher's log and the command's output. It quotes no data."""
 
 
@@ -60,13 +60,13 @@ def create(name: str, project: "Project", policy: "Policy", staging: bool = Fals
     if name not in NAMES:
         raise TeeError(f"there is no backend called {name}", f"Choose one of: {', '.join(NAMES)}.")
     if name == "sandbox":
-        from snakemake_tee.backends.sandbox import Sandbox
+        from snakemake_tee.backends.sandbox.launcher import Sandbox
 
         return Sandbox(project, staging)
     if name.startswith("occlum"):
-        from snakemake_tee.backends.occlum import Occlum
+        from snakemake_tee.backends.occlum.launcher import Occlum
 
         return Occlum(project, policy, sgx=name == "occlum-sgx")
-    from snakemake_tee.backends.gramine import Gramine
+    from snakemake_tee.backends.gramine.launcher import Gramine
 
     return Gramine(project, policy, sgx=name == "gramine-sgx")

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterator
 
-from snakemake_tee.errors import TeeError
-from snakemake_tee.jobs.spec import Job
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.jobs import Job
 
 OTHER_SCRIPT = "script: in a language other than Python, bash or R"
 UNSENDABLE = "run: with "

@@ -4,8 +4,8 @@ import shutil
 import subprocess
 import tempfile
 
-from snakemake_tee import native
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core import native
+from snakemake_tee.core.errors import TeeError
 
 _ALLOW_NAMESPACES = (
     "Allow user namespaces: `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0` on Ubuntu, or "

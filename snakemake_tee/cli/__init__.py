@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from snakemake_tee import __version__
-from snakemake_tee.errors import TeeError, from_os_error
+from snakemake_tee.core.errors import TeeError, from_os_error
 
 VERBS = {
     "init": "make this folder a project, with a new key",

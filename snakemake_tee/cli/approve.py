@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from itertools import chain
 
 from snakemake_tee.cli import terminal
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import Project
 from snakemake_tee.integration.approving import Draft, with_draft
 from snakemake_tee.owner import keystore
-from snakemake_tee.project import Project
-from snakemake_tee.remote import approval as approvals
-from snakemake_tee.remote import scrutiny
-from snakemake_tee.remote.approval import Approval, ApprovedJob
+from snakemake_tee.owner.approving import lock_checks
+from snakemake_tee.protocol import approval as approvals
+from snakemake_tee.protocol.approval import Approval, ApprovedJob
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -61,7 +61,7 @@ def _setting_lines(draft: Draft, old: Approval | None) -> Iterator[str]:
     before = _settings(old) if old else {}
     yield from (f"{name}: {value}" for name, value in _settings(new).items() if before.get(name) != value)
     if not old or old.lock != new.lock:
-        yield from scrutiny.facts(draft.cluster.lock)
+        yield from lock_checks.facts(draft.cluster.lock)
     if new.attestation.allow_simulated or new.insecure_test_root:
         yield "WARNING: this plan accepts evidence without hardware, which gives no protection."
 

@@ -4,13 +4,13 @@ from argparse import Namespace
 from collections.abc import Sequence
 from statistics import median
 
+from snakemake_tee.bench.qualifying import comparing, measuring
+from snakemake_tee.bench.qualifying.comparing import Regression
+from snakemake_tee.bench.qualifying.counters import EVENTS
+from snakemake_tee.bench.qualifying.results import INSIDE, OUTSIDE, STRESS, Results
+from snakemake_tee.bench.qualifying.scratch_project import scratch_project
 from snakemake_tee.cli import terminal
-from snakemake_tee.errors import TeeError
-from snakemake_tee.qualifying import comparing, measuring
-from snakemake_tee.qualifying.comparing import Regression
-from snakemake_tee.qualifying.counters import EVENTS
-from snakemake_tee.qualifying.results import INSIDE, OUTSIDE, STRESS, Results
-from snakemake_tee.qualifying.workbench import workbench
+from snakemake_tee.core.errors import TeeError
 
 ROUNDS, TOLERANCE_PERCENT = 7, 25
 _RATE = "MiB/s"
@@ -47,7 +47,7 @@ def run(options: Namespace) -> None:
     tolerance = (TOLERANCE_PERCENT if options.tolerance is None else options.tolerance) / 100
     backend = baseline.backend if baseline else options.profile or "sandbox"
 
-    with workbench(backend, measuring.FILE_MB) as bench:
+    with scratch_project(backend, measuring.FILE_MB) as bench:
         results = measuring.measure(bench, settings, terminal.note)
         found = comparing.regressions(baseline, results, tolerance) if baseline else []
         if baseline and found and not results.wrong_results:

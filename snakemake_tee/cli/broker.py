@@ -5,16 +5,16 @@ from datetime import datetime
 from pathlib import Path
 
 from snakemake_tee.cli import terminal
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import Project
 from snakemake_tee.integration.approving import Draft, with_draft
-from snakemake_tee.mailbox.folder import FolderMailbox
-from snakemake_tee.mailbox.server import Mailbox, serve
-from snakemake_tee.mailbox.ssh import SshMailbox
 from snakemake_tee.owner import keystore
-from snakemake_tee.project import Project
-from snakemake_tee.remote import approval as approvals
-from snakemake_tee.remote.ledger import Ledger
-from snakemake_tee.remote.service import Service
+from snakemake_tee.owner.broker.ledger import Ledger
+from snakemake_tee.owner.broker.service import Service
+from snakemake_tee.protocol import approval as approvals
+from snakemake_tee.transport.folder import FolderMailbox
+from snakemake_tee.transport.server import Mailbox, serve
+from snakemake_tee.transport.ssh import SshMailbox
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -53,7 +53,7 @@ def run(options: Namespace) -> None:
                 "this copy has changed since the approval", "`snakemake-tee approve` shows what did."
             )
         with Ledger(keystore.secret_path(project.owner).with_suffix(".audit")) as ledger:
-            service = Service(key, approval, draft.policy, draft.cluster, draft.rehearsal.job, ledger, _say)
+            service = Service(key, approval, draft.policy, draft.cluster, draft.builder.job, ledger, _say)
             _say(f"approval {approval.digest}; the audit log is {ledger.path}; Ctrl-C stops the broker")
             serve(mailbox, service.answer, service.refuse, threading.Event(), _say)
 

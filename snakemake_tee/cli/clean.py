@@ -1,9 +1,9 @@
 from argparse import ArgumentParser, Namespace
 
 from snakemake_tee.cli import terminal
-from snakemake_tee.jobs import workfolder
-from snakemake_tee.project import Project
-from snakemake_tee.slurm import queue
+from snakemake_tee.core.project import Project
+from snakemake_tee.node import workfolder
+from snakemake_tee.node.slurm import queue
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -3,14 +3,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from snakemake_tee import backends, node
-from snakemake_tee.backends import namespaces
+from snakemake_tee import backends
+from snakemake_tee.backends import namespaces, sgx
+from snakemake_tee.backends.occlum import probes
+from snakemake_tee.backends.sgx import Probe
 from snakemake_tee.cli.values import whole_number
-from snakemake_tee.errors import TeeError
-from snakemake_tee.node import Probe
-from snakemake_tee.occlum import probes
-from snakemake_tee.policy import Policy
-from snakemake_tee.project import Project
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.policy import Policy
+from snakemake_tee.core.project import Project
 
 _BENCH_ONLY = ("save", "compare", "duration", "rounds", "tolerance", "epc_mb")
 
@@ -60,8 +60,8 @@ def run(options: Namespace) -> int:
     for probe in (
         _probe("Namespaces", "bubblewrap isolates jobs", namespaces.check),
         _probe("FUSE", "it mounts in a private namespace", _check_fuse),
-        replace(node.probe_gramine(sgx=False), name="Gramine in direct mode"),
-        *node.probe_node(),
+        replace(sgx.probe_gramine(sgx=False), name="Gramine in direct mode"),
+        *sgx.probe_node(),
         *probes.probe_all(Path.cwd()),
     ):
         print(f"{'ok     ' if probe.ok else 'missing'}  {probe.name}: {probe.finding}")

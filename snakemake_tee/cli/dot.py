@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from snakemake_tee.cli.terminal import printable
-from snakemake_tee.jobs.porting import Survey
+from snakemake_tee.planning.porting import PortingReport
 
 _FILL = {"confidential": "#f6c177", "public": "#ffffff"}
 
@@ -14,10 +14,10 @@ def _quoted(*lines: str) -> str:
     return '"' + "\\n".join(printable(line).translate(escapes) for line in lines) + '"'
 
 
-def graph(survey: Survey, by_rule: bool) -> Iterator[str]:
+def graph(report: PortingReport, by_rule: bool) -> Iterator[str]:
     nodes: dict[tuple[str, ...], int] = {}
     number, pending = {}, set()
-    for job, reason in survey.plan.reasons.items():
+    for job, reason in report.plan.reasons.items():
         wildcards = () if by_rule else (f"{name}: {value}" for name, value in job.wildcards.items())
         label = (job.rule, *wildcards, "confidential" if reason else "public")
         number[job] = nodes.setdefault(label, len(nodes))
@@ -31,9 +31,9 @@ def graph(survey: Survey, by_rule: bool) -> Iterator[str]:
         style = "rounded,filled" if node in pending else "rounded,filled,dashed"
         yield f'  {node} [label={_quoted(*label)}, style="{style}", fillcolor="{_FILL[label[-1]]}"];'
     edges = {
-        (number[before], number[job]): bool(survey.plan.reasons[before] and not survey.plan.reasons[job])
+        (number[before], number[job]): bool(report.plan.reasons[before] and not report.plan.reasons[job])
         for job in number
-        for before in survey.workflow.needs[job]
+        for before in report.workflow.needs[job]
     }
     for (start, end), is_release in sorted(edges.items()):
         yield f"  {start} -> {end}{' [label=released]' if is_release else ''};"

@@ -2,8 +2,8 @@ import shutil
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from snakemake_tee.errors import TeeError
-from snakemake_tee.resources import data_folder
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.resources import data_folder
 
 
 def configure(parser: ArgumentParser) -> None:

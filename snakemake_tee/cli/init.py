@@ -2,9 +2,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from snakemake_tee.cli import profiles
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import PUBLIC_KEY, Project
 from snakemake_tee.owner import keystore
-from snakemake_tee.project import PUBLIC_KEY, Project
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -1,12 +1,12 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from snakemake_tee import atomic
 from snakemake_tee.cli.terminal import note
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core import atomic
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import Project
 from snakemake_tee.owner import keystore
 from snakemake_tee.owner.opening import open_all
-from snakemake_tee.project import Project
 
 
 def configure(parser: ArgumentParser) -> None:

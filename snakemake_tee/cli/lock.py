@@ -2,13 +2,14 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from snakemake_tee import backends, policy
+from snakemake_tee import backends
 from snakemake_tee.cli import terminal
-from snakemake_tee.errors import TeeError
-from snakemake_tee.project import Project
-from snakemake_tee.remote import scrutiny
-from snakemake_tee.remote.lock import FILE_NAME, Lock
-from snakemake_tee.remote.locking import make_lock
+from snakemake_tee.core import policy
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import Project
+from snakemake_tee.node.locking import make_lock
+from snakemake_tee.owner.approving import lock_checks
+from snakemake_tee.protocol.lock import FILE_NAME, Lock
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -48,18 +49,18 @@ def run(options: Namespace) -> None:
 def _from_workflow(arguments: list[str]) -> Lock:
     from snakemake_tee.integration.dispatch import Planner
     from snakemake_tee.integration.dryrun import inspect_workflow
-    from snakemake_tee.integration.rehearsal import Rehearsal
+    from snakemake_tee.integration.job_builder import JobBuilder
 
     def look(workflow: Any, settings: Any) -> Lock:
         planner = Planner(workflow, settings)
-        return make_lock(planner.project, planner.policy, planner.backend, Rehearsal(planner).all_jobs())
+        return make_lock(planner.project, planner.policy, planner.backend, JobBuilder(planner).all_jobs())
 
     return inspect_workflow(arguments, look)
 
 
 def _check(lock: Lock, root: Path) -> None:
-    scrutiny.refuse_if_deceptive(lock)
-    unconfirmed = scrutiny.unconfirmed(lock, root)
+    lock_checks.refuse_if_deceptive(lock)
+    unconfirmed = lock_checks.unconfirmed(lock, root)
     for path, exists in unconfirmed.items():
         print(f"{'differs' if exists else 'no copy'}  {terminal.printable(path)}")
     if unconfirmed:

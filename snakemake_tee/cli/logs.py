@@ -3,13 +3,13 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from snakemake_tee.cli import terminal
-from snakemake_tee.errors import TeeError
-from snakemake_tee.jobs.records import Record, read_all
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import Project, console_name
+from snakemake_tee.core.records import Record, read_all
+from snakemake_tee.core.sealed import is_sealed
 from snakemake_tee.owner import keystore, unsealing
 from snakemake_tee.owner.opening import open_all
-from snakemake_tee.project import Project, console_name
 from snakemake_tee.report.steps import is_trial
-from snakemake_tee.sealed import is_sealed
 
 
 def configure(parser: ArgumentParser) -> None:

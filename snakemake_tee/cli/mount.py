@@ -7,10 +7,10 @@ from pathlib import Path
 from snakemake_tee.audit.archive import read_steps
 from snakemake_tee.audit.trust import copy_holding, unverified
 from snakemake_tee.cli import terminal
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import Project
+from snakemake_tee.core.sealed import is_sealed, project_files
 from snakemake_tee.owner import inventory, keystore, viewing
-from snakemake_tee.project import Project
-from snakemake_tee.sealed import is_sealed, project_files
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -1,9 +1,9 @@
 from argparse import ArgumentParser, Namespace
 
 from snakemake_tee.cli import terminal
+from snakemake_tee.core.project import Project
 from snakemake_tee.owner import keystore
 from snakemake_tee.owner.moving import move
-from snakemake_tee.project import Project
 
 
 def configure(parser: ArgumentParser) -> None:

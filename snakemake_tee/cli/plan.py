@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from snakemake_tee import stored
 from snakemake_tee.cli import dot, terminal
-from snakemake_tee.errors import combined
+from snakemake_tee.core import stored
+from snakemake_tee.core.errors import combined
 from snakemake_tee.integration.dispatch import Planner
 from snakemake_tee.integration.dryrun import inspect_workflow
-from snakemake_tee.integration.surveying import survey
-from snakemake_tee.jobs.porting import RuleReport, Survey, Visible
+from snakemake_tee.integration.porting import porting_report
+from snakemake_tee.planning.porting import PortingReport, RuleReport, Visible
 
 _SHOWN = 8
 
@@ -26,8 +26,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    def look(workflow: Any, settings: Any) -> tuple[Survey, list[RuleReport]]:
-        found = survey(Planner(workflow, settings))
+    def look(workflow: Any, settings: Any) -> tuple[PortingReport, list[RuleReport]]:
+        found = porting_report(Planner(workflow, settings))
         return found, found.rules()
 
     found, rules = inspect_workflow(options.snakemake_arguments, look)
@@ -46,7 +46,7 @@ def run(options: Namespace) -> None:
         raise combined("this run would be refused:", found.blockers)
 
 
-def _as_document(found: Survey, rules: Sequence[RuleReport]) -> dict[str, Any]:
+def _as_document(found: PortingReport, rules: Sequence[RuleReport]) -> dict[str, Any]:
     numbers = {job: number for number, job in enumerate(found.plan.reasons)}
     jobs = [
         {
@@ -81,7 +81,7 @@ def _size(rule: RuleReport) -> str:
     return f"{size}, {enclave.thread_slots} slots{', EDMM' if enclave.edmm else ''}"
 
 
-def _print_rules(found: Survey, rules: Sequence[RuleReport]) -> None:
+def _print_rules(found: PortingReport, rules: Sequence[RuleReport]) -> None:
     rows = [
         {
             "rule": rule.rule,

@@ -2,9 +2,10 @@ import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from snakemake_tee import atomic, site_defaults
-from snakemake_tee.errors import TeeError
-from snakemake_tee.resources import config_home, data_folder, system_config_folders
+from snakemake_tee.core import atomic
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.resources import config_home, data_folder, system_config_folders
+from snakemake_tee.node.slurm import site_defaults
 
 _FORCE = "`snakemake-tee profiles install --force`"
 

@@ -5,13 +5,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from snakemake_tee import atomic
 from snakemake_tee.cli import terminal
-from snakemake_tee.errors import TeeError
-from snakemake_tee.project import Project
+from snakemake_tee.core import atomic
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import Project
 from snakemake_tee.report import export, summary, tables
 from snakemake_tee.report.selection import History, Selection
-from snakemake_tee.report.steps import UNPROTECTED, Step, backends_of, without_garbage_collection
+from snakemake_tee.report.steps import UNPROTECTED, RecordedStep, backends_of, without_garbage_collection
 
 if TYPE_CHECKING:
     from snakemake_tee.report.advice import Advice
@@ -85,7 +85,7 @@ def _choose(history: History, options: Namespace) -> tuple[Selection | None, Sel
 
 
 def _advise(history: History, shown: Selection, backend: str | None, options: Namespace) -> list["Advice"]:
-    from snakemake_tee import policy
+    from snakemake_tee.core import policy
     from snakemake_tee.report.advice import advise
 
     steps = shown.steps if options.run else history.steps
@@ -135,7 +135,10 @@ def _cautions(shown: Selection) -> list[str]:
 def _print(options: Namespace, columns: Sequence[tables.Column], rows: Sequence[Any], *notes: str) -> None:
     if options.json or options.csv:
         write = export.write_json if options.json else export.write_csv
-        write([export.step_row(row) if isinstance(row, Step) else asdict(row) for row in rows], sys.stdout)
+        write(
+            [export.step_row(row) if isinstance(row, RecordedStep) else asdict(row) for row in rows],
+            sys.stdout,
+        )
         return
     columns, cells = tables.filled(columns, rows)
     numeric = [column.heading for column in columns if column.decimals is not None]

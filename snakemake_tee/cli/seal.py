@@ -3,12 +3,12 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from snakemake_tee.cli import terminal
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import Project
 from snakemake_tee.owner import keystore
 from snakemake_tee.owner.opening import read_raw_key
 from snakemake_tee.owner.sealing import Sealer
 from snakemake_tee.owner.sources import Reader, is_stream
-from snakemake_tee.project import Project
 
 
 def configure(parser: ArgumentParser) -> None:

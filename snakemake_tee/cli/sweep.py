@@ -6,21 +6,22 @@ from itertools import dropwhile
 from pathlib import Path
 from statistics import mean
 
-from snakemake_tee import backends, stored
+from snakemake_tee import backends
+from snakemake_tee.bench.sweep import cells, summary
+from snakemake_tee.bench.sweep.cells import PLAIN, Grid
+from snakemake_tee.bench.sweep.digests import Digester
+from snakemake_tee.bench.sweep.journal import only_sweep
+from snakemake_tee.bench.sweep.measuring import Sweep
+from snakemake_tee.bench.sweep.subject import Subject
+from snakemake_tee.bench.sweep.summary import Row
+from snakemake_tee.bench.trials.running import Trials
 from snakemake_tee.cli import terminal
 from snakemake_tee.cli.values import list_of, one_of, whole_number
-from snakemake_tee.errors import TeeError, combined
+from snakemake_tee.core import stored
+from snakemake_tee.core.errors import TeeError, combined
 from snakemake_tee.integration.sweeping import find_subject
+from snakemake_tee.node.slurm import allocation
 from snakemake_tee.owner import keystore
-from snakemake_tee.slurm import allocation
-from snakemake_tee.sweep import cells, summary
-from snakemake_tee.sweep.cells import PLAIN, Grid
-from snakemake_tee.sweep.digests import Digester
-from snakemake_tee.sweep.journal import only_sweep
-from snakemake_tee.sweep.measuring import Sweep
-from snakemake_tee.sweep.subject import Subject
-from snakemake_tee.sweep.summary import Row
-from snakemake_tee.trials.running import Trials
 
 _MOST_THREADS, _MOST_REPEATS = 4096, 1000
 

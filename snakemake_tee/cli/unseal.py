@@ -5,15 +5,15 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from snakemake_tee import atomic
 from snakemake_tee.cli import terminal
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core import atomic
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import Project
+from snakemake_tee.core.sealed import FOLDER_MARKER
 from snakemake_tee.owner import inventory, keystore, unsealing
 from snakemake_tee.owner.keys import OwnerKey
 from snakemake_tee.owner.opening import Keys, Opened, open_all, read_raw_key
 from snakemake_tee.owner.transfers import Transfer
-from snakemake_tee.project import Project
-from snakemake_tee.sealed import FOLDER_MARKER
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -122,7 +122,7 @@ def _without_strays(project: Project | None, planned: unsealing.Plan) -> unseali
     """Anyone could have put a plain file among sealed ones, or emptied one, so only released ones count."""
     strays = {transfer for transfer, opened in planned if not opened}
     if strays and project:
-        from snakemake_tee import policy
+        from snakemake_tee.core import policy
 
         settings = policy.load(project.root)
         strays = {transfer for transfer in strays if not settings.releases(project.name(transfer.source))}

@@ -8,9 +8,9 @@ from snakemake_tee.audit.bundle import LIST_FILE, Bundle, chain_in
 from snakemake_tee.audit.chain import Chain
 from snakemake_tee.audit.trust import chain_of, owners_own
 from snakemake_tee.cli import terminal
-from snakemake_tee.errors import TeeError, combined
-from snakemake_tee.project import PUBLIC_KEY, Project
-from snakemake_tee.remote.approval import Approval
+from snakemake_tee.core.errors import TeeError, combined
+from snakemake_tee.core.project import PUBLIC_KEY, Project
+from snakemake_tee.protocol.approval import Approval
 
 _Checking = tuple[Project, Approval | None, AbstractContextManager[tuple[Chain, list[TeeError]]]]
 

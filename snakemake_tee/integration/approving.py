@@ -4,18 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from snakemake_tee.core.policy import Policy
+from snakemake_tee.core.project import Project
 from snakemake_tee.integration.dispatch import Planner
 from snakemake_tee.integration.dryrun import inspect_workflow
-from snakemake_tee.integration.rehearsal import Rehearsal
+from snakemake_tee.integration.job_builder import JobBuilder
 from snakemake_tee.owner import inventory
-from snakemake_tee.policy import Policy
-from snakemake_tee.project import Project
-from snakemake_tee.remote.approval import Approval
-from snakemake_tee.remote.drafting import draft
-from snakemake_tee.remote.lock import FILE_NAME, Lock
-from snakemake_tee.remote.scrutiny import refuse_if_deceptive
-from snakemake_tee.remote.site import Cluster
-from snakemake_tee.remote.standin import standing_in
+from snakemake_tee.owner.approving.cluster import Cluster
+from snakemake_tee.owner.approving.drafting import draft
+from snakemake_tee.owner.approving.lock_checks import refuse_if_deceptive
+from snakemake_tee.owner.approving.placeholders import placeholder_project
+from snakemake_tee.protocol.approval import Approval
+from snakemake_tee.protocol.lock import FILE_NAME, Lock
 
 Result = TypeVar("Result")
 # Unless --cores says otherwise, no rule's threads are scaled down to the owner's laptop.
@@ -27,12 +27,12 @@ class Draft:
     approval: Approval
     policy: Policy
     cluster: Cluster
-    rehearsal: Rehearsal
+    builder: JobBuilder
     warnings: Sequence[str]
 
 
 def with_draft(project: Project, arguments: Sequence[str], use: Callable[[Draft], Result]) -> Result:
-    """The draft can rehearse jobs for as long as `use` runs."""
+    """The draft can build jobs for as long as `use` runs."""
     lock, sealed = Lock.read(project.root / FILE_NAME), inventory.read(project.owner)
     refuse_if_deceptive(lock)
 
@@ -41,19 +41,19 @@ def with_draft(project: Project, arguments: Sequence[str], use: Callable[[Draft]
         policy = planner.policy.model_copy(
             update={"attestation": planner.policy.attestation.resolved(project.root)}
         )
-        rehearsal = Rehearsal(planner, lock.environment("", "any").variables.get("TMPDIR", "/tmp"))
-        rehearsal.refuse_what_cannot_be_approved()
+        builder = JobBuilder(planner, lock.environment("", "any").variables.get("TMPDIR", "/tmp"))
+        builder.refuse_what_cannot_be_approved()
         cluster = Cluster(lock, policy, [planner.project.root, project.root])
         approval = draft(
             planner.project,
             policy,
             cluster,
             sealed,
-            rehearsal.all_jobs(),
-            rehearsal.public_results,
+            builder.all_jobs(),
+            builder.public_results,
             arguments,
         )
-        return use(Draft(approval, policy, cluster, rehearsal, planner.plan.warnings))
+        return use(Draft(approval, policy, cluster, builder, planner.plan.warnings))
 
-    with standing_in(project, sealed):
+    with placeholder_project(project, sealed):
         return inspect_workflow(arguments, look, cores=MOST_CORES)

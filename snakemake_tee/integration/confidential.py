@@ -9,11 +9,11 @@ from typing import Any
 
 from snakemake.executors.local import run_wrapper
 
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.jobs import Job, Payload
 from snakemake_tee.integration.interception import Process, Starter, intercepting
 from snakemake_tee.integration.sources import source_of
-from snakemake_tee.jobs.run import Run
-from snakemake_tee.jobs.spec import Job, Payload
+from snakemake_tee.node.run import Run
 
 
 def run_confidential(run: Run, job: Any, described: Job, arguments: Sequence[Any]) -> None:

@@ -12,10 +12,10 @@ from snakemake.io import get_flag_value, is_flagged
 from snakemake.settings.types import DeploymentMethod
 
 from snakemake_tee.backends.features import OTHER_SCRIPT, UNSENDABLE
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.jobs import Ensure, Job, Output
+from snakemake_tee.core.project import Project
 from snakemake_tee.integration.sources import script_name
-from snakemake_tee.jobs.spec import Ensure, Job, Output
-from snakemake_tee.project import Project
 
 _OUTPUT_FLAGS = ("service", "update")
 

@@ -6,16 +6,18 @@ from typing import Any
 
 import snakemake
 
-from snakemake_tee import backends, policy, site_defaults
-from snakemake_tee.errors import combined
+from snakemake_tee import backends
+from snakemake_tee.core import policy
+from snakemake_tee.core.errors import combined
+from snakemake_tee.core.jobs import Job
+from snakemake_tee.core.project import Project
+from snakemake_tee.core.sealed import is_sealed
 from snakemake_tee.integration.describing import describe, describe_all
-from snakemake_tee.jobs import workfolder
-from snakemake_tee.jobs.discovery import Listing, declared_files, named_files
-from snakemake_tee.jobs.plan import Plan, make_plan
-from snakemake_tee.jobs.run import Run
-from snakemake_tee.jobs.spec import Job
-from snakemake_tee.project import Project
-from snakemake_tee.sealed import is_sealed
+from snakemake_tee.node import workfolder
+from snakemake_tee.node.run import Run
+from snakemake_tee.node.slurm import site_defaults
+from snakemake_tee.planning.discovery import Listing, declared_files, named_files
+from snakemake_tee.planning.plan import Plan, make_plan
 
 
 class Planner:

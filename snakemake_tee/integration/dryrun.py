@@ -12,7 +12,7 @@ from snakemake.executors import dryrun
 from snakemake.settings.enums import Quietness
 from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core.errors import TeeError
 
 Result = TypeVar("Result")
 _CLUSTER_CORES = 256

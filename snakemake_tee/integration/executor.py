@@ -14,10 +14,10 @@ from snakemake.exceptions import WorkflowError
 from snakemake.executors import local
 from snakemake.shell import shell
 
-from snakemake_tee.errors import TeeError, from_os_error
+from snakemake_tee.core.errors import TeeError, from_os_error
 
 if TYPE_CHECKING:
-    from snakemake_tee.jobs.spec import Job
+    from snakemake_tee.core.jobs import Job
 
 
 @contextmanager

@@ -6,8 +6,8 @@ from functools import cache
 from types import FrameType
 from typing import Any
 
-from snakemake_tee.errors import TeeError
-from snakemake_tee.sealed import is_sealed
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.sealed import is_sealed
 
 # These move a file's bytes without reading sense into them.
 _CARRIERS = ("snakemake_tee", "importlib", "shutil", "tarfile", "zipfile")

@@ -15,7 +15,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from snakemake_tee.jobs.spec import Payload
+from snakemake_tee.core.jobs import Payload
 
 _LONG_COMMAND = re.compile(r'"[^"]*" "(.*/\.snakemake/shell_tmp\.\w+/script\.sh)"')
 _SCRIPT = re.compile(r"\.snakemake/scripts/tmp\w{8}\.")

@@ -7,7 +7,7 @@ from snakemake.script import get_source
 from snakemake.sourcecache import SourceFile
 from snakemake.wrapper import get_script
 
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core.errors import TeeError
 
 
 def script_name(job: Any) -> str | None:

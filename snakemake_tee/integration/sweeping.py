@@ -7,17 +7,17 @@ from typing import Any
 import snakemake
 
 from snakemake_tee.backends import features
-from snakemake_tee.errors import TeeError, combined
+from snakemake_tee.bench.sweep.subject import Subject
+from snakemake_tee.core.errors import TeeError, combined
+from snakemake_tee.core.jobs import DescribedJob, job_key
+from snakemake_tee.core.records import by_products
 from snakemake_tee.integration.dispatch import Planner
 from snakemake_tee.integration.dryrun import inspect_workflow
-from snakemake_tee.integration.rehearsal import Rehearsal
-from snakemake_tee.jobs.records import by_products
-from snakemake_tee.jobs.spec import JobSpec, job_key
-from snakemake_tee.jobs.specifying import specify
-from snakemake_tee.sweep.subject import Subject
+from snakemake_tee.integration.job_builder import JobBuilder
+from snakemake_tee.planning.specifying import specify
 
 
-class _OneJob(Rehearsal):
+class _OneJob(JobBuilder):
     """The job may be a public one."""
 
     def __init__(self, planner: Planner, job: Any) -> None:
@@ -27,7 +27,7 @@ class _OneJob(Rehearsal):
         self._jobs = {self._key: job}
         self._by_products = by_products(planner.project, described.rule, described.wildcards)
 
-    def with_threads(self, threads: int) -> JobSpec:
+    def with_threads(self, threads: int) -> DescribedJob:
         # As --set-threads does, so that resources which depend on the threads follow.
         self._jobs[self._key].rule.resources["_cores"] = threads
         spec = self.job(self._key, threads, None, 1)
@@ -45,15 +45,15 @@ def find_subject(
         planner = Planner(workflow, replace(settings, backend="sandbox"))
         jobs = _candidates(planner, rule, wildcards)
         described = planner.described[jobs[0]]
-        # Rehearsing a rule whose start cannot be taken over would run it.
+        # Building the command of a rule whose start cannot be taken over would run it.
         refusals = features.refuse(described, "a sweep", {features.OTHER_SCRIPT})
         if problems := [*planner.plan.blockers, *refusals]:
             raise combined("this job cannot be swept:", problems)
-        rehearsal = _OneJob(planner, jobs[0])
+        builder = _OneJob(planner, jobs[0])
         return Subject(
             planner.project,
             planner.policy,
-            {count: rehearsal.with_threads(count) for count in {1, *threads}},
+            {count: builder.with_threads(count) for count in {1, *threads}},
             planner.plan.reasons[described],
             other_jobs=len(jobs) - 1,
             versions={"snakemake": snakemake.__version__},

@@ -1,1 +1,1 @@
-"""What the owner of the data does with keys and sealed files. Nothing here imports Snakemake."""
+"""Runs where the secret key is: keys, sealing, approving and the broker."""

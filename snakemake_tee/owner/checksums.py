@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core.errors import TeeError
 
 MAX_BYTES = 64 << 20
 _ALGORITHMS = {32: "md5", 40: "sha1", 64: "sha256", 128: "sha512"}

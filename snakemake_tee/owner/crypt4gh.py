@@ -11,7 +11,7 @@ from typing import IO
 
 from crypt4gh import header, keys, lib  # type: ignore[import-untyped]
 
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core.errors import TeeError
 from snakemake_tee.owner import keystore
 
 PASSPHRASE_FILE = "SNAKEMAKE_TEE_CRYPT4GH_PASSPHRASE_FILE"

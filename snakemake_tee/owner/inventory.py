@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from snakemake_tee import stored
+from snakemake_tee.core import stored
 from snakemake_tee.owner import keystore
 
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from cryptography.exceptions import InvalidTag
 
-from snakemake_tee import stored
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core import stored
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import PUBLIC_KEY, Project, fingerprint
+from snakemake_tee.core.resources import config_home
 from snakemake_tee.owner.keys import OwnerKey
-from snakemake_tee.project import PUBLIC_KEY, Project, fingerprint
-from snakemake_tee.resources import config_home
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305

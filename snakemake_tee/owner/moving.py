@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from snakemake_tee import atomic, native
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core import atomic, native
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import Project
+from snakemake_tee.core.sealed import check_name, files_in, is_sealed, read_stamp
 from snakemake_tee.owner import inventory, transfers
 from snakemake_tee.owner.keys import OwnerKey
 from snakemake_tee.owner.opening import Opened, open_all
-from snakemake_tee.project import Project
-from snakemake_tee.sealed import check_name, files_in, is_sealed, read_stamp
 
 
 def move(project: Project, key: OwnerKey, sources: Sequence[str], destination: str) -> int:

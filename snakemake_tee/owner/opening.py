@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from snakemake_tee import native
-from snakemake_tee.errors import TeeError, from_fault, from_os_error
+from snakemake_tee.core import native
+from snakemake_tee.core.errors import TeeError, from_fault, from_os_error
+from snakemake_tee.core.sealed import read_stamp
 from snakemake_tee.owner.keys import OwnerKey
-from snakemake_tee.sealed import read_stamp
 
 Keys = OwnerKey | bytes
 """The owner's secret, or one raw key as Gramine's tools use."""

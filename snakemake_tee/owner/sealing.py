@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from snakemake_tee import atomic, native
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core import atomic, native
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import Project
+from snakemake_tee.core.sealed import check_name, is_sealed
 from snakemake_tee.owner import inventory, transfers
 from snakemake_tee.owner.keys import OwnerKey, new_batch_id, new_key_id
 from snakemake_tee.owner.opening import Opened, try_opening
 from snakemake_tee.owner.sources import STANDARD_INPUT, Reader, is_stream, plain_name
 from snakemake_tee.owner.transfers import Transfer
-from snakemake_tee.project import Project
-from snakemake_tee.sealed import check_name, is_sealed
 
 if TYPE_CHECKING:
     from snakemake_tee.owner.checksums import Checksum, Checksums

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from snakemake_tee import native, sealed
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core import native, sealed
+from snakemake_tee.core.errors import TeeError
 from snakemake_tee.owner.opening import open_all
 from snakemake_tee.owner.transfers import Transfer
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from snakemake_tee.errors import TeeError
-from snakemake_tee.sealed import files_in
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.sealed import files_in
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from snakemake_tee import atomic, native
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core import atomic, native
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.sealed import is_sealed
 from snakemake_tee.owner import transfers
 from snakemake_tee.owner.opening import Keys, Opened, open_all
 from snakemake_tee.owner.sources import CRYPT4GH_SUFFIX
 from snakemake_tee.owner.transfers import Transfer
-from snakemake_tee.sealed import is_sealed
 
 Plan = list[tuple[Transfer, Opened | None]]
 

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from snakemake_tee import native
-from snakemake_tee.errors import TeeError, from_fault
+from snakemake_tee.core import native
+from snakemake_tee.core.errors import TeeError, from_fault
+from snakemake_tee.core.resources import program
 from snakemake_tee.owner.keys import OwnerKey
-from snakemake_tee.resources import program
 
 
 def check_mount_point(mount_point: Path, *apart_from: Path) -> None:

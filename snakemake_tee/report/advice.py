@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from snakemake_tee.cli import terminal
-from snakemake_tee.errors import TeeError
-from snakemake_tee.policy import Policy
-from snakemake_tee.report.steps import Key, Step, backends_of, grouped
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.policy import Policy
+from snakemake_tee.report.steps import Key, RecordedStep, backends_of, grouped
 from snakemake_tee.report.summary import least, most
 
 WORTHWHILE = 1.1
@@ -37,7 +37,9 @@ class Advice:
         self.reasons.append(reason)
 
 
-def advise(steps: Sequence[Step], backend: str | None, policy: Policy, epc_mib: float | None) -> list[Advice]:
+def advise(
+    steps: Sequence[RecordedStep], backend: str | None, policy: Policy, epc_mib: float | None
+) -> list[Advice]:
     """For `backend`, or else the one that ran last. Other backends' steps tell only of memory."""
     confidential = [step for step in steps if step.record.confidential]
     known = dict.fromkeys(step.backend for step in reversed(confidential) if step.succeeded)
@@ -82,7 +84,9 @@ class _Trial:
         return self.gain >= WORTHWHILE and self.beyond_noise and not self.some_job_lost
 
 
-def _trial(old: Sequence[Step], new: Sequence[Step], also: Callable[[Step], Key]) -> _Trial | None:
+def _trial(
+    old: Sequence[RecordedStep], new: Sequence[RecordedStep], also: Callable[[RecordedStep], Key]
+) -> _Trial | None:
     """Compares like with like: the same job, input size and `also`."""
     before, after = (grouped(steps, lambda s: (s.job, s.record.bytes_in, also(s))) for steps in (old, new))
     pairs = [([s.working for s in before[k]], [s.working for s in after[k]]) for k in before if k in after]
@@ -96,7 +100,7 @@ def _trial(old: Sequence[Step], new: Sequence[Step], also: Callable[[Step], Key]
     )
 
 
-def _threads(advice: Advice, steps: Sequence[Step]) -> None:
+def _threads(advice: Advice, steps: Sequence[RecordedStep]) -> None:
     """Climbs through the measured counts while each pays, and never past one that was slower."""
     by_count = dict(sorted(grouped(steps, lambda step: step.threads).items()))
     best = previous = min(by_count)
@@ -130,7 +134,7 @@ def _threads(advice: Advice, steps: Sequence[Step]) -> None:
         advice.threads = best
 
 
-def _idle_threads(advice: Advice, steps: Sequence[Step]) -> None:
+def _idle_threads(advice: Advice, steps: Sequence[RecordedStep]) -> None:
     """Without a comparison, threads can only be taken away."""
     times = [(seconds.cpu, seconds.run) for seconds in (step.record.seconds for step in steps)]
     # All CPU time is put down to the command, so that a slow start cannot make it look idle.
@@ -149,7 +153,7 @@ def _idle_threads(advice: Advice, steps: Sequence[Step]) -> None:
         )
 
 
-def _edmm(advice: Advice, steps: Sequence[Step], fixed: str | None) -> None:
+def _edmm(advice: Advice, steps: Sequence[RecordedStep], fixed: str | None) -> None:
     """Only SGX acts on this setting, so any other difference would be noise."""
     by_setting = grouped((step for step in steps if step.on_sgx), lambda step: step.edmm)
     for wanted, word in ((True, "on"), (False, "off")):
@@ -162,7 +166,9 @@ def _edmm(advice: Advice, steps: Sequence[Step], fixed: str | None) -> None:
                 advice.reasons.append(f"tee.yaml turns EDMM {fixed}, which a profile cannot undo.")
 
 
-def _memory(advice: Advice, everywhere: Sequence[Step], done: Sequence[Step], threads: int) -> float | None:
+def _memory(
+    advice: Advice, everywhere: Sequence[RecordedStep], done: Sequence[RecordedStep], threads: int
+) -> float | None:
     """Returns the peak to expect. Where the backend hides it, steps under another stand in."""
     measured = [step for step in everywhere if step.memory_mib]
     own = [step for step in measured if step.backend == done[0].backend]
@@ -193,7 +199,9 @@ def _rounded(mebibytes: float) -> int:
     return math.ceil(mebibytes / MEMORY_STEP_MB) * MEMORY_STEP_MB
 
 
-def _expected(steps: Sequence[Step], threads: int, size: Callable[[Step], float | None]) -> float | None:
+def _expected(
+    steps: Sequence[RecordedStep], threads: int, size: Callable[[RecordedStep], float | None]
+) -> float | None:
     """The largest job's. One that never ran with these threads is taken to grow as the others did."""
     if not any(step.succeeded and step.threads >= threads for step in steps):
         return None
@@ -207,7 +215,7 @@ def _expected(steps: Sequence[Step], threads: int, size: Callable[[Step], float 
     return most([*known, *(peak * growth for peak in others)])
 
 
-def _startup(advice: Advice, steps: Sequence[Step]) -> None:
+def _startup(advice: Advice, steps: Sequence[RecordedStep]) -> None:
     startup, total = sum(step.startup for step in steps), sum(step.total for step in steps)
     if 2 * startup > total:
         slow = any(step.on_sgx and not step.edmm for step in steps)
@@ -215,7 +223,9 @@ def _startup(advice: Advice, steps: Sequence[Step]) -> None:
         advice.flag(STARTUP, f"Start-up takes {startup / total:.0%} of its time; {remedy}.")
 
 
-def _epc(advice: Advice, steps: Sequence[Step], peak_mib: float | None, epc_mib: float | None) -> None:
+def _epc(
+    advice: Advice, steps: Sequence[RecordedStep], peak_mib: float | None, epc_mib: float | None
+) -> None:
     if not epc_mib:
         return
     # Without EDMM, every page is added at the start, whether or not it is ever used.

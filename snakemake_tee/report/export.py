@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any
 
-from snakemake_tee import stored
 from snakemake_tee.cli.terminal import printable
-from snakemake_tee.report.steps import Step
+from snakemake_tee.core import stored
+from snakemake_tee.report.steps import RecordedStep
 
 Row = Mapping[str, Any]
 
@@ -19,7 +19,7 @@ _NOT_TEXT = re.compile(
 )
 
 
-def step_row(step: Step) -> Row:
+def step_row(step: RecordedStep) -> Row:
     """The record as it is stored, and what the report adds."""
     added = {"verification": step.verification, "protection": step.protection, "busy_cores": step.busy}
     return stored.document("record", step.record.model_dump(mode="json")) | added

@@ -9,11 +9,11 @@ from typing import Any
 
 import yaml
 
-from snakemake_tee import atomic
 from snakemake_tee.cli.terminal import printable
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core import atomic
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.resources import config_home
 from snakemake_tee.report.advice import Advice
-from snakemake_tee.resources import config_home
 
 FIRST_LINE = "# Advice from `snakemake-tee report --advice`. Give it as the last --profile."
 _STACKED = ("set-threads", "set-resources")

@@ -4,17 +4,17 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from snakemake_tee.errors import TeeError
-from snakemake_tee.jobs.records import read_all
-from snakemake_tee.project import Project
-from snakemake_tee.report.steps import Step, grouped, is_trial
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import Project
+from snakemake_tee.core.records import read_all
+from snakemake_tee.report.steps import RecordedStep, grouped, is_trial
 from snakemake_tee.report.verification import Verification, check
 
 
 @dataclass(frozen=True)
 class Selection:
     title: str
-    steps: list[Step]
+    steps: list[RecordedStep]
     project: str
     verification: Verification
 
@@ -63,5 +63,5 @@ class History:
             "`snakemake-tee report --runs` lists them. A folder that holds .tee/steps can stand for a run.",
         )
 
-    def _select(self, title: str, steps: list[Step]) -> Selection:
+    def _select(self, title: str, steps: list[RecordedStep]) -> Selection:
         return Selection(title, steps, self.project.root.name, self.verification)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
-from snakemake_tee.jobs.records import Record
+from snakemake_tee.core.records import Record
 
 PHASES = ("queue", "prepare", "start", "keys", "run", "commit")
 MIB = 1 << 20
@@ -24,7 +24,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class RecordedStep:
     record: Record
     verification: str = "unchecked"
     attested: bool | None = None
@@ -146,7 +146,9 @@ def _size(detail: object) -> float | None:
     return detail if isinstance(detail, int) and detail > 0 else None
 
 
-def grouped(steps: Iterable[Step], key: Callable[[Step], Key]) -> dict[Key, list[Step]]:
+def grouped(
+    steps: Iterable[RecordedStep], key: Callable[[RecordedStep], Key]
+) -> dict[Key, list[RecordedStep]]:
     groups = defaultdict(list)
     for step in steps:
         groups[key(step)].append(step)
@@ -165,7 +167,7 @@ def backends(pairs: Iterable[tuple[str, str]]) -> str:
     return "; ".join(f"{', '.join(alike)} ({words})" for words, alike in names.items())
 
 
-def backends_of(steps: Iterable[Step]) -> str:
+def backends_of(steps: Iterable[RecordedStep]) -> str:
     return backends((step.backend, step.protection) for step in steps)
 
 

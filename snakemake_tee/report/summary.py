@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core.errors import TeeError
 from snakemake_tee.report.selection import Selection
-from snakemake_tee.report.steps import PHASES, PUBLIC, Step, backends_of, grouped, is_trial
+from snakemake_tee.report.steps import PHASES, PUBLIC, RecordedStep, backends_of, grouped, is_trial
 
 
 def most(values: Iterable[float | None]) -> float | None:
@@ -23,7 +23,7 @@ def middle(values: Iterable[float | None]) -> float | None:
     return median(known) if known else None
 
 
-def mean_phases(steps: Sequence[Step]) -> dict[str, float | None]:
+def mean_phases(steps: Sequence[RecordedStep]) -> dict[str, float | None]:
     """Means, because they add up."""
     measured = {phase for step in steps for phase in step.phases}
     return {
@@ -32,14 +32,14 @@ def mean_phases(steps: Sequence[Step]) -> dict[str, float | None]:
     }
 
 
-def overhead(steps: Iterable[Step]) -> float | None:
+def overhead(steps: Iterable[RecordedStep]) -> float | None:
     """The part of confidential steps' time that went by outside their commands."""
     done = [step for step in steps if step.succeeded and step.record.confidential]
     total = sum(step.total for step in done)
     return 1 - sum(step.phases.get("run", 0) for step in done) / total if total else None
 
 
-def span(steps: Sequence[Step]) -> tuple[float, float]:
+def span(steps: Sequence[RecordedStep]) -> tuple[float, float]:
     """From the first submission to the last end, in Unix time."""
     times = [(step.record.started.timestamp(), step) for step in steps]
     return (
@@ -48,7 +48,7 @@ def span(steps: Sequence[Step]) -> tuple[float, float]:
     )
 
 
-def wall_seconds(steps: Sequence[Step]) -> float:
+def wall_seconds(steps: Sequence[RecordedStep]) -> float:
     """Without the time between runs."""
     return sum(end - began for began, end in map(span, grouped(steps, lambda s: s.record.run).values()))
 
@@ -77,7 +77,7 @@ class Rule:
     epc_mib: float | None
 
 
-def by_rule(steps: Sequence[Step], epc_mib: float | None = None) -> list[Rule]:
+def by_rule(steps: Sequence[RecordedStep], epc_mib: float | None = None) -> list[Rule]:
     """In the order in which the rules first ran."""
     rules = []
     for name, of_rule in grouped(steps, lambda step: step.rule).items():
@@ -120,7 +120,7 @@ class Run:
     wall_seconds: float
 
 
-def by_run(runs: Mapping[str, Sequence[Step]]) -> list[Run]:
+def by_run(runs: Mapping[str, Sequence[RecordedStep]]) -> list[Run]:
     return [
         Run(
             number,
@@ -192,7 +192,7 @@ def overall_ratio(changes: Sequence[Change]) -> float | None:
     return sum(jobs * (b.mean_seconds["total"] or 0) for jobs, _, b in pairs) / before if before else None
 
 
-def _side(steps: Sequence[Step]) -> Side | None:
+def _side(steps: Sequence[RecordedStep]) -> Side | None:
     if not steps:
         return None
     return Side(

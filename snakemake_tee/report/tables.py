@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from snakemake_tee.cli.terminal import printable
-from snakemake_tee.report.steps import CLAIMED, MIB, PHASES, PROTECTED, Step
+from snakemake_tee.report.steps import CLAIMED, MIB, PHASES, PROTECTED, RecordedStep
 from snakemake_tee.report.summary import Rule
 
 Cell = str | float | None
@@ -45,11 +45,11 @@ def _switch(value: bool | None) -> str | None:
     return None if value is None else "on" if value else "off"
 
 
-def _hardware(row: Step | Rule) -> str:
+def _hardware(row: RecordedStep | Rule) -> str:
     return {PROTECTED: "yes", CLAIMED: "unverified"}.get(row.protection, "no")
 
 
-def _status(step: Step) -> str:
+def _status(step: RecordedStep) -> str:
     return f"exit {step.record.exit_status}" if step.record.exit_status else step.record.status
 
 

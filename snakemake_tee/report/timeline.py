@@ -7,7 +7,7 @@ from typing import Any
 
 from snakemake_tee.report import drawing
 from snakemake_tee.report.drawing import Chart, duration, text
-from snakemake_tee.report.steps import Step, backends_of, describe, grouped
+from snakemake_tee.report.steps import RecordedStep, backends_of, describe, grouped
 from snakemake_tee.report.summary import span
 
 MOST_STEPS_IN_PHASES = 500
@@ -20,7 +20,7 @@ _COLOURS = drawing.PHASE_COLOURS | {
 }
 
 
-def draw(steps: Sequence[Step]) -> Chart:
+def draw(steps: Sequence[RecordedStep]) -> Chart:
     begins, borders = _end_to_end(steps)
     size, unit = drawing.time_unit(borders[-1])
     rows = _rows(steps)
@@ -71,10 +71,10 @@ def draw(steps: Sequence[Step]) -> Chart:
     )
 
 
-def _end_to_end(steps: Sequence[Step]) -> tuple[dict[Step, float], list[float]]:
+def _end_to_end(steps: Sequence[RecordedStep]) -> tuple[dict[RecordedStep, float], list[float]]:
     """When each step began, and each run ended, if no time had passed between the runs."""
     runs = sorted(grouped(steps, lambda step: step.record.run).values(), key=span)
-    begins: dict[Step, float] = {}
+    begins: dict[RecordedStep, float] = {}
     borders, skipped, reached = [], 0.0, 0.0
     for run in runs:
         first, last = span(run)
@@ -86,7 +86,7 @@ def _end_to_end(steps: Sequence[Step]) -> tuple[dict[Step, float], list[float]]:
     return begins, [*borders[1:], reached - skipped]
 
 
-def _rows(steps: Sequence[Step]) -> list[tuple[str, list[Step]]]:
+def _rows(steps: Sequence[RecordedStep]) -> list[tuple[str, list[RecordedStep]]]:
     rules = grouped(steps, lambda step: step.rule)
     longest = sorted(rules, key=lambda rule: -sum(step.total for step in rules[rule]))
     rest = set(longest[drawing.MOST_ROWS :])
@@ -94,7 +94,7 @@ def _rows(steps: Sequence[Step]) -> list[tuple[str, list[Step]]]:
     return rows + ([(f"<i>{len(rest)} more</i>", [s for s in steps if s.rule in rest])] if rest else [])
 
 
-def _lanes(steps: Sequence[Step], begins: dict[Step, float]) -> dict[Step, int]:
+def _lanes(steps: Sequence[RecordedStep], begins: dict[RecordedStep, float]) -> dict[RecordedStep, int]:
     """Steps that overlap get lanes of their own, while there are any left."""
     free_at: list[float] = []
     lanes = {}
@@ -107,7 +107,7 @@ def _lanes(steps: Sequence[Step], begins: dict[Step, float]) -> dict[Step, int]:
     return lanes
 
 
-def _pieces(step: Step, in_phases: bool) -> Iterator[tuple[str, float, float]]:
+def _pieces(step: RecordedStep, in_phases: bool) -> Iterator[tuple[str, float, float]]:
     phases = dict(step.phases)
     if (queue := phases.pop("queue", None)) and in_phases:
         yield "queue", -queue, queue
@@ -121,7 +121,7 @@ def _pieces(step: Step, in_phases: bool) -> Iterator[tuple[str, float, float]]:
         yield "confidential", 0, step.total
 
 
-def _hover(step: Step) -> str:
+def _hover(step: RecordedStep) -> str:
     phases = ", ".join(f"{phase} {duration(seconds)}" for phase, seconds in step.phases.items())
     lines = (
         f"<b>{text(step.rule)}</b> {text(step.wildcards)}",
@@ -131,7 +131,7 @@ def _hover(step: Step) -> str:
     return "<br>".join(lines)
 
 
-def _threads(steps: Sequence[Step], begins: dict[Step, float], size: int) -> dict[str, Any]:
+def _threads(steps: Sequence[RecordedStep], begins: dict[RecordedStep, float], size: int) -> dict[str, Any]:
     changes: Counter[float] = Counter()
     for step in steps:
         changes[round(begins[step] / size, 6)] += step.threads

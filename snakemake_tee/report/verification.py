@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from snakemake_tee.errors import TeeError, from_os_error
-from snakemake_tee.jobs.records import Record
-from snakemake_tee.project import Project
-from snakemake_tee.report.steps import Step, is_trial, job_of
+from snakemake_tee.core.errors import TeeError, from_os_error
+from snakemake_tee.core.project import Project
+from snakemake_tee.core.records import Record
+from snakemake_tee.report.steps import RecordedStep, is_trial, job_of
 
 if TYPE_CHECKING:
     from snakemake_tee.audit import archive
@@ -33,7 +33,7 @@ class Verification:
     verified: Mapping[str, str | None] = field(default_factory=dict)
     """By step id: why no hardware protected it, or None if hardware did."""
 
-    def judge(self, records: Sequence[Record]) -> list[Step]:
+    def judge(self, records: Sequence[Record]) -> list[RecordedStep]:
         keys = [job_of(record) for record in records]
         latest = {
             key: record.id
@@ -42,7 +42,7 @@ class Verification:
         }
         attested = {step: weakness is None for step, weakness in self.verified.items()}
         return [
-            Step(record, self._state(record, latest.get(key)), attested.get(record.id))
+            RecordedStep(record, self._state(record, latest.get(key)), attested.get(record.id))
             for key, record in zip(keys, records, strict=True)
         ]
 
@@ -83,7 +83,7 @@ def check(project: Project) -> Verification:
     return Verification(None, approval.digest if approval else None, list(causes), verified)
 
 
-def _is_intact(chain: "Chain", step: "archive.Step") -> bool:
+def _is_intact(chain: "Chain", step: "archive.ArchivedStep") -> bool:
     return all(
         chain.version(subject.name) in (None, *subject.digest.values())
         for subject in step.receipt.subject

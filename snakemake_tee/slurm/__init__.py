@@ -1,1 +1,1 @@
-"""What Slurm runs need apart from Snakemake: orders, their launcher, memory requests and the queue."""
+"""Only keeps the module name that the scripts of queued Slurm jobs hold."""

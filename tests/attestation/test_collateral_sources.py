@@ -12,10 +12,10 @@ from urllib.parse import quote as escape
 import pytest
 from attestation.minting import DAY, FMSPC, Authority
 
-from snakemake_tee.attestation.bundle import Collateral
-from snakemake_tee.attestation.collateral import CollateralSource
-from snakemake_tee.attestation.settings import AttestationPolicy
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core.attestation_policy import AttestationPolicy
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.evidence.collateral import Collateral
+from snakemake_tee.evidence.collateral_source import CollateralSource
 
 API = "/sgx/certification/v4"
 

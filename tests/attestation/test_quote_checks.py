@@ -11,11 +11,11 @@ import pytest
 from attestation.minting import ADVISORY, DAY, FLAGS, Authority
 from pydantic import ValidationError
 
-from snakemake_tee.attestation.bundle import Collateral
-from snakemake_tee.attestation.refusal import Check, QuoteRefused
-from snakemake_tee.attestation.settings import AttestationPolicy
-from snakemake_tee.attestation.verifier import VerifiedQuote, verify_quote
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core.attestation_policy import AttestationPolicy
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.evidence.collateral import Collateral
+from snakemake_tee.evidence.refusal import Check, QuoteRefused
+from snakemake_tee.evidence.verifier import VerifiedQuote, verify_quote
 
 MRENCLAVE, DATA = bytes(range(32)), bytes(range(64))
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from snakemake_tee.attestation.bundle import Collateral
-from snakemake_tee.attestation.collateral import CollateralSource
-from snakemake_tee.attestation.refusal import QuoteRefused
-from snakemake_tee.attestation.settings import AttestationPolicy
-from snakemake_tee.attestation.verifier import VerifiedQuote, verify_quote
+from snakemake_tee.core.attestation_policy import AttestationPolicy
+from snakemake_tee.evidence.collateral import Collateral
+from snakemake_tee.evidence.collateral_source import CollateralSource
+from snakemake_tee.evidence.refusal import QuoteRefused
+from snakemake_tee.evidence.verifier import VerifiedQuote, verify_quote
 
 QUOTES = Path(__file__).resolve().parents[3] / "shared" / "quotes"
 JUNE_2025, FEBRUARY_2026 = 1750464000, 1771545600

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 import tomli_w
 
-from snakemake_tee import native
-from snakemake_tee.gramine.installation import find_gramine
-from snakemake_tee.resources import data_folder
-from snakemake_tee.tools.cache import FileCache
-from snakemake_tee.tools.finder import find_tools
-from snakemake_tee.tools.mounts import plan_mounts
+from snakemake_tee.backends.gramine.installation import find_gramine
+from snakemake_tee.backends.gramine.mounts import plan_mounts
+from snakemake_tee.core import native
+from snakemake_tee.core.resources import data_folder
+from snakemake_tee.toolset.cache import FileCache
+from snakemake_tee.toolset.finder import find_tools
 
 ENVIRONMENT = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
 

@@ -14,33 +14,32 @@ from handmade import needs
 from lab import Lab, flip_byte, is_sealed, wait_until
 from machine import needs_root, on_small_disk
 
-from snakemake_tee import node
-from snakemake_tee.backends import namespaces
-from snakemake_tee.backends.gramine import Gramine
-from snakemake_tee.broker.local import LocalBroker
-from snakemake_tee.broker.messages import InputFacts
-from snakemake_tee.errors import TeeError
-from snakemake_tee.gramine import blueprint, jobfolder
-from snakemake_tee.gramine.blueprint import Site, TrustedFile
-from snakemake_tee.gramine.installation import find_gramine
-from snakemake_tee.gramine.signing import expected_mrenclave
-from snakemake_tee.jobs.spec import Job, JobSpec, Output, Payload
+from snakemake_tee.backends import namespaces, sgx
+from snakemake_tee.backends.gramine import blueprint, jobfolder
+from snakemake_tee.backends.gramine.blueprint import Site, TrustedFile
+from snakemake_tee.backends.gramine.installation import find_gramine
+from snakemake_tee.backends.gramine.launcher import Gramine
+from snakemake_tee.backends.gramine.signing import expected_mrenclave
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.jobs import DescribedJob, Job, Output, Payload
+from snakemake_tee.core.policy import Policy
+from snakemake_tee.core.project import Project
+from snakemake_tee.core.sizing import Sizing
+from snakemake_tee.core.tools import ToolFile, ToolSet
 from snakemake_tee.owner import keystore
-from snakemake_tee.policy import Policy
-from snakemake_tee.project import Project
-from snakemake_tee.sizing import Sizing
-from snakemake_tee.tools.toolset import ToolFile, ToolSet
+from snakemake_tee.owner.broker.local_run import LocalBroker
+from snakemake_tee.protocol.messages import InputFacts
 
 READS = random.Random(0).randbytes(1_000_000)
-without_sgx = pytest.mark.skipif(node.probe_device().ok, reason="this machine has SGX")
+without_sgx = pytest.mark.skipif(sgx.probe_device().ok, reason="this machine has SGX")
 
 
 def tamper_before_start(lab, statement):
     """Acts as a hostile host: runs Python after the job is measured, with its folder in `folder`."""
     hook = f"""
 import os, shutil
-from snakemake_tee.errors import TeeError
-from snakemake_tee.gramine import jobfolder
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.backends.gramine import jobfolder
 def build(blueprint, project, folder, can_lend, build=jobfolder.build):
     binds = build(blueprint, project, folder, can_lend)
     {statement}
@@ -240,7 +239,7 @@ def test_a_jobs_sgx_manifest_is_accepted_and_measured_as_gramine_does(tmp_path, 
     for variable in ("XDG_CONFIG_HOME", "XDG_CACHE_HOME"):
         monkeypatch.setenv(variable, lab.env[variable])
     project, job = Project(lab.project), Job("a", {}, (name,), (Output("out"),), mem_mb=100)
-    spec = JobSpec(
+    spec = DescribedJob(
         job, Payload("/bin/bash", command, {"PATH": "/usr/bin"}), {name: True}, (), frozenset(), "c"
     )
     sgx, direct = (Gramine(project, Policy(), sgx=flag) for flag in (True, False))
@@ -265,7 +264,7 @@ def test_a_jobs_sgx_manifest_is_accepted_and_measured_as_gramine_does(tmp_path, 
 def test_a_blueprint_needs_no_gramine_and_keeps_names_as_text(tmp_path):
     name = 'data/"]\n[loader]\ninsecure__use_host_env = true'
     job = Job("a", {}, (name, "ref.fa"), (Output("results/out"), Output("/scratch/out")))
-    spec = JobSpec(
+    spec = DescribedJob(
         job, Payload("bash", "", {"LD_LIBRARY_PATH": "/lib"}), {name: True}, ("ref.fa",), frozenset(), "c"
     )
     file = TrustedFile("/opt/file", "0" * 64)
@@ -301,7 +300,7 @@ def test_a_blueprint_needs_no_gramine_and_keeps_names_as_text(tmp_path):
 def test_a_tool_cannot_stand_in_for_a_jobs_file(path):
     tools = ToolSet((ToolFile(path, "/usr/bin/sort", "9" * 64),), (), (), {}, {}, {}, (), (), 0, 0)
     job, file = Job("a", {}, ("in", "ref"), (Output("out"),)), TrustedFile("/project/ref", "0" * 64)
-    spec = JobSpec(
+    spec = DescribedJob(
         job, Payload("bash", "", {}), {"in": True}, (), frozenset(), "c", tools, Sizing(1024, 16, 1, False)
     )
     sealed, site = {"in": InputFacts("in", "1" * 64, "3" * 64, 4)}, Site("/project", file, file, file)

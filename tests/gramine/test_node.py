@@ -4,8 +4,8 @@ import stat
 
 import pytest
 
-from snakemake_tee import node
-from snakemake_tee.errors import TeeError
+from snakemake_tee.backends import sgx
+from snakemake_tee.core.errors import TeeError
 
 
 def write(path, text):
@@ -35,8 +35,8 @@ def root(tmp_path, monkeypatch):
 
 
 def test_edmm_is_not_required(root):
-    node.require_sgx(root)
-    probes = {probe.name: probe for probe in node.probe_node(root)}
+    sgx.require_sgx(root)
+    probes = {probe.name: probe for probe in sgx.probe_node(root)}
     assert [name for name in probes if not probes[name].ok] == ["EDMM"]
     assert probes["EPC size"].finding == "2048 MiB"
 
@@ -46,25 +46,25 @@ def test_edmm_needs_the_driver_and_the_processor(root, monkeypatch):
         raise OSError(errno.EINVAL, "empty range")
 
     monkeypatch.setattr("fcntl.ioctl", driver)
-    assert node.probe_edmm(root).ok
+    assert sgx.probe_edmm(root).ok
     write(root / "bin/is-sgx-available", "#!/bin/sh\necho 'SGX2 (EAUG, EACCEPT, EMODPR, ...): false'")
-    assert not node.probe_edmm(root).ok
+    assert not sgx.probe_edmm(root).ok
 
 
 def test_one_error_lists_all_that_is_missing(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert all(probe.remedy and not probe.ok for probe in node.probe_node(tmp_path))
+    assert all(probe.remedy and not probe.ok for probe in sgx.probe_node(tmp_path))
     with pytest.raises(TeeError, match=r"(?s)cpuinfo.*sgx_enclave.*aesm\.socket.*gramine-sgx"):
-        node.require_sgx(tmp_path)
+        sgx.require_sgx(tmp_path)
 
 
 def test_device_permissions(root, monkeypatch):
     # File modes do not stop root, who may be running the tests.
     monkeypatch.setattr("os.access", lambda *_: False)
-    assert "group" in node.probe_device(root).remedy
+    assert "group" in sgx.probe_device(root).remedy
 
 
 def test_small_epc(root):
     for section in root.glob("sys/**/sgx_total_bytes"):
         section.write_text(str(47 << 20))
-    assert node.probe_epc(root).finding == "only 94 MiB"
+    assert sgx.probe_epc(root).finding == "only 94 MiB"

@@ -8,11 +8,11 @@ import pytest
 import tomli_w
 from handmade import manifest_for, needs, private_cache, tools_for  # noqa: F401
 
-from snakemake_tee.errors import TeeError
-from snakemake_tee.gramine.installation import find_gramine
-from snakemake_tee.gramine.safety import check_manifest
-from snakemake_tee.gramine.signing import expected_mrenclave, sign
-from snakemake_tee.resources import data_folder
+from snakemake_tee.backends.gramine.installation import find_gramine
+from snakemake_tee.backends.gramine.safety import check_manifest
+from snakemake_tee.backends.gramine.signing import expected_mrenclave, sign
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.resources import data_folder
 
 HASH = "ab" * 32
 SIGNER = needs("gramine-sgx", "gramine-direct", "gramine-sgx-sign")

@@ -10,10 +10,10 @@ from lab import PROFILES, SHARED, Lab
 from shell_generator import generate
 
 from snakemake_tee import backends
-from snakemake_tee.jobs.run import Run
-from snakemake_tee.jobs.spec import Job, Output, Payload
-from snakemake_tee.policy import Policy
-from snakemake_tee.project import Project
+from snakemake_tee.core.jobs import Job, Output, Payload
+from snakemake_tee.core.policy import Policy
+from snakemake_tee.core.project import Project
+from snakemake_tee.node.run import Run
 
 EXAMPLES = Path("/usr/share/doc/bowtie2/examples")
 CASES_FILE = SHARED / "shell-cases.txt"

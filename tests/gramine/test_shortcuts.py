@@ -6,7 +6,7 @@ import shutil
 import pytest
 from handmade import needs, rewrite, run_plain
 
-from snakemake_tee.tools.recipe import builtin_recipe
+from snakemake_tee.core.recipe import builtin_recipe
 
 SHORTCUTS = builtin_recipe("bowtie2").shortcuts
 ORDINARY = [

@@ -1,8 +1,8 @@
 import pytest
 from pydantic import ValidationError
 
-from snakemake_tee.errors import TeeError
-from snakemake_tee.sizing import EnclaveSettings, Sizing, size_enclave
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.sizing import EnclaveSettings, Sizing, size_enclave
 
 
 def size(threads=1, mem_mb=None, *, edmm_node=False, extra_threads=0, extra_memory_mb=0, **settings):

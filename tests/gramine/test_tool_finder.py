@@ -13,15 +13,15 @@ import pytest
 from handmade import needs, private_cache  # noqa: F401
 from pydantic import ValidationError
 
-from snakemake_tee.errors import TeeError
-from snakemake_tee.resources import data_folder
-from snakemake_tee.tools import cache
-from snakemake_tee.tools.finder import find_tools
-from snakemake_tee.tools.mounts import plan_mounts
-from snakemake_tee.tools.packages import unreachable
-from snakemake_tee.tools.recipe import Recipe, builtin_recipe
-from snakemake_tee.tools.scripts import commands_in_python, shebang_commands
-from snakemake_tee.tools.toolset import Runtime
+from snakemake_tee.backends.gramine.mounts import plan_mounts
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.recipe import Recipe, builtin_recipe
+from snakemake_tee.core.resources import data_folder
+from snakemake_tee.core.tools import Runtime
+from snakemake_tee.toolset import cache
+from snakemake_tee.toolset.finder import find_tools
+from snakemake_tee.toolset.packages import unreachable
+from snakemake_tee.toolset.scripts import commands_in_python, shebang_commands
 
 
 @pytest.fixture
@@ -165,7 +165,7 @@ def test_an_unknown_bowtie2_wrapper_is_not_bypassed(find, tmp_path):
 
 
 def test_a_locale_named_in_the_command_is_pinned(find, tmp_path, monkeypatch):
-    monkeypatch.setattr("snakemake_tee.tools.locales._HOST_LOCALES", str(tmp_path / "locales"))
+    monkeypatch.setattr("snakemake_tee.toolset.locales._HOST_LOCALES", str(tmp_path / "locales"))
     for name in ("de_DE.utf8", "fr_FR.utf8"):
         write(tmp_path / "locales" / name / "LC_COLLATE")
     mounts = plan_mounts(find("sort", text="LC_ALL=de_DE.UTF-8 sort")).mounts

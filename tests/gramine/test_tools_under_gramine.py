@@ -112,7 +112,7 @@ def test_sort_follows_the_locale_in_folders_and_in_an_archive(work, monkeypatch)
 
     run_plain(["localedef", f"--prefix={work.parent}/root", "--add-to-archive", host / "en_US.utf8"], work)
     shutil.rmtree(host / "en_US.utf8")
-    monkeypatch.setattr("snakemake_tee.tools.locales._HOST_LOCALES", str(host))
+    monkeypatch.setattr("snakemake_tee.toolset.locales._HOST_LOCALES", str(host))
     assert run_inside(["sort", "words"], work, english).stdout == expected
 
 

@@ -5,8 +5,8 @@ import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-from snakemake_tee.mailbox.client import Client
-from snakemake_tee.mailbox.server import serve
+from snakemake_tee.transport.client import Client
+from snakemake_tee.transport.server import serve
 
 NAME = "0" * 32
 

@@ -10,10 +10,10 @@ from contextlib import suppress
 import pytest
 from mail_harness import NAME, ask, messages, serving, until
 
-from snakemake_tee.errors import TeeError
-from snakemake_tee.mailbox import folder
-from snakemake_tee.mailbox.client import Cancelled
-from snakemake_tee.mailbox.folder import MAX_REPLY_BYTES, MAX_REQUEST_BYTES, FolderMailbox
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.transport import folder
+from snakemake_tee.transport.client import Cancelled
+from snakemake_tee.transport.folder import MAX_REPLY_BYTES, MAX_REQUEST_BYTES, FolderMailbox
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from io import BytesIO
 
 import pytest
 
-from snakemake_tee.mailbox import frames
-from snakemake_tee.mailbox.folder import MAX_REQUEST_BYTES, Request
+from snakemake_tee.transport import frames
+from snakemake_tee.transport.folder import MAX_REQUEST_BYTES, Request
 
 BATCH = [Request("0" * 32, b"first"), Request("1" * 32, b"", "is empty"), Request("f" * 32, bytes(40))]
 

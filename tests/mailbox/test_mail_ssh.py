@@ -13,10 +13,10 @@ import pytest
 from loopback_sshd import loopback_sshd
 from mail_harness import NAME, ask, serving, until
 
-from snakemake_tee.errors import TeeError
-from snakemake_tee.mailbox import frames, ssh
-from snakemake_tee.mailbox.folder import MAX_REQUEST_BYTES, FolderMailbox
-from snakemake_tee.mailbox.ssh import SshMailbox
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.transport import frames, ssh
+from snakemake_tee.transport.folder import MAX_REQUEST_BYTES, FolderMailbox
+from snakemake_tee.transport.ssh import SshMailbox
 
 LOCAL_SHELL = ["sh", "-c", 'for last; do :; done; echo "Welcome"; eval "$last"', "ssh"]
 

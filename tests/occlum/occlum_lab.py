@@ -9,22 +9,22 @@ from pathlib import Path
 import pytest
 from lab import Lab
 
-from snakemake_tee import native
 from snakemake_tee.backends import Launch, namespaces
-from snakemake_tee.backends.occlum import Occlum
-from snakemake_tee.jobs.run import Run
-from snakemake_tee.jobs.spec import Job, Output, Payload
-from snakemake_tee.occlum import building, layout
-from snakemake_tee.occlum.installation import LOADER
-from snakemake_tee.occlum.settings import occlum_json
+from snakemake_tee.backends.occlum import building, layout
+from snakemake_tee.backends.occlum.installation import LOADER
+from snakemake_tee.backends.occlum.launcher import Occlum
+from snakemake_tee.backends.occlum.settings import occlum_json
+from snakemake_tee.core import native
+from snakemake_tee.core.jobs import Job, Output, Payload
+from snakemake_tee.core.policy import Policy
+from snakemake_tee.core.project import Project
+from snakemake_tee.core.resources import program
+from snakemake_tee.core.sizing import EnclaveSettings
+from snakemake_tee.core.tools import Runtime
+from snakemake_tee.node.run import Run
 from snakemake_tee.owner import keystore
 from snakemake_tee.owner.opening import try_opening
-from snakemake_tee.policy import Policy
-from snakemake_tee.project import Project
-from snakemake_tee.resources import program
-from snakemake_tee.sizing import EnclaveSettings
-from snakemake_tee.tools.cache import FileCache
-from snakemake_tee.tools.toolset import Runtime
+from snakemake_tee.toolset.cache import FileCache
 
 PROFILE = os.environ.get("TEE_OCCLUM_PROFILE", "occlum-sim")
 ENVIRONMENT = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}

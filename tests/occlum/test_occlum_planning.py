@@ -8,20 +8,20 @@ from types import SimpleNamespace
 import pytest
 from occlum_lab import OnLinux, hosts_glibc
 
-from snakemake_tee import node
-from snakemake_tee.attestation.settings import AttestationPolicy
-from snakemake_tee.backends.occlum import fitted
-from snakemake_tee.errors import TeeError
-from snakemake_tee.jobs.spec import Job, JobSpec, Output, Payload
-from snakemake_tee.occlum import layout
-from snakemake_tee.occlum.installation import find_occlum
-from snakemake_tee.occlum.settings import bom, occlum_json
-from snakemake_tee.policy import Policy
-from snakemake_tee.project import Project
-from snakemake_tee.remote.lock import Environment, Lock, OcclumPaths
-from snakemake_tee.remote.scrutiny import refuse_if_deceptive
-from snakemake_tee.sizing import EnclaveSettings, Sizing
-from snakemake_tee.tools.toolset import ToolFile, ToolSet
+from snakemake_tee.backends import sgx
+from snakemake_tee.backends.occlum import layout
+from snakemake_tee.backends.occlum.installation import find_occlum
+from snakemake_tee.backends.occlum.launcher import fitted
+from snakemake_tee.backends.occlum.settings import bom, occlum_json
+from snakemake_tee.core.attestation_policy import AttestationPolicy
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.jobs import DescribedJob, Job, Output, Payload
+from snakemake_tee.core.policy import Policy
+from snakemake_tee.core.project import Project
+from snakemake_tee.core.sizing import EnclaveSettings, Sizing
+from snakemake_tee.core.tools import ToolFile, ToolSet
+from snakemake_tee.owner.approving.lock_checks import refuse_if_deceptive
+from snakemake_tee.protocol.lock import Environment, Lock, OcclumPaths
 
 NOT_PIE = "is not a position-independent executable (PIE), so Occlum cannot load it"
 TOOLS = ToolSet(
@@ -34,7 +34,7 @@ TOOLS = ToolSet(
 
 def spec_of(inputs=("in",), outputs=("out",), tools=TOOLS, threads=1):
     job = Job("step", {}, inputs, tuple(map(Output, outputs)), threads=threads)
-    return JobSpec(
+    return DescribedJob(
         job, Payload("/bin/bash", "", {}), dict.fromkeys(inputs, True), (), frozenset(), "c", tools
     )
 
@@ -142,7 +142,7 @@ def test_edmm_is_required_on_hardware_and_left_out_in_simulation():
 def test_a_missing_occlum_or_processor_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path / "build/bin"))
     with pytest.raises(TeeError, match=r"(?s)SGX processor.*occlum is not on PATH"):
-        node.require_occlum_sgx(tmp_path)
+        sgx.require_occlum_sgx(tmp_path)
     for folder in ("build/bin", "include"):
         (tmp_path / folder).mkdir(parents=True)
     (tmp_path / "build/bin/occlum").touch(0o755)

@@ -18,8 +18,8 @@ from occlum_lab import OcclumLab, jobs_in, needs_occlum
 from test_leaks import MARKER, files_with_marker
 from test_variant_calling import assert_same_results, plain, sealed_project, with_workflow  # noqa: F401
 
-from snakemake_tee.errors import TeeError
-from snakemake_tee.occlum.cache import Enclave, cache_folder
+from snakemake_tee.backends.occlum.cache import Enclave, cache_folder
+from snakemake_tee.core.errors import TeeError
 
 pytestmark = needs_occlum
 SPREAD = "cat in | tee out log /tmp/scratch /dev/shm/x >&2; sort -S 100k in > sorted"

@@ -10,9 +10,9 @@ import pytest
 from lab import flip_byte, is_sealed
 from occlum_lab import SMALL, OcclumLab, jobs_in, needs_occlum
 
-from snakemake_tee.broker.messages import Evidence
-from snakemake_tee.errors import TeeError
-from snakemake_tee.occlum.layout import copy_name
+from snakemake_tee.backends.occlum.layout import copy_name
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.protocol.messages import Evidence
 
 READS = b"".join(b"read %d\n" % number for number in range(3000))
 TOOL = r"""

@@ -7,10 +7,10 @@ import pytest
 from occlum_lab import ENVIRONMENT, SMALL, OcclumLab, jobs_in, needs_occlum
 from test_shell_under_gramine import CASES, PREPARE
 
-from snakemake_tee.errors import TeeError
-from snakemake_tee.policy import Policy
-from snakemake_tee.sizing import EnclaveSettings
-from snakemake_tee.tools.elf import parse_program
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.policy import Policy
+from snakemake_tee.core.sizing import EnclaveSettings
+from snakemake_tee.toolset.elf import parse_program
 
 pytestmark = needs_occlum
 MEDIUM, LARGE = (Policy(enclave=EnclaveSettings(size_mb=size)) for size in (1024, 2048))

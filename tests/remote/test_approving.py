@@ -214,7 +214,7 @@ def test_an_enclave_that_the_cluster_has_altered_gets_no_key(tmp_path):
     parties.approve()
     hostile = """
 from dataclasses import replace
-from snakemake_tee.backends.gramine import Gramine
+from snakemake_tee.backends.gramine.launcher import Gramine
 def launch(self, challenge, folder, launch=Gramine.launch):
     manifest = challenge.blueprint.manifest.replace('MALLOC_ARENA_MAX = "1"', 'MALLOC_ARENA_MAX = "2"')
     return launch(self, replace(challenge, blueprint=replace(challenge.blueprint, manifest=manifest)), folder)

@@ -8,9 +8,9 @@ import threading
 import pytest
 from lab import wait_until
 
-from snakemake_tee.errors import TeeError
-from snakemake_tee.mailbox.client import Client
-from snakemake_tee.remote import protocol
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.protocol import wire
+from snakemake_tee.transport.client import Client
 
 
 def edit(path, old, new):
@@ -205,7 +205,7 @@ def test_mutated_requests_parse_or_are_refused(finished):
         start = rng.randrange(len(message))
         message[start : start + rng.randrange(4)] = rng.randbytes(rng.randrange(3))
         try:
-            protocol.parse_request(bytes(message))
+            wire.parse_request(bytes(message))
         except TeeError:
             refused += 1
     assert 1000 < refused < 2000

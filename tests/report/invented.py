@@ -3,7 +3,7 @@
 import itertools
 from datetime import UTC, datetime, timedelta
 
-from snakemake_tee.jobs.records import Record, Seconds, Threads
+from snakemake_tee.core.records import Record, Seconds, Threads
 
 _numbers = itertools.count()
 

@@ -5,18 +5,20 @@ import pytest
 import yaml
 from invented import record
 
-from snakemake_tee.errors import TeeError
-from snakemake_tee.policy import Policy
-from snakemake_tee.project import Project
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.policy import Policy
+from snakemake_tee.core.project import Project
 from snakemake_tee.report import profile
 from snakemake_tee.report.advice import OUTGROWS_ENCLAVE, OUTGROWS_EPC, SLOWER, STARTUP, Advice, advise
-from snakemake_tee.report.steps import Step
+from snakemake_tee.report.steps import RecordedStep
 
 SGX = "gramine-sgx"
 
 
 def advice_on(*records, backend=None, policy=None, epc_mib=None):
-    [advice] = advise([Step(one) for one in records], backend, Policy.model_validate(policy or {}), epc_mib)
+    [advice] = advise(
+        [RecordedStep(one) for one in records], backend, Policy.model_validate(policy or {}), epc_mib
+    )
     return advice
 
 

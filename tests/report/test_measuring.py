@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from snakemake_tee import native
 from snakemake_tee.backends import namespaces
-from snakemake_tee.resources import program
+from snakemake_tee.core import native
+from snakemake_tee.core.resources import program
 
 LOAD = """
 import mmap, threading, time

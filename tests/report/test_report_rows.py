@@ -6,8 +6,8 @@ import pytest
 from invented import record
 
 from snakemake_tee import cli
-from snakemake_tee.jobs.records import Seconds
-from snakemake_tee.project import PUBLIC_KEY, Project
+from snakemake_tee.core.project import PUBLIC_KEY, Project
+from snakemake_tee.core.records import Seconds
 
 SECOND = "20260102T000000000-00000002"
 

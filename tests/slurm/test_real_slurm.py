@@ -15,8 +15,8 @@ from lab import PROFILES, REPOSITORY, Lab, is_sealed, wait_until
 from loopback_slurm import running_slurm
 from parties import Parties
 
+from snakemake_tee.core.sealed import read_stamp
 from snakemake_tee.owner.keys import OwnerKey
-from snakemake_tee.sealed import read_stamp
 
 # All but the first two are the official plugin's own settings.
 QUICK = [

@@ -15,24 +15,23 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from lab import Lab
 from snakemake.scheduling.job_scheduler import JobScheduler
 
-from snakemake_tee import site_defaults
-from snakemake_tee.backends.sandbox import Sandbox
-from snakemake_tee.broker import dsse, node, tickets
-from snakemake_tee.broker.grants import Grant
-from snakemake_tee.broker.messages import Evidence
-from snakemake_tee.broker.submit_host import SubmitHostBroker
+from snakemake_tee.backends.sandbox.launcher import Sandbox
 from snakemake_tee.cli import main
-from snakemake_tee.errors import TeeError
-from snakemake_tee.jobs import workfolder
-from snakemake_tee.jobs.records import by_products
-from snakemake_tee.jobs.run import Run
-from snakemake_tee.jobs.spec import Job, Output, Payload, job_key
-from snakemake_tee.jobs.specifying import specify
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.jobs import Job, Output, Payload, job_key
+from snakemake_tee.core.policy import Policy
+from snakemake_tee.core.project import Project
+from snakemake_tee.core.records import by_products
+from snakemake_tee.node import order_client, workfolder
+from snakemake_tee.node.run import Run
+from snakemake_tee.node.slurm import ended_jobs, queue, requests, site_defaults
+from snakemake_tee.node.slurm.site_defaults import SiteDefaults
 from snakemake_tee.owner import keystore
-from snakemake_tee.policy import Policy
-from snakemake_tee.project import Project
-from snakemake_tee.site_defaults import SiteDefaults
-from snakemake_tee.slurm import aftermath, orders, queue, requests
+from snakemake_tee.owner.broker.slurm_order import SubmitHostBroker
+from snakemake_tee.planning.specifying import specify
+from snakemake_tee.protocol import dsse, orders, tickets
+from snakemake_tee.protocol.grants import Grant
+from snakemake_tee.protocol.messages import Evidence
 
 JOB = Job("copy", {}, ("in",), (Output("out"),), command="cat in > out", mem_mb=1000)
 STEP = "20260101T000000000-0123abcd"
@@ -59,7 +58,7 @@ def submit_host(here):
     broker.admit("a-1.json", [JOB])
 
     def begin(job=JOB, order="a-1.json", view=project, policy=None, latency=0):
-        client = node.NodeBroker(view, here.tmp / order, latency)
+        client = order_client.NodeBroker(view, here.tmp / order, latency)
         spec = specify(view, policy or Policy(), job, Payload("/bin/sh", job.command, {}), STEP)
         return client, client.begin(spec, Sandbox(view, staging=False))
 
@@ -122,11 +121,11 @@ def test_a_node_waits_for_the_version_that_the_submit_host_sees(here, submit_hos
         submit_host[1](view=behind)
 
     # The files arrive during the first pause.
-    monkeypatch.setattr(node, "LATE_FILE_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(order_client, "LATE_FILE_PAUSE_SECONDS", 0)
     arrive = SimpleNamespace(
         wait=lambda _: not shutil.copy(here.project / "in", behind.root), is_set=lambda: False
     )
-    client = node.NodeBroker(behind, here.tmp / "a-1.json", 60)
+    client = order_client.NodeBroker(behind, here.tmp / "a-1.json", 60)
     client._mail = SimpleNamespace(ask=lambda message, **_: submit_host[0].answer(message))
     client._cancelled = arrive
     spec = specify(behind, Policy(), JOB, Payload("/bin/sh", JOB.command, {}), STEP)
@@ -136,11 +135,11 @@ def test_a_node_waits_for_the_version_that_the_submit_host_sees(here, submit_hos
 
 
 def test_a_node_gives_up_on_a_submit_host_that_is_gone(here, monkeypatch):
-    monkeypatch.setattr(node, "_AWAY_SECONDS", 0)
+    monkeypatch.setattr(order_client, "_AWAY_SECONDS", 0)
     project = Project(here.project)
     spec = specify(project, Policy(), JOB, Payload("/bin/sh", JOB.command, {}), STEP)
     with pytest.raises(TeeError, match="does not answer"):
-        node.NodeBroker(project, here.tmp / "a-1.json", 0).begin(spec, Sandbox(project, False))
+        order_client.NodeBroker(project, here.tmp / "a-1.json", 0).begin(spec, Sandbox(project, False))
 
 
 def test_the_submit_host_finds_a_cause_in_logs_that_the_node_cannot_read(here):
@@ -150,7 +149,7 @@ def test_the_submit_host_finds_a_cause_in_logs_that_the_node_cannot_read(here):
     )
     job = replace(JOB, outputs=(Output("out"), Output("other", required=False, log=True)))
     spec = specify(project, Policy(), job, Payload("/bin/sh", "from the node", {}), STEP)
-    assert aftermath.diagnose(Run(project, Policy(), backend, {}), [spec]).args == ("ACGT", "")
+    assert ended_jobs.diagnose(Run(project, Policy(), backend, {}), [spec]).args == ("ACGT", "")
 
 
 def test_a_node_runs_nothing_that_its_order_does_not_cover(here):

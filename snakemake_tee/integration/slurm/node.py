@@ -10,17 +10,17 @@ from typing import Any
 
 from snakemake.exceptions import WorkflowError
 
-from snakemake_tee.broker import Broker
-from snakemake_tee.errors import TeeError
+from snakemake_tee.backends.challenge import Broker
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.jobs import Job, job_key
+from snakemake_tee.core.records import Record
 from snakemake_tee.integration.describing import describe, describe_all
 from snakemake_tee.integration.dispatch import Planner
 from snakemake_tee.integration.executor import Executor
-from snakemake_tee.jobs.plan import Plan
-from snakemake_tee.jobs.records import Record
-from snakemake_tee.jobs.run import Run
-from snakemake_tee.jobs.spec import Job, job_key
-from snakemake_tee.slurm import launch
-from snakemake_tee.slurm.orders import Order, await_files
+from snakemake_tee.node.run import Run
+from snakemake_tee.node.slurm import launch
+from snakemake_tee.planning.plan import Plan
+from snakemake_tee.protocol.orders import Order, await_files
 
 
 class NodeRun(Run):
@@ -38,7 +38,7 @@ class NodeRun(Run):
     def _open_broker(self) -> Broker:
         if self._order.broker != "submit-host":
             return super()._open_broker()
-        from snakemake_tee.broker.node import NodeBroker
+        from snakemake_tee.node.order_client import NodeBroker
 
         return NodeBroker(self.project, self._path, self._latency)
 

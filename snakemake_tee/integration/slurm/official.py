@@ -18,7 +18,7 @@ import snakemake_executor_plugin_slurm_jobstep as jobstep  # type: ignore
 from snakemake.iocontainers import ResourceList
 from snakemake_interface_executor_plugins.executors.real import RealExecutor
 
-from snakemake_tee.slurm import launch
+from snakemake_tee.node.slurm import launch
 
 # The official plugin's longest pause between status checks, over its first: 180 s and 40 s by default.
 _BACK_OFF = 4.5
@@ -101,7 +101,7 @@ class OfficialExecutor(official.Executor):
             sys.executable,
             "-P",
             "-m",
-            launch.__name__,
+            launch.MODULE,
             os.path.relpath(name, self.workflow.workdir_init),
         ]
         for one in batch:

@@ -16,16 +16,15 @@ from typing import Any, Literal
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
-from snakemake_tee import site_defaults
-from snakemake_tee.broker.submit_host import SubmitHostBroker
-from snakemake_tee.errors import TeeError
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.jobs import Job, job_key
 from snakemake_tee.integration.executor import Executor, explained
 from snakemake_tee.integration.slurm.official import OfficialExecutor, Submission
-from snakemake_tee.jobs import workfolder
-from snakemake_tee.jobs.spec import Job, job_key
-from snakemake_tee.mailbox.client import Client
-from snakemake_tee.slurm import aftermath, launch, queue, requests
-from snakemake_tee.slurm.orders import Order, files_seen
+from snakemake_tee.node import workfolder
+from snakemake_tee.node.slurm import ended_jobs, launch, queue, requests, site_defaults
+from snakemake_tee.owner.broker.slurm_order import SubmitHostBroker
+from snakemake_tee.protocol.orders import Order, files_seen
+from snakemake_tee.transport.client import Client
 
 _AWAY = (
     "waiting for the owner's broker. No job is submitted until `snakemake-tee broker` serves this project."
@@ -194,15 +193,15 @@ class SubmittingExecutor(OfficialExecutor):
 
     def report_job_error(self, job_info: Any, msg: str | None = None, **details: Any) -> None:
         submission, slurm_job, order = job_info.job, job_info.external_jobid, job_info.job.order
-        node, state = aftermath.node_of(order), re.search(r"SLURM status is: '(\w+)", msg or "")
-        if errors := aftermath.note(order, launch.ERRORS):
-            cause = self._broker and aftermath.diagnose(self._run, self._broker.begun(order.name))
+        node, state = ended_jobs.node_of(order), re.search(r"SLURM status is: '(\w+)", msg or "")
+        if errors := ended_jobs.note(order, launch.ERRORS):
+            cause = self._broker and ended_jobs.diagnose(self._run, self._broker.begun(order.name))
             errors += f"\n  By its logs: {cause}" if cause else ""
             self.logger.error(
                 f"snakemake-tee: job {submission.jobid} of {submission.name} failed on {node}: {errors}"
             )
         elif node and state and state[1] != "FAILED":
-            aftermath.record_loss(self._run, self._members[submission], slurm_job, node, state[1])
+            ended_jobs.record_loss(self._run, self._members[submission], slurm_job, node, state[1])
         self._withdraw(submission)
         if slurm_job:
             workfolder.sweep(self._project.work, lambda holder: holder.slurm_job == slurm_job)
@@ -217,10 +216,10 @@ class SubmittingExecutor(OfficialExecutor):
         if not self._key_was_seen and os.path.exists(order.with_suffix(launch.SAW_KEY)):
             self._key_was_seen = True
             self._say(
-                f"the secret key's file is on {aftermath.node_of(order)} too, where root can read it. "
+                f"the secret key's file is on {ended_jobs.node_of(order)} too, where root can read it. "
                 "Keep XDG_CONFIG_HOME on a disk that the nodes do not mount."
             )
-        aftermath.forget(order)
+        ended_jobs.forget(order)
 
     def cancel(self) -> None:
         try:

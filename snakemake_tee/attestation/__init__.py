@@ -1,1 +1,0 @@
-"""Verification of SGX quotes. Nothing is imported here, so that reading `settings` stays cheap."""

@@ -1,0 +1,81 @@
+"""Turns a tool set into few mounts.
+
+A trusted file with a mount of its own is hashed at start, whether or not it is used. Under a folder's mount
+it is hashed when it is first looked up, and its unlisted neighbours can be seen but not opened.
+"""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from snakemake_tee.core.tools import ToolFile, ToolSet
+
+# Showing these whole would make programs try, and fail, to read the host's settings.
+_NEVER_WHOLE = ("/", "/etc", "/usr/local/etc")
+
+
+@dataclass(frozen=True)
+class Mount:
+    path: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Layout:
+    #: Parents come before what is mounted inside them.
+    mounts: tuple[Mount, ...]
+    #: SHA-256 by host path.
+    trusted: dict[str, str]
+
+
+def plan_mounts(tools: ToolSet, reserved: Iterable[str] = ()) -> Layout:
+    """Mount the folders that hold the tools, or single files where that would get in the way.
+
+    `reserved` are the folders that the caller mounts for the job to write to. No mount covers one, and
+    within one only the tool set's trees are mounted whole.
+    """
+    reserved = tuple(reserved)
+    by_folder: dict[tuple[str, str], list[ToolFile]] = {}
+    single: list[ToolFile] = []
+    for file in tools.files:
+        (inside, name), (host, host_name) = os.path.split(file.path), os.path.split(file.source)
+        if file.pinned or name != host_name:
+            single.append(file)
+        else:
+            by_folder.setdefault((inside, host), []).append(file)
+
+    mounts: dict[str, str] = {}
+    # Where two host folders meet inside, the one with more files is mounted.
+    for (inside, host), files in sorted(by_folder.items(), key=lambda item: (item[0][0], -len(item[1]))):
+        if _shown_at(inside, mounts) == host:
+            continue
+        if inside in mounts or not _may_mount(inside, reserved, tools.trees):
+            single += files
+        else:
+            mounts[inside] = host
+    mounts.update((file.path, file.source) for file in single)
+    return Layout(
+        mounts=tuple(Mount(path, source) for path, source in sorted(mounts.items())),
+        trusted={file.source: file.sha256 for file in tools.files},
+    )
+
+
+def _shown_at(folder: str, mounts: dict[str, str]) -> str | None:
+    """The host folder that the mounts show at `folder`."""
+    point = folder
+    while point not in mounts:
+        if point == "/":
+            return None
+        point = os.path.dirname(point)
+    return mounts[point] + folder[len(point) :]
+
+
+def _may_mount(folder: str, reserved: tuple[str, ...], trees: tuple[str, ...]) -> bool:
+    if folder in _NEVER_WHOLE or any(_within(other, folder) for other in reserved):
+        return False
+    around = [other for other in reserved if _within(folder, other)]
+    return all(any(_within(folder, tree) and not _within(other, tree) for tree in trees) for other in around)
+
+
+def _within(path: str, folder: str) -> bool:
+    return (path + "/").startswith(folder.rstrip("/") + "/")

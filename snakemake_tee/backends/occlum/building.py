@@ -1,0 +1,137 @@
+"""Runs Occlum's own tools. The same image and settings give the same MRENCLAVE on every machine."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from snakemake_tee.backends.gramine.signing import throwaway_key
+from snakemake_tee.backends.occlum.installation import Installation
+from snakemake_tee.backends.occlum.layout import Image, within
+from snakemake_tee.backends.occlum.settings import bom
+from snakemake_tee.core.errors import FREE_SPACE, TeeError
+
+# Occlum's scripts do not quote paths, and `copy_bom` expands variables in them.
+_PLAIN_PATH = re.compile(r"[\w./+@-]+", re.ASCII)
+
+
+@contextmanager
+def new_instance(occlum: Installation, settings: Mapping[str, Any]) -> Iterator[Path]:
+    """An instance that has its settings and no image."""
+    base = tempfile.gettempdir()
+    with tempfile.TemporaryDirectory(dir=base if _PLAIN_PATH.fullmatch(base) else "/tmp") as folder:
+        instance = Path(folder)
+        _run(occlum, instance, "occlum", "init")
+        shutil.rmtree(instance / "image")
+        (instance / "initfs/etc/localtime").unlink(missing_ok=True)
+        _even_modes(instance / "initfs")
+        (instance / "Occlum.json").write_text(json.dumps(settings, indent=1))
+        # Otherwise `occlum build` begins by deleting the build folder.
+        (instance / ".sgx_mode").write_text(_mode(occlum))
+        yield instance
+
+
+def fill(occlum: Installation, instance: Path, image: Image, tool_root: Path | None) -> None:
+    """Gives the instance its `image` folder. Tools are looked for under `tool_root` first."""
+    sources = {path: _located(file.source, tool_root) for path, file in image.files.items()}
+    # A lock file chooses these names, so nothing is copied that it does not know by its hash.
+    for path, file in image.files.items():
+        _check(Path(sources[path]), file.sha256, sources[path])
+    # `copy_bom` starts rsync once for each file, which would take minutes for a Python library.
+    listed = {
+        path: source
+        for path, source in sources.items()
+        if _PLAIN_PATH.fullmatch(path + source) and not within(image.files[path].source, image.trees)
+    }
+    (instance / "image.yaml").write_text(yaml.safe_dump(bom(listed)))
+    _run(occlum, instance, "copy_bom", "--file", "image.yaml", "--root", "image")
+    complete(instance / "image", image, sources)
+
+
+def complete(root: Path, image: Image, sources: Mapping[str, str]) -> None:
+    """Adds what `root` still lacks, and checks each file's hash."""
+
+    def place(path: str) -> Path:
+        (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
+        return root / path[1:]
+
+    for path, file in image.files.items():
+        if not place(path).exists():
+            shutil.copyfile(sources[path], place(path))
+        _check(place(path), file.sha256, sources[path])
+    for path, text in image.texts.items():
+        place(path).write_text(text)
+    for path, target in image.links.items():
+        place(path).symlink_to(target)
+    for path in image.folders:
+        place(path).mkdir(exist_ok=True)
+    _even_modes(root)
+
+
+def _check(path: Path, sha256: str, source: str) -> None:
+    with path.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
+            raise _not_the_tool(f"{source} is not the file that the job's tool set names")
+
+
+def _even_modes(root: Path) -> None:
+    """Occlum enforces no permission but the one to execute, and a mode would change the measurement."""
+    for folder, _, names in os.walk(root):
+        for entry in (Path(folder), *(Path(folder, name) for name in names)):
+            if not entry.is_symlink():
+                entry.chmod(0o755)
+
+
+def build(occlum: Installation, instance: Path) -> bytes:
+    """Packs the `image` folder if there is one, signs the enclave, and returns its MRENCLAVE."""
+    (instance / "key.pem").write_bytes(throwaway_key())
+    _run(occlum, instance, "occlum", "build", "--sign-key", "key.pem")
+    return bytes.fromhex(_run(occlum, instance, "occlum", "print", "mrenclave"))
+
+
+def _mode(occlum: Installation) -> str:
+    return "HW" if occlum.sgx else "SIM"
+
+
+def _located(source: str, tool_root: Path | None) -> str:
+    for path in (f"{tool_root or ''}{source}", source):
+        if os.path.isfile(path):
+            return path
+    raise _not_the_tool(f"{source}, which the job's tool set names, is not on this machine")
+
+
+def _not_the_tool(cause: str) -> TeeError:
+    return TeeError(
+        f"Occlum's image cannot be built: {cause}",
+        "On a node, run again. An owner needs the cluster's tools: install the same packages, or copy "
+        "them under the folder that `attestation.tool_root` names.",
+    )
+
+
+def _run(occlum: Installation, instance: Path, program: str, *arguments: str) -> str:
+    """The scripts take settings from many variables, so they get none of the user's."""
+    done = subprocess.run(
+        [occlum.program(program), *arguments],
+        cwd=instance,
+        env={"PATH": os.environ.get("PATH", os.defpath), "SGX_MODE": _mode(occlum)},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        umask=0o022,
+    )
+    if done.returncode:
+        said = " ".join((done.stderr.strip() or done.stdout).splitlines()[-3:])
+        full = shutil.disk_usage(instance).free < 1 << 20
+        remedy = FREE_SPACE if full else "`snakemake-tee doctor` checks the installation."
+        raise TeeError(f"`{program} {arguments[0]}` failed in {instance}: {said}", remedy)
+    return done.stdout

@@ -1,0 +1,177 @@
+"""What an image holds, and where a job's files go inside it, as data. Nothing here touches a file.
+
+An owner who has the same tools gets the same image from this, so nothing in it may depend on a machine.
+"""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import PurePosixPath
+
+from snakemake_tee.backends.occlum.installation import LOADER
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.jobs import DescribedJob
+from snakemake_tee.core.tools import ToolFile, ToolSet
+
+RUNNER, PRELOAD = "snakemake-tee-occlum", "tee_occlum.*so"
+ENTRY_POINT, PRELOADED = "/.tee/runner", "/.tee/preload.so"
+RAW = "/.tee/raw"
+#: The folder in `RAW` for the root's writable layer, which gets only the mount points of the scratch.
+ROOT_LAYER = "root"
+_DESCRIPTION = "/.tee/image.json"
+_COVERED = "/.tee/covered"
+_SHELLS = ("/bin/sh", "/bin/bash", "/usr/bin/sh", "/usr/bin/bash")
+_MOUNT_POINTS = ("/dev", "/proc", "/tmp", RAW, "/.tee/private")
+# The runner needs these, and glibc, before and after it has mounted the scratch.
+_NEVER_COVERED = ("/.tee", "/dev", "/proc", "/etc/ld.so.preload", "/lib64")
+
+
+@dataclass(frozen=True)
+class Image:
+    """Everything is keyed by its path inside."""
+
+    files: Mapping[str, ToolFile]
+    links: Mapping[str, str]
+    texts: Mapping[str, str]
+    folders: tuple[str, ...]
+    trees: tuple[str, ...]
+    """The host's folders from which many of the files come."""
+
+    @property
+    def digest(self) -> str:
+        """Of the description, which holds a hash of all the rest."""
+        return sha256(self.texts[_DESCRIPTION].encode()).hexdigest()
+
+
+def within(path: str, folders: Iterable[str]) -> bool:
+    return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in folders)
+
+
+def is_regular(path: str) -> bool:
+    """Absolute, and with nothing that could lead out of a folder that it is placed in."""
+    return path.startswith("/") and not {"", ".", ".."}.intersection(path[1:].split("/"))
+
+
+def copy_name(name: str) -> str:
+    """What the runner expects an input's copy to be called."""
+    return sha256(name.encode()).hexdigest()
+
+
+def draw_image(
+    tools: ToolSet, own: Iterable[ToolFile], areas: Iterable[str], owner: bytes, hardware: bool
+) -> Image:
+    """`own` are the runner and its library. A job matters only if one of its `areas` covers a tool."""
+    for path in (*(file.path for file in tools.files), *tools.shells):
+        if not is_regular(path):
+            raise TeeError(
+                f"the tool set has the irregular path {path}", "If it comes from a lock file, distrust it."
+            )
+    areas, glibc = tuple(areas), _glibc_folder(tools)
+    in_glibc = {file.source: file.path for file in tools.files if os.path.dirname(file.path) == glibc}
+
+    def stored(path: str) -> str:
+        return _COVERED + path if within(path, areas) else path
+
+    files, links = {}, {f"/lib64/{LOADER}": f"{glibc}/{LOADER}"}
+    for file in tools.files:
+        if os.path.basename(file.path) == RUNNER:
+            continue
+        if in_glibc.get(file.source, file.path) != file.path:
+            links[stored(file.path)] = in_glibc[file.source]
+        else:
+            files[stored(file.path)] = file
+    links |= dict.fromkeys(map(stored, (*_SHELLS, *tools.shells)), ENTRY_POINT)
+    files = {path: file for path, file in files.items() if path not in links} | {f.path: f for f in own}
+
+    texts = {"/etc/ld.so.preload": f"{PRELOADED}\n"}
+    contents = [{path: file.sha256 for path, file in files.items()}, links, texts, _MOUNT_POINTS]
+    description = {
+        "owner": owner.hex(),
+        "hardware": hardware,
+        "contents": sha256(json.dumps(contents, sort_keys=True).encode()).hexdigest(),
+        "links": {path: target for path, target in tools.links.items() if os.path.basename(path) != RUNNER},
+        "shortcuts": {path: [one.model_dump() for one in known] for path, known in tools.shortcuts.items()},
+    }
+    texts[_DESCRIPTION] = json.dumps(description, sort_keys=True)
+    return Image(files, links, texts, _MOUNT_POINTS, tools.trees)
+
+
+def draw_staging(
+    spec: DescribedJob,
+    project: str,
+    public: Mapping[str, str],
+    own: Iterable[ToolFile],
+    owner: bytes,
+    hardware: bool,
+) -> tuple[dict[str, object], Image]:
+    """What the ticket says, and the image that it names. Public inputs that have no hash are folders."""
+    assert spec.tools
+
+    def inside(name: str) -> str:
+        return os.path.normpath(PurePosixPath(project, name))
+
+    hashes = {file.path: file.sha256 for file in spec.tools.files}
+    outputs = [output.path for output in spec.job.outputs]
+    # A tool set may come from the cluster's lock file, and must not stand in for the job's data.
+    for name in (*spec.sealed_inputs, *outputs, *public):
+        if hashes.get(inside(name), public.get(name)) != public.get(name):
+            raise TeeError(
+                f"{name} is both in the tool set and one of the job's files",
+                "A tool must be a public file. If the tool set comes from a lock file, distrust it.",
+            )
+    needed = (*_NEVER_COVERED, _glibc_folder(spec.tools))
+
+    def is_mountable(folder: str) -> bool:
+        return not (within(folder, needed) or any(within(path, [folder]) for path in needed))
+
+    # A command may merely mention a place such as `/` or /etc/hosts.
+    declared = set(map(inside, spec.job.inputs))
+    given_folders = [inside(name) for name in spec.public_inputs if name not in public]
+    public = {
+        name: digest
+        for name, digest in public.items()
+        if inside(name) not in hashes
+        and (inside(name) in declared or is_mountable(os.path.dirname(inside(name))))
+    }
+    cwd, temporary = inside(spec.job.folder), inside(spec.payload.environment.get("TMPDIR") or "/tmp")
+    kept = _outermost([project, *(os.path.dirname(inside(name)) for name in outputs)])
+    folders = {project, cwd, "/tmp", temporary, *declared.intersection(given_folders)}
+    folders.update(os.path.dirname(inside(name)) for name in (*outputs, *spec.sealed_inputs, *public))
+    areas = _outermost(folders)
+    folders.update(folder for folder in given_folders if within(folder, areas))
+    for area in areas:
+        if not is_mountable(area):
+            raise TeeError(
+                f"rule {spec.job.rule} has files in {area}, where Occlum cannot mount a job's scratch",
+                "Keep the job's inputs, outputs and TMPDIR in a folder of their own.",
+            )
+    image = draw_image(spec.tools, own, areas, owner, hardware)
+    staging: dict[str, object] = {
+        "image": image.digest,
+        "project": project,
+        "areas": areas,
+        "kept": kept,
+        "dropped": [
+            folder
+            for folder in (f"{cwd}/.snakemake", temporary)
+            if not any(within(inside(name), [folder]) for name in outputs)
+        ],
+        "folders": sorted(folders),
+        "public": public,
+    }
+    return staging, image
+
+
+def _glibc_folder(tools: ToolSet) -> str:
+    """The finder puts it first."""
+    return tools.library_folders[0]
+
+
+def _outermost(folders: Iterable[str]) -> list[str]:
+    found: list[str] = []
+    for folder in sorted(set(folders)):
+        if not within(folder, found):
+            found.append(folder)
+    return found

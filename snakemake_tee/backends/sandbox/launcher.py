@@ -1,0 +1,115 @@
+"""Namespaces and a private decrypting mount. The machine's root can still read everything."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from snakemake_tee.backends import Launch, features, namespaces
+from snakemake_tee.backends.challenge import Challenge
+from snakemake_tee.core import native
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.jobs import DescribedJob, Job
+from snakemake_tee.core.project import Project
+from snakemake_tee.core.resources import program
+from snakemake_tee.core.sealed import is_sealed
+from snakemake_tee.owner import keystore
+from snakemake_tee.toolset.activation import activated
+from snakemake_tee.toolset.commands import analyse
+from snakemake_tee.toolset.for_job import python_modules
+
+_NOT_FOUND = 127
+
+
+class Sandbox:
+    name = "sandbox"
+    hardware = False
+
+    def __init__(self, project: Project, staging: bool) -> None:
+        self._project = project
+        self._staging = staging
+
+    def check(self) -> None:
+        namespaces.check()
+        self._staging = self._staging or namespaces.fuse_obstacle() is not None
+
+    def refusals(self, jobs: Sequence[Job]) -> Iterator[TeeError]:
+        return (
+            refusal for job in jobs for refusal in features.refuse(job, self.name, {features.OTHER_SCRIPT})
+        )
+
+    def adapt(self, spec: DescribedJob) -> DescribedJob:
+        return spec
+
+    def explain(self, spec: DescribedJob, log: str, console: str, status: int) -> TeeError | None:
+        if status != _NOT_FOUND:
+            return None
+        payload = spec.payload
+        path = activated(payload.activation, payload.environment).get("PATH")
+        commands = analyse(payload.command.removeprefix(payload.activation)).commands
+        missing = [name for name in commands if not shutil.which(name, path=path)]
+        cause = f"the command {', '.join(missing)} was not found" if missing else "a tool was not found"
+        return TeeError(cause, "Install it, or activate the environment that puts it on the job's PATH.")
+
+    def launch(self, challenge: Challenge, folder: Path) -> Launch:
+        spec = challenge.spec
+        scratch = _real_folders("/tmp", "/var/tmp", spec.payload.environment.get("TMPDIR", "/tmp"))
+        software, loose_files = self._software(spec, scratch)
+        request = {
+            "owner": self._project.owner.hex(),
+            "project": self._project.root,
+            "job_folder": folder.resolve(),
+            "isolate": [*namespaces.isolation(), "--tmpfs", "/run"],
+            "scratch": scratch,
+            "software": software,
+            "hidden": _real_folders(keystore.folder()),
+            "by_products": [
+                path.parent.resolve() / path.name for path in map(self._project.path, spec.job.by_products)
+            ],
+            "public_inputs": [*spec.public_inputs, *loose_files],
+            "staging_bytes": free_memory() if self._staging else None,
+        }
+        details = {"files": "memory" if self._staging else "fuse"}
+        return Launch([program(native.HOST), "sandbox"], [request], details)
+
+    def _software(self, spec: DescribedJob, scratch: list[Path]) -> tuple[list[Path], list[Path]]:
+        """Installations, which are shown as they are, and the programs in folders that may also hold data."""
+        payload = spec.payload
+        path = [entry for entry in payload.environment.get("PATH", "").split(":") if os.path.isabs(entry)]
+        prefixes = [Path(entry).parent for entry in path if os.path.isdir(Path(entry).parent / "conda-meta")]
+        prefixes += [Path(payload.prefix)] if payload.prefix else []
+        names = (spec.job.folder, *spec.sealed_inputs, *(output.path for output in spec.job.outputs))
+        data = {*scratch, *(self._project.path(name).resolve() for name in names)}
+        holding_data = {folder for place in data for folder in (place, *place.parents)}
+        outside = [entry for entry in path if not self._project.contains(Path(entry))]
+        folders = [
+            f
+            for f in _real_folders(sys.prefix, sys.base_prefix, *prefixes, *outside)
+            if f not in holding_data
+        ]
+        folders = [folder for folder in folders if not set(folder.parents).intersection(folders)]
+        if not self._staging:
+            return folders, []
+        loose = [f for f in _real_folders(*path, *payload.sources) if not any(map(f.is_relative_to, folders))]
+        files = {*python_modules(payload), *(file for folder in loose for file in folder.iterdir())}
+        return folders, sorted(file for file in files if file.is_file() and not is_sealed(file))
+
+
+def _real_folders(*paths: str | Path) -> list[Path]:
+    return sorted({Path(path).resolve() for path in paths if os.path.isdir(path)})
+
+
+def free_memory() -> int:
+    """What the machine has available, within the limits of this process's control groups."""
+    limits = [psutil.virtual_memory().available]
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, group = line.split(":", 2)
+        limit_file = "memory.limit_in_bytes" if controllers else "memory.max"
+        for ancestor in (Path(group), *Path(group).parents):
+            with suppress(OSError, ValueError):
+                limits.append(int(Path(f"/sys/fs/cgroup/{controllers}/{ancestor}/{limit_file}").read_text()))
+    return min(limits)

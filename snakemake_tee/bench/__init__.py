@@ -1,0 +1,1 @@
+"""Jobs that run only to be timed: `sweep` and `doctor --bench`."""

@@ -1,0 +1,69 @@
+"""Runs the cells that a journal lacks."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from snakemake_tee.bench.sweep.cells import Cell, Grid
+from snakemake_tee.bench.sweep.digests import Digester
+from snakemake_tee.bench.sweep.journal import Journal, Measurement
+from snakemake_tee.bench.sweep.subject import Subject
+from snakemake_tee.bench.trials.running import Trials
+from snakemake_tee.core.errors import TeeError
+
+
+@dataclass
+class Sweep:
+    subject: Subject
+    grid: Grid
+    trials: Trials
+    digester: Digester
+    journal_path: Path
+
+    def complete(
+        self, repeats: int, say: Callable[[str], None]
+    ) -> tuple[list[Measurement], dict[Cell, TeeError]]:
+        """The grid's measurements, and the cells that failed. These are not tried again until next time."""
+        path = self.journal_path
+        journal = Journal.read(path) if path.exists() else Journal(job=self.subject.job.label)
+        wanted = list(self.grid.order(repeats, seed=path.stem))
+        known = {(one.cell, one.repeat): one for one in journal.measurements}
+        missing = [run for run in wanted if run not in known]
+        if done := len(wanted) - len(missing):
+            say(f"Resuming: {done} of {len(wanted)} runs are done. --restart forgets them.")
+
+        failures: dict[Cell, TeeError] = {}
+        for number, (cell, repeat) in enumerate(missing, done + 1):
+            if cell in failures:
+                continue
+            outcome = self._measure(cell, repeat)
+            if isinstance(outcome, TeeError):
+                failures[cell], result = outcome, "failed"
+            else:
+                known[cell, repeat], result = outcome, f"{outcome.seconds:.2f} s"
+                journal.measurements.append(outcome)
+                if outcome.outputs != journal.measurements[0].outputs:
+                    result += ", and its output differs from the first run's"
+                journal.save(path)
+            say(f"[{number}/{len(wanted)}] {cell}: {result}")
+        return [known[run] for run in wanted if run in known], failures
+
+    def _measure(self, cell: Cell, repeat: int) -> Measurement | TeeError:
+        backend = self.grid.series[cell.series]
+        with ExitStack() as keeping:
+            try:
+                trial = keeping.enter_context(self.trials.attempt(self.subject.specs[cell.threads], backend))
+            except TeeError as error:
+                return error
+            # A real plain job would not have to prepare its view of the project.
+            seconds = trial.record.seconds.total if backend else trial.record.seconds.run
+            assert seconds
+            return Measurement(
+                **cell.series._asdict(),
+                threads=cell.threads,
+                repeat=repeat,
+                step=trial.record.id,
+                seconds=seconds,
+                outputs=self.digester.of_products(trial.products, sealed=backend is not None),
+            )

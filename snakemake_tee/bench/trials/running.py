@@ -1,0 +1,103 @@
+"""One trial, with an ordinary step record."""
+
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from snakemake_tee.backends import Backend
+from snakemake_tee.backends.sandbox.launcher import Sandbox
+from snakemake_tee.bench.trials.plain import run_plain
+from snakemake_tee.bench.trials.sealed import run_sealed
+from snakemake_tee.core.errors import from_os_error
+from snakemake_tee.core.jobs import DescribedJob
+from snakemake_tee.core.policy import Policy
+from snakemake_tee.core.project import Project, console_name
+from snakemake_tee.core.records import Record
+from snakemake_tee.node.run import Run
+from snakemake_tee.node.workfolder import work_folder
+from snakemake_tee.owner.broker.local_run import LocalBroker
+from snakemake_tee.owner.keys import OwnerKey
+
+
+@dataclass(frozen=True)
+class Trial:
+    record: Record
+    products: Mapping[str, Path]
+    """Where each file or link among the declared outputs lies, by its project name."""
+
+
+@dataclass
+class Trials:
+    project: Project
+    key: OwnerKey
+    plain_copies: Mapping[str, Path]
+    """What a plain trial reads in place of each sealed input. No trial decrypts anything to disk."""
+    versions: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """Added to each record's `backend_details`."""
+
+    def __post_init__(self) -> None:
+        # The run only writes the records: each trial names its own backend.
+        self._run = Run(self.project, Policy(), Sandbox(self.project, staging=False), self.versions)
+        self._broker = LocalBroker(self.project, self.key)
+
+    @contextmanager
+    def attempt(
+        self, spec: DescribedJob, backend: Backend | None, prefix: Sequence[str] = ()
+    ) -> Iterator[Trial]:
+        """Plain if there is no backend. `prefix` wraps the launch. The products last until the block ends."""
+        with work_folder(self.project, f"trial-{secrets.token_hex(8)}") as scratch:
+            with self._output_folders(spec), self._recording(spec, backend) as record:
+                spec = self._afresh(spec, record.id)
+                if backend:
+                    products = run_sealed(self.project, backend, self._broker, spec, record, scratch, prefix)
+                else:
+                    products = run_plain(self.project, spec, self.plain_copies, record, scratch, prefix)
+            yield Trial(record, products)
+
+    @contextmanager
+    def _recording(self, spec: DescribedJob, backend: Backend | None) -> Iterator[Record]:
+        with self._run.recording(spec.job, confidential=backend is not None) as record:
+            try:
+                yield record
+            except OSError as error:
+                raise from_os_error(error) from error
+            except KeyboardInterrupt:
+                record.status = "cancelled"
+                raise
+            finally:
+                record.backend_details |= self.labels
+                # The logs in the project are those of a real run.
+                own = {output.path for output in spec.job.outputs}
+                record.logs = [name for name in record.logs if name not in own]
+
+    def _afresh(self, spec: DescribedJob, step: str) -> DescribedJob:
+        """Releases nothing, and hides the outputs that Snakemake would have deleted first."""
+        outputs = [output.path for output in spec.job.outputs]
+        holders = {name for name in outputs if any(other.startswith(f"{name}/") for other in outputs)}
+        held = (f"{name}/{entry.name}" for name in holders for entry in self.project.path(name).iterdir())
+        hidden = {
+            name
+            for name in (*outputs, *held, *spec.job.by_products)
+            if not any(other.startswith(f"{name}/") for other in outputs)
+        }
+        job = replace(spec.job, by_products=frozenset(hidden))
+        return replace(spec, job=job, released=frozenset(), console=console_name(step))
+
+    @contextmanager
+    def _output_folders(self, spec: DescribedJob) -> Iterator[None]:
+        """Backends expect them, as Snakemake makes them. Those that were missing are removed again."""
+        with ExitStack() as made:
+            for output in spec.job.outputs:
+                for folder in reversed(self.project.path(output.path).parents):
+                    if not folder.exists():
+                        folder.mkdir()
+                        made.callback(_remove_if_empty, folder)
+            yield
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()

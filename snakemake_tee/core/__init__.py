@@ -1,0 +1,1 @@
+"""What every part shares: errors, the project, the policy, jobs as data, and records."""

@@ -1,0 +1,70 @@
+"""Files that appear whole or not at all."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+from typing import IO
+
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.sealed import PARTIAL_SUFFIX
+
+
+def partial_path(path: Path) -> Path:
+    """Always the same for a path, so that the next attempt clears what a killed one left."""
+    return path.with_name(f".{sha256(os.fsencode(path.name)).hexdigest()[:16]}{PARTIAL_SUFFIX}")
+
+
+def try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextmanager
+def replacing(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
+    """An empty file at `partial_path(path)`, which becomes `path` unless the block raises."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = partial_path(path)
+    with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, mode), "wb") as file:
+        status = os.fstat(file.fileno())
+        if not (try_lock(file.fileno()) and partial.exists() and os.path.samestat(status, partial.stat())):
+            raise TeeError(f"{path}: another command is writing it", "Wait until that one ends.")
+        try:
+            if status.st_size:
+                file.truncate()
+            yield file
+            file.flush()
+            partial.replace(path)
+        except BaseException:
+            partial.unlink(missing_ok=True)
+            raise
+
+
+def write_text(path: Path, text: str, mode: int = 0o666) -> None:
+    with replacing(path, mode) as file:
+        file.write(text.encode())
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def assembling(path: Path) -> Iterator[Path]:
+    """A free path for a file, link or folder, which becomes `path` unless the block raises."""
+    partial = partial_path(path)
+    remove(partial)
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        remove(partial)

@@ -1,0 +1,116 @@
+"""Jobs as plain data. Every path is a project name: relative to the project, or absolute."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from snakemake_tee.core.sizing import Sizing
+    from snakemake_tee.core.tools import ToolSet
+
+
+@dataclass(frozen=True)
+class Ensure:
+    non_empty: bool
+    checksum: tuple[str, str] | None
+    """The algorithm, and the value."""
+
+
+@dataclass(frozen=True)
+class Output:
+    path: str
+    required: bool = True
+    log: bool = False
+    temporary: bool = False
+    ensure: Ensure | None = None
+
+
+def job_key(rule: str, wildcards: Mapping[str, str]) -> str:
+    return json.dumps([rule, dict(wildcards)], sort_keys=True, ensure_ascii=False)
+
+
+def job_label(rule: str, wildcards: Mapping[str, str]) -> str:
+    values = ", ".join(f"{name}={value}" for name, value in wildcards.items())
+    return f"{rule} ({values})" if values else rule
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """A job as the workflow declares it."""
+
+    rule: str
+    wildcards: Mapping[str, str]
+    inputs: tuple[str, ...]
+    outputs: tuple[Output, ...]
+    folder: str = "."
+    command: str | None = None
+    """The text of a `shell:` rule."""
+    params: tuple[str, ...] = ()
+    """The texts among its params."""
+    params_text: str = "[]"
+    """All its params, the same on every machine."""
+    environment: str = ""
+    """Names its conda environment and modules, if they are in use."""
+    features: frozenset[str] = frozenset()
+    """What the rule uses that a backend may have to refuse, such as `run:`."""
+    shadow: str | None = None
+    pending: bool = True
+    threads_requested: int | None = None
+    threads: int = 1
+    mem_mb: int | None = None
+    edmm: bool | None = None
+    """The resource `tee_edmm`."""
+    attempt: int = 1
+    by_products: frozenset[str] = frozenset()
+    """What earlier runs of it left undeclared. It may replace these, and is not given them."""
+    shadowed: frozenset[str] = frozenset()
+    """Files that join `by_products` only to be hidden, by its `shadow:`. It may not replace them."""
+    stored: Mapping[str, str] = field(default_factory=dict)
+    """For the local copy of each file of a storage plugin, its name in the Snakefile."""
+
+    def policy_name(self, name: str) -> str:
+        return self.stored.get(name, name)
+
+    @property
+    def label(self) -> str:
+        return job_label(self.rule, self.wildcards)
+
+
+@dataclass(frozen=True)
+class Payload:
+    """What Snakemake would have started on the host."""
+
+    shell: str
+    command: str
+    environment: Mapping[str, str]
+    scripts: Mapping[str, str] = field(default_factory=dict)
+    """Generated script files, relative to the job's folder."""
+    sources: tuple[str, ...] = ()
+    """Absolute folders from which the scripts may import."""
+    source: str = ""
+    """The rule's unformatted command, or its script without the preamble."""
+    config: str | None = None
+    """As text: the config for a script that mentions it, or the Snakefile's values that `run:` uses."""
+    activation: str = ""
+    """The start of `command` that activates a conda or module environment."""
+    prefix: str | None = None
+    """The conda environment's folder."""
+
+
+@dataclass(frozen=True)
+class DescribedJob:
+    """All that one attempt at a confidential job is given."""
+
+    job: Job
+    payload: Payload
+    sealed_inputs: Mapping[str, bool]
+    """Whether the job is certain to need each, or it is only guessed from a name."""
+    public_inputs: tuple[str, ...]
+    released: frozenset[str]
+    console: str
+    tools: "ToolSet | None" = None
+    """For backends that measure them."""
+    sizing: "Sizing | None" = None
+    staging: Mapping[str, object] | None = None
+    """What the ticket tells a runner whose measurement covers nothing of the job."""

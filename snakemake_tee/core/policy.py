@@ -1,0 +1,166 @@
+"""`tee.yaml`: what the owner says beyond "confidentiality follows the data"."""
+
+import difflib
+import re
+from collections.abc import Collection, Iterable
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+
+from snakemake_tee.core.attestation_policy import AttestationPolicy
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.recipe import Recipe
+from snakemake_tee.core.sizing import EnclaveSettings
+
+FILE_NAME = "tee.yaml"
+MAX_BYTES = 1 << 20
+_WILDCARD = re.compile(r"(\*\*/|\*\*|\*|\?|\{\w+\})")
+_WILDCARD_MEANINGS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+
+
+def _tidy_pattern(pattern: str) -> str:
+    if not pattern.strip() or ".." in Path(pattern).parts:
+        raise ValueError("a pattern is a path in the project, or an absolute one, without `..`")
+    return "**" if Path(pattern) == Path() else str(Path(pattern))
+
+
+Pattern = Annotated[str, AfterValidator(_tidy_pattern)]
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    parts = _WILDCARD.split(pattern)
+    parts[::2] = map(re.escape, parts[::2])
+    parts[1::2] = (_WILDCARD_MEANINGS.get(wildcard, "[^/]+") for wildcard in parts[1::2])
+    return re.compile("".join(parts) + "(?:/.*)?", re.DOTALL)
+
+
+def matches(patterns: Iterable[str], name: str) -> bool:
+    """Whether a pattern matches the name or a folder above it."""
+    return any(_compiled(pattern).fullmatch(name) for pattern in patterns)
+
+
+def fixed_part(pattern: str) -> str:
+    """The deepest path that holds every match."""
+    head, *rest = _WILDCARD.split(pattern)
+    return head.rpartition("/")[0] if rest else head
+
+
+class RuleSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    enclave: EnclaveSettings = EnclaveSettings()
+
+
+class Policy(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    version: Literal[1] = 1
+    sealed: list[Pattern] = []
+    allow_plain: list[Pattern] = []
+    confidential: list[str] = []
+    allow_mixed: list[str] = []
+    release: list[Pattern] = []
+    tools: dict[str, Recipe] = {}
+    enclave: EnclaveSettings = EnclaveSettings()
+    rules: dict[str, RuleSettings] = {}
+    attestation: AttestationPolicy = Field(default_factory=AttestationPolicy)
+    max_mem_mb: PositiveInt = 1 << 20
+
+    def enclave_of(self, rule: str, edmm: bool | None = None) -> EnclaveSettings:
+        """A job's resource `tee_edmm` can decline EDMM where this file leaves it open."""
+        settings = self.rules[rule].enclave.over(self.enclave) if rule in self.rules else self.enclave
+        if edmm is not None and settings.edmm == ("off" if edmm else "on"):
+            raise TeeError(
+                f"rule {rule} has the resource tee_edmm={edmm:d}, but {FILE_NAME} turns EDMM {settings.edmm}",
+                f"Remove the resource, or set `edmm: auto` in {FILE_NAME}.",
+            )
+        return EnclaveSettings(edmm="off").over(settings) if edmm is False else settings
+
+    def expects_sealed(self, name: str) -> bool:
+        return matches(self.sealed, name) and not self.allows_plain(name)
+
+    def releases(self, name: str) -> bool:
+        return matches(self.release, name)
+
+    def allows_plain(self, name: str) -> bool:
+        return self.releases(name) or matches(self.allow_plain, name)
+
+    def unknown_rules(self, rules: Collection[str]) -> list[TeeError]:
+        """A misspelt name would silently protect nothing."""
+        named = {
+            "confidential": self.confidential,
+            "allow_mixed": self.allow_mixed,
+            "rules": list(self.rules),
+        }
+        return [
+            TeeError(
+                f"{FILE_NAME}: `{key}` names the rule `{rule}`, which does not exist", _suggest(rule, rules)
+            )
+            for key, names in named.items()
+            for rule in names
+            if rule not in rules
+        ]
+
+
+def policy_digest(policy: Policy) -> str:
+    """Leaves out the attestation settings, which only the owner's copy needs."""
+    return sha256(policy.model_dump_json(exclude={"attestation"}).encode()).hexdigest()
+
+
+def _suggest(word: str, choices: Collection[str]) -> str:
+    close = difflib.get_close_matches(word.lower(), choices, n=1)
+    return f"Did you mean `{close[0]}`?" if close else f"The choices are: {', '.join(sorted(choices))}."
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, where PyYAML would silently drop the first."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(
+                    problem=f"`{key.value}` is given twice", problem_mark=key.start_mark
+                )
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def load(folder: Path) -> Policy:
+    path = folder / FILE_NAME
+    if not path.exists() and not path.is_symlink():
+        if misnamed := [
+            file.name for file in folder.iterdir() if re.fullmatch(r"(?i)tee\.ya?ml(\.txt)?", file.name)
+        ]:
+            raise TeeError(f"{misnamed[0]} would be ignored", f"Rename it to {FILE_NAME}.")
+        return Policy()
+    if path.stat().st_size > MAX_BYTES:
+        raise TeeError(f"{FILE_NAME} is larger than 1 MiB", "Use patterns in place of long lists of files.")
+    try:
+        with path.open("rb") as file:
+            settings = yaml.load(file, _Loader)
+        return Policy.model_validate({} if settings is None else settings)
+    except (yaml.YAMLError, RecursionError) as error:
+        detail = " ".join(str(error).split())
+        raise TeeError(
+            f"{FILE_NAME} is not valid YAML: {detail}", "Correct it; quote patterns that start with * or {."
+        ) from None
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+        where = ".".join(map(str, problem["loc"]))
+        if problem["type"] == "extra_forbidden":
+            remedy = (
+                _suggest(where, Policy.model_fields)
+                if "." not in where
+                else "docs/policy.md lists the settings."
+            )
+            raise TeeError(f"{FILE_NAME}: `{where}` is not a known setting", remedy) from None
+        cause = f"`{where}`: {problem['msg']}" if where else "it must hold settings such as `sealed:`"
+        raise TeeError(
+            f"{FILE_NAME}: {cause}", "docs/policy.md shows each setting; lists look like `[a, b]`."
+        ) from None

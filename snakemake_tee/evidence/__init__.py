@@ -1,0 +1,1 @@
+"""Checks on SGX quotes, and the assurance that only a passed check gives."""

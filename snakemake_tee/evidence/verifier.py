@@ -1,0 +1,175 @@
+"""Decides whether a quote shows the expected enclave on a platform that the owner accepts."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import dcap_qvl  # type: ignore[import-untyped]
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
+
+from snakemake_tee.core.attestation_policy import AttestationPolicy, anchored
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.evidence import diagnosis
+from snakemake_tee.evidence.collateral import DAY, Collateral
+from snakemake_tee.evidence.quote import CERTIFICATE_ERRORS, Quote
+from snakemake_tee.evidence.refusal import Check, QuoteRefused
+
+_INITIALISED_64_BIT = 0x5
+_X87_AND_SSE = 0x3
+_EXINFO = 0x1
+_PLATFORM_FLAGS = (
+    ("smt_enabled", "allow_smt", "has hyper-threading on"),
+    ("dynamic_platform", "allow_dynamic_platform", "can be given more processor packages"),
+    ("cached_keys", "allow_cached_keys", "has its root keys cached by Intel's registration service"),
+)
+
+
+@dataclass(frozen=True)
+class VerifiedQuote:
+    tcb_status: str
+    advisories: tuple[str, ...]
+    intel_root: bool
+
+
+def verify_quote(
+    quote: bytes,
+    collateral: Collateral,
+    *,
+    policy: AttestationPolicy,
+    mrenclave: bytes,
+    report_data: bytes,
+    at: int,
+    require_exinfo: bool = False,
+) -> VerifiedQuote:
+    """Raise `QuoteRefused` unless all of this holds at the Unix time `at`. Nothing is fetched.
+
+    1. The bytes are one SGX quote, and nothing more.
+    2. The collateral is for this platform, valid, and young enough.
+    3. The quote and the collateral lead to the root through unrevoked certificates, every signature is
+       right, the quoting enclave is Intel's, the TCB level is not revoked and the enclave is not debuggable.
+    4. The policy accepts the TCB status, each advisory and each platform flag.
+    5. The enclave has no unexpected attribute.
+    6. It has the expected measurement.
+    7. It reported the expected 64 bytes.
+    """
+    # 1
+    parsed = Quote.parse(quote)
+    # 2
+    _check_collateral(parsed, collateral, policy, at)
+    # 3
+    test_root = _load_root(policy.insecure_test_root) if policy.insecure_test_root else None
+    verifier = dcap_qvl.QuoteVerifier(test_root.public_bytes(Encoding.DER) if test_root else None)
+    try:
+        # dcap-qvl's own policy can only forbid advisories by name, which would let a new one pass.
+        claims = verifier.verify_with_policy(
+            quote, collateral.contents.native, at, dcap_qvl.QuotePolicy.claims_only(at)
+        )
+    except ValueError as error:
+        raise diagnosis.explain(error, parsed.platform, collateral, test_root, at) from None
+    # 4
+    facts = json.loads(claims.to_json())
+    _check_platform(facts, policy)
+    # 5
+    _check_attributes(parsed, require_exinfo)
+    # 6
+    if parsed.mrenclave != mrenclave:
+        raise QuoteRefused(
+            Check.MEASUREMENT,
+            f"the enclave measures {parsed.mrenclave.hex()}, not {mrenclave.hex()}",
+            "Its manifest, tools, public inputs or LibOS differ from the approved ones.",
+        )
+    # 7
+    if parsed.report_data != report_data:
+        raise QuoteRefused(
+            Check.REPORT_DATA, "it was made for another nonce or other keys", "It may be a replay; run again."
+        )
+    return VerifiedQuote(facts["tcb"]["status"], tuple(facts["tcb"]["advisory_ids"]), test_root is None)
+
+
+def _date(seconds: int) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _check_collateral(quote: Quote, collateral: Collateral, policy: AttestationPolicy, at: int) -> None:
+    if not collateral.covers(quote.platform):
+        raise QuoteRefused(
+            Check.COLLATERAL,
+            f"the collateral is not for this platform (FMSPC {quote.platform.fmspc})",
+            "Fetch the collateral for it.",
+        )
+    renew = "Get newer collateral."
+    for name, (start, end) in collateral.contents.periods.items():
+        if at < start:
+            raise QuoteRefused(
+                Check.FRESHNESS, f"the {name} is not valid until {_date(start)}", "Check the clock."
+            )
+        if at >= end:
+            raise QuoteRefused(Check.FRESHNESS, f"the {name} expired on {_date(end)}", renew)
+    if at - collateral.issued > policy.max_collateral_age_days * DAY:
+        raise QuoteRefused(
+            Check.FRESHNESS,
+            f"the collateral of {_date(collateral.issued)} is older than {policy.max_collateral_age_days} d",
+            renew,
+            "max_collateral_age_days",
+        )
+
+
+def _load_root(path: Path) -> x509.Certificate:
+    try:
+        data = anchored(path).read_bytes()
+    except OSError as error:
+        problem = error.strerror
+    else:
+        try:
+            return (
+                x509.load_pem_x509_certificate if b"-----BEGIN" in data else x509.load_der_x509_certificate
+            )(data)
+        except CERTIFICATE_ERRORS:
+            problem = "not a certificate in PEM or DER"
+    raise TeeError(f"{path}: {problem}", "Correct or remove `attestation.insecure_test_root` in tee.yaml.")
+
+
+def _check_platform(facts: dict[str, Any], policy: AttestationPolicy) -> None:
+    tcb = facts["tcb"]
+    patch = "Ask the site to update or reconfigure the node, or accept the risk."
+    if tcb["eval_data_number"] < policy.min_tcb_evaluation:
+        raise QuoteRefused(
+            Check.FRESHNESS,
+            f"the collateral's TCB evaluation {tcb['eval_data_number']} is too old",
+            "Get newer collateral.",
+            "min_tcb_evaluation",
+        )
+    # The combined status leaves out a quoting enclave's need for configuration.
+    for part, status in (
+        ("platform", tcb["status"]),
+        ("quoting enclave", facts["qe"]["tcb_level"]["tcbStatus"]),
+    ):
+        if status not in policy.tcb_statuses and (part, status) != ("quoting enclave", "UpToDate"):
+            raise QuoteRefused(Check.TCB_STATUS, f"the {part} is {status}", patch, "tcb_statuses")
+    if unaccepted := [advisory for advisory in tcb["advisory_ids"] if advisory not in policy.advisories]:
+        raise QuoteRefused(
+            Check.ADVISORIES, f"the platform is subject to {', '.join(unaccepted)}", patch, "advisories"
+        )
+    for flag, setting, meaning in _PLATFORM_FLAGS:
+        if facts["platform"]["pck"][flag] not in ("False", "Undefined") and not getattr(policy, setting):
+            raise QuoteRefused(
+                Check.PLATFORM, f"the platform {meaning}", "Use another node, or accept it.", setting
+            )
+
+
+def _check_attributes(quote: Quote, require_exinfo: bool) -> None:
+    """MRENCLAVE covers none of these, and whoever launches the enclave chooses them."""
+    if quote.flags != _INITIALISED_64_BIT:
+        problem = f"the enclave's flags are {quote.flags:#x}, not those of a plain 64-bit enclave"
+    elif quote.xfrm & _X87_AND_SSE != _X87_AND_SSE:
+        problem = f"the enclave's XFRM is {quote.xfrm:#x}, without x87 and SSE state"
+    elif quote.miscselect & ~_EXINFO:
+        problem = f"the enclave's MISCSELECT is {quote.miscselect:#x}, with features beyond EXINFO"
+    elif require_exinfo and not quote.miscselect:
+        problem = "the enclave runs without EXINFO, so the host could forge its memory faults"
+    else:
+        return
+    raise QuoteRefused(Check.ATTRIBUTES, problem, "It was not signed as snakemake-tee signs enclaves.")

@@ -1,0 +1,114 @@
+"""What Snakemake would start for each confidential job, found without starting it or touching its files."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+from snakemake.common import mb_to_mib
+from snakemake.executors import local
+from snakemake.iocontainers import ResourceList
+
+from snakemake_tee.core.errors import TeeError, combined
+from snakemake_tee.core.jobs import DescribedJob, Payload, job_key
+from snakemake_tee.integration.confidential import run_intercepted
+from snakemake_tee.integration.describing import as_text, describe
+from snakemake_tee.integration.dispatch import Planner
+from snakemake_tee.integration.inline import code_of
+from snakemake_tee.integration.interception import Process
+from snakemake_tee.planning.specifying import specify
+
+# Snakemake sets these for each job, and the numbers of threads.
+_PER_JOB = ("PYTHONDONTWRITEBYTECODE", "TMPDIR", "TMP", "TEMPDIR", "TEMP")
+
+
+class _Untouched:
+    """A job that prepares no files, writes no benchmark, and may leave its environment to the cluster."""
+
+    benchmark = None
+
+    def __init__(self, job: Any, deploy: bool) -> None:
+        self._job = job
+        if not deploy:
+            self.conda_env = self.env_modules = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._job, name)
+
+    async def prepare(self) -> None:
+        pass
+
+
+class JobBuilder:
+    def __init__(self, planner: Planner, temporary_folder: str | None = None) -> None:
+        """Given the cluster's temporary folder, this is the owner's machine, which activates nothing."""
+        self._planner, self._temporary_folder = planner, temporary_folder
+        reasons = planner.plan.reasons
+        self._jobs = {job_key(j.rule, j.wildcards): job for job, j in planner.described.items() if reasons[j]}
+        self.public_results = [
+            out.path for job, reason in reasons.items() if not reason for out in job.outputs if not out.log
+        ]
+
+    def refuse_what_cannot_be_approved(self) -> None:
+        planner = self._planner
+        problems = [*planner.plan.blockers]
+        for job, described in planner.described.items():
+            if job.is_checkpoint and planner.plan.reasons[described]:
+                cause = f"checkpoint {described.rule} is confidential, so the jobs after it are unknown"
+                problems.append(
+                    TeeError(cause, "List its results in the config, and make it an ordinary rule.")
+                )
+            elif job.is_checkpoint and described.pending:
+                cause = f"checkpoint {described.rule} has not run here, so the jobs after it are unknown"
+                problems.append(
+                    TeeError(cause, "Run it in this copy first, and copy its outputs to the cluster.")
+                )
+        confidential = [describe(planner.project, job, as_pending=True) for job in self._jobs.values()]
+        problems += planner.backend.refusals(confidential)
+        if problems:
+            raise combined(
+                "this plan cannot be approved:", list({error.cause: error for error in problems}.values())
+            )
+
+    def all_jobs(self) -> list[DescribedJob]:
+        """Each with the threads and memory that the workflow gives it."""
+        return [self.job(key, job.threads, None, 1) for key, job in self._jobs.items()]
+
+    def job(self, key: str, threads: int, mem_mb: int | None, attempt: int) -> DescribedJob:
+        job, workflow = self._jobs[key], self._planner.workflow
+        job.attempt = attempt
+        resources = dict(job.resources.items()) | {"_cores": threads}
+        if mem_mb is not None and mem_mb != resources.get("mem_mb"):
+            resources |= {"mem_mb": mem_mb, "mem_mib": mb_to_mib(mem_mb)}
+        if self._temporary_folder:
+            resources["tmpdir"] = self._temporary_folder
+        job._resources, job._params = ResourceList(fromdict=resources), None
+
+        executor = SimpleNamespace(workflow=workflow, dag=workflow.dag)
+        arguments = local.Executor.job_args_and_prepare(
+            executor, _Untouched(job, deploy=not self._temporary_folder)
+        )
+        payloads = []
+
+        def capture(payload: Payload) -> Process:
+            payloads.append(payload)
+            return Process(0, lambda: 0, lambda: None, lambda: None)
+
+        run_intercepted(job, arguments, capture)
+        [payload] = payloads
+        if self._temporary_folder:
+            # Nothing of the owner's own environment goes to the cluster, but what `envvars:` names.
+            names = {
+                *workflow.envvars,
+                *(name for name in payload.environment if name.endswith("_THREADS") or name in _PER_JOB),
+            }
+            payload = replace(
+                payload, environment={name: payload.environment[name] for name in sorted(names)}
+            )
+        if job.is_run:
+            payload = replace(payload, config=as_text(self._planner.project, code_of(job.rule).data))
+        elif payload.scripts and "config" in payload.source:
+            payload = replace(
+                payload, config=as_text(self._planner.project, job.rule.run_func.__globals__["config"])
+            )
+        described = describe(self._planner.project, job, as_pending=True)
+        return specify(self._planner.project, self._planner.policy, described, payload, step="")

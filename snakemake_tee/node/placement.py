@@ -1,0 +1,86 @@
+"""Moves a finished job's products from its folder into the project."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path, PurePath
+from typing import Any
+
+from snakemake_tee.core import atomic
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.jobs import DescribedJob, Job
+from snakemake_tee.core.names import lies_in
+from snakemake_tee.core.project import Project
+from snakemake_tee.core.sealed import is_sealed
+from snakemake_tee.planning import shadow
+from snakemake_tee.planning.discovery import INDEX_SUFFIXES, declared_files
+from snakemake_tee.protocol.messages import Receipt
+
+Staged = Mapping[str, Mapping[str, Any]]
+
+
+def product_names(receipt: Receipt) -> list[str]:
+    """Each folder comes before what it holds."""
+    names = [
+        *(subject.name for subject in receipt.subject),
+        *receipt.predicate.folders,
+        *receipt.predicate.links,
+    ]
+    return sorted(names, key=lambda name: name.split("/"))
+
+
+def is_kept_undeclared(project: Project, job: Job, name: str) -> bool:
+    """An enclave knows no users, so Java takes `?` for the home folder, and leaves its caches there."""
+    javas_home = os.path.normpath(f"{job.folder}/?")
+    return not lies_in(name, [javas_home]) and shadow.outlives(project, job, name)
+
+
+def check_nothing_is_lost(project: Project, spec: DescribedJob, receipt: Receipt, names: list[str]) -> None:
+    """Undeclared, a job may replace only a sealed index, or what it left itself in an earlier run."""
+    outputs = {output.path for output in spec.job.outputs}
+    inputs = {project.path(name).resolve() for name in declared_files(project, spec.job)}
+    for name in names:
+        path = project.path(name)
+        if not path.exists() or name in outputs or (path.is_dir() and name in receipt.predicate.folders):
+            continue
+        if path.resolve() in inputs and not path.is_symlink():
+            raise TeeError(f"{name}: the job changed this input", "Make the command work on a copy.")
+        replaceable = name in spec.job.by_products - spec.job.shadowed or name.endswith(INDEX_SUFFIXES)
+        if not (replaceable and (is_sealed(path) or path.is_symlink())):
+            raise TeeError(
+                f"{name}: the job changed this file, which is not one of its outputs",
+                "Declare it as an output or log, or delete it if another run left it behind.",
+            )
+
+
+def place(project: Project, receipt: Receipt, staged: Staged, names: list[str]) -> None:
+    """Nothing appears until all has been brought beside its place, and a new folder appears whole."""
+    assembled: dict[PurePath, Path] = {}
+    with ExitStack() as appearing:
+        for name in names:
+            is_folder = name not in staged and name not in receipt.predicate.links
+            parent = PurePath(name).parent
+            if parent in assembled:
+                target = assembled[parent] / PurePath(name).name
+            elif is_folder and project.path(name).is_dir():
+                continue
+            else:
+                project.path(name).parent.mkdir(parents=True, exist_ok=True)
+                target = appearing.enter_context(atomic.assembling(project.path(name)))
+
+            if is_folder:
+                target.mkdir()
+                assembled[PurePath(name)] = target
+            elif name in staged:
+                _move(staged[name], target)
+            else:
+                target.symlink_to(receipt.predicate.links[name])
+
+
+def _move(file: Mapping[str, Any], target: Path) -> None:
+    shutil.move(file["location"], target)
+    if file["mode"] is not None:
+        target.chmod(file["mode"] | 0o400)
+    if file["modified"] is not None:
+        os.utime(target, (file["modified"], file["modified"]))

@@ -1,0 +1,89 @@
+"""A job's own folder, which holds only ciphertext until the job has succeeded."""
+
+import json
+import os
+import platform
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from snakemake_tee.core.atomic import try_lock
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import Project
+from snakemake_tee.node.slurm import allocation
+
+_LOCK = "lock"
+
+
+class Holder(NamedTuple):
+    """Who made a folder."""
+
+    host: str
+    cluster: str | None
+    slurm_job: str | None
+
+
+def in_scratch(scratch: str) -> Path:
+    """This user's private folder in a scratch location that others may share."""
+    parent = Path(os.path.expandvars(scratch)).expanduser().absolute()
+    if not parent.is_dir():
+        raise TeeError(
+            f"the scratch location {parent} is not a folder on {allocation.node()}",
+            "Create it, or name another with --tee-scratch.",
+        )
+    folder = parent / f"snakemake-tee-{os.getuid()}"
+    with suppress(FileExistsError):
+        folder.mkdir(mode=0o700)
+    status = folder.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid():
+        raise TeeError(
+            f"{folder} is not a folder of yours", "Have it removed, or name another with --tee-scratch."
+        )
+    return folder
+
+
+def work_folder(project: Project, step: str) -> AbstractContextManager[Path]:
+    return held(project.work / step)
+
+
+@contextmanager
+def held(folder: Path) -> Iterator[Path]:
+    """A new private folder, which a sweep removes if this process dies."""
+    folder.mkdir(mode=0o700, parents=True)
+    try:
+        # The lock gets its name only once it is held, so a sweep never takes a new folder for a dead one.
+        with open(folder / "new", "w") as lock:
+            try_lock(lock.fileno())
+            holder = Holder(platform.node(), allocation.cluster(), allocation.job_id())
+            lock.write(json.dumps(holder))
+            lock.flush()
+            os.rename(lock.name, folder / _LOCK)
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def sweep(
+    work: Path, has_ended: Callable[[Holder], bool] = lambda _: False, trust_locks: bool = False
+) -> list[Path]:
+    """Removes the folders of jobs that were killed, and returns them.
+
+    Many cluster file systems keep a lock to the machine that took it, so a free lock proves death only there.
+    """
+    removed = []
+    for path in sorted(work.glob(f"*/{_LOCK}")):
+        with suppress(OSError), open(path, "r+") as lock:
+            try:
+                holder = Holder(*json.load(lock))
+            except (ValueError, TypeError):
+                holder = Holder("", None, None)
+            lock_tells = trust_locks or holder.host == platform.node()
+            if (lock_tells and try_lock(lock.fileno())) or has_ended(holder):
+                removed.append(path.parent)
+    # After closing the locks, since NFS keeps a folder that holds an open file.
+    for folder in removed:
+        shutil.rmtree(folder, ignore_errors=True)
+    return removed

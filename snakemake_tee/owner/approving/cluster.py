@@ -1,0 +1,136 @@
+"""Fits a job from the owner's copy to the cluster that a lock file describes."""
+
+import os
+import pickletools
+import re
+import sys
+from ast import literal_eval
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from snakemake_tee.backends.gramine.blueprint import Site, TrustedFile
+from snakemake_tee.backends.gramine.installation import Installation, find_gramine
+from snakemake_tee.backends.gramine.launcher import PRELOAD, RUNNER, fitted
+from snakemake_tee.backends.occlum import layout
+from snakemake_tee.backends.occlum.installation import Installation as OcclumInstallation
+from snakemake_tee.backends.occlum.installation import find_occlum
+from snakemake_tee.backends.occlum.launcher import fitted as occlum_fitted
+from snakemake_tee.core.jobs import DescribedJob, Payload
+from snakemake_tee.core.policy import Policy
+from snakemake_tee.core.resources import program
+from snakemake_tee.core.tools import ToolSet
+from snakemake_tee.protocol.lock import Lock, merged, with_hashes
+from snakemake_tee.toolset import for_job
+from snakemake_tee.toolset.cache import FileCache
+
+_PREAMBLE = re.compile(
+    r"(?s)(.*?sys\.path\.extend\()(\[.*?\])(\);.*?pickle\.loads\()(b(['\"]).*?(?<!\\)\5)(\);.*)"
+)
+
+
+class Cluster:
+    """`roots` are the paths of the owner's copy; the first is where its files are read."""
+
+    def __init__(self, lock: Lock, policy: Policy, roots: list[Path]) -> None:
+        self.lock, self._policy, self._roots = lock, policy, roots
+
+    @cached_property
+    def installation(self) -> Installation:
+        return find_gramine(sgx=True)
+
+    @cached_property
+    def occlum(self) -> OcclumInstallation:
+        return find_occlum(sgx=self.lock.backend == "occlum-sgx")
+
+    @cached_property
+    def _own_hashes(self) -> dict[str, str]:
+        """By file name. The LibOS, its glibc and the runner are the owner's, whatever the lock says."""
+        if paths := self.lock.gramine:
+            runtime = self.installation.runtime
+            own = {
+                paths.libsysdb: self.installation.libsysdb,
+                paths.runner: program(RUNNER),
+                paths.preload: program(PRELOAD),
+            }
+        elif self.lock.occlum:
+            runtime, own = self.occlum.runtime, {self.lock.occlum.runner: program(layout.RUNNER)}
+        else:
+            return {}
+        own |= {name: Path(runtime.folder, name) for name in runtime.libraries}
+        with FileCache() as cache:
+            return {os.path.basename(theirs): cache.facts(str(ours)).sha256 for theirs, ours in own.items()}
+
+    @cached_property
+    def site(self) -> Site:
+        paths = self.lock.gramine
+        assert paths
+        files = (
+            TrustedFile(path, self._own_hashes[os.path.basename(path)])
+            for path in (paths.libsysdb, paths.runner, paths.preload)
+        )
+        return Site(self.lock.project, *files)
+
+    def fit(self, spec: DescribedJob) -> tuple[DescribedJob, Mapping[str, ToolSet]]:
+        """The job as the cluster will run it, and its tools by command."""
+        job, environment = spec.job, self.lock.environment(spec.job.environment, spec.job.rule)
+        python = "python" if job.environment and "python" in environment.tools else self.lock.python
+        payload = Payload(
+            shell="/bin/bash" if os.path.basename(spec.payload.shell) == "bash" else spec.payload.shell,
+            command=spec.payload.command.replace(sys.executable, python),
+            environment={**environment.variables, **spec.payload.environment},
+            scripts={name: self._moved_script(text) for name, text in spec.payload.scripts.items()},
+            source=spec.payload.source,
+            config=spec.payload.config,
+        )
+        needs = for_job.needs_of(
+            job.rule, payload, self._roots[0] / job.folder, enclave=bool(self.lock.libos)
+        )
+        needs = replace(
+            needs,
+            required=tuple(map(self._moved, needs.required)),
+            optional=tuple(map(self._moved, needs.optional)),
+        )
+        by_command = self.lock.tools(job.environment, job.rule, needs)
+        tools = with_hashes(merged(by_command.values()), self._own_hashes)
+        params = job.params_text.replace(str(self._roots[-1]), "{project}")
+        spec = replace(
+            spec,
+            job=replace(job, params_text=params),
+            payload=replace(payload, command=self._moved(payload.command)),
+            tools=tools,
+        )
+        if self.lock.gramine:
+            spec = fitted(spec, self._policy, self.lock.gramine.edmm)
+        elif self.lock.occlum:
+            spec = occlum_fitted(spec, self._policy, self.occlum.sgx, self.lock.occlum.edmm)
+        return spec, by_command
+
+    def _moved(self, text: str) -> str:
+        roots = "|".join(re.escape(str(root)) for root in self._roots)
+        return re.sub(rf"(?:{roots})(?![\w.-])", lambda _: self.lock.project, text)
+
+    def _moved_script(self, script: str) -> str:
+        """A Python preamble names the owner's Snakemake, and holds paths in a pickle."""
+        parts = _PREAMBLE.fullmatch(script)
+        if not parts:
+            return self._moved(script)
+        folders = [self._moved(path) for path in literal_eval(parts[2]) if self._moved(path) != path]
+        pickled = self._moved_pickle(literal_eval(parts[4]))
+        preamble, newline, source = parts[6].partition("\n")
+        search_path = [*self.lock.python_path, *folders]
+        return f"{parts[1]}{search_path!r}{parts[3]}{pickled!r}{self._moved(preamble)}{newline}{source}"
+
+    def _moved_pickle(self, pickled: bytes) -> bytes:
+        """Rewrites its strings without loading it. Frames are optional, and their lengths would be wrong."""
+        operations = list(pickletools.genops(pickled))
+        ends = [position for _, _, position in operations[1:]] + [len(pickled)]
+        result = []
+        for (operation, value, start), end in zip(operations, ends, strict=True):
+            if "BINUNICODE" in operation.name and isinstance(value, str):
+                text = self._moved(value).encode(errors="surrogatepass")
+                result.append(b"X" + len(text).to_bytes(4, "little") + text)
+            elif operation.name != "FRAME":
+                result.append(pickled[start:end])
+        return b"".join(result)

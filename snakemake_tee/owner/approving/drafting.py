@@ -1,0 +1,190 @@
+"""Turns the owner's plan into an approval, pinning every input that no approved job makes."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import PurePosixPath
+
+from snakemake_tee.core.attestation_policy import PATHS
+from snakemake_tee.core.errors import TeeError, combined
+from snakemake_tee.core.jobs import DescribedJob, Job, Payload
+from snakemake_tee.core.policy import Policy, policy_digest
+from snakemake_tee.core.project import Project
+from snakemake_tee.core.tools import ToolSet
+from snakemake_tee.owner.approving.cluster import Cluster
+from snakemake_tee.owner.inventory import Entry
+from snakemake_tee.planning import discovery
+from snakemake_tee.protocol.approval import Approval, ApprovedJob, PublicFile
+from snakemake_tee.protocol.grants import Definition, digest
+from snakemake_tee.protocol.messages import InputFacts
+from snakemake_tee.toolset.cache import FileCache
+from snakemake_tee.toolset.for_job import python_modules
+
+
+def draft(
+    project: Project,
+    policy: Policy,
+    cluster: Cluster,
+    inventory: Mapping[str, Entry],
+    specs: Sequence[DescribedJob],
+    public_results: Sequence[str],
+    arguments: Sequence[str],
+) -> Approval:
+    """`specs` are the confidential jobs at their most threads, each after those that it depends on."""
+    policy.attestation.admit(cluster.lock.backend)
+    with FileCache() as cache:
+        drafter = _Drafter(project, inventory, cache, cluster.lock.project)
+        for spec in specs:
+            drafter.outputs.update((output.path, Definition.of(spec).key) for output in spec.job.outputs)
+        for spec in specs:
+            try:
+                drafter.add(spec, *cluster.fit(spec))
+            except TeeError as error:
+                drafter.problems.setdefault(error.cause, error)
+    if drafter.problems:
+        raise combined("this plan cannot be approved:", list(drafter.problems.values()))
+
+    root = policy.attestation.insecure_test_root
+    return Approval(
+        time=int(time.time()),
+        arguments=list(arguments),
+        backend=cluster.lock.backend,
+        project=cluster.lock.project,
+        lock=digest(cluster.lock.model_dump(mode="json")),
+        policy=policy_digest(policy),
+        max_mem_mb=policy.max_mem_mb,
+        attestation=policy.attestation.model_copy(update=dict.fromkeys(PATHS)),
+        insecure_test_root=root.read_bytes().hex() if root else None,
+        jobs=drafter.jobs,
+        public_results=sorted(public_results),
+    )
+
+
+@dataclass
+class _Drafter:
+    project: Project
+    inventory: Mapping[str, Entry]
+    cache: FileCache
+    cluster_root: str
+    outputs: dict[str, str] = field(default_factory=dict)
+    """The confidential jobs' outputs, with those jobs' keys."""
+    jobs: dict[str, ApprovedJob] = field(default_factory=dict)
+    ancestors: dict[str, set[str]] = field(default_factory=dict)
+    problems: dict[str, TeeError] = field(default_factory=dict)
+
+    def add(self, original: DescribedJob, spec: DescribedJob, by_command: Mapping[str, ToolSet]) -> None:
+        job, definition = spec.job, Definition.of(spec)
+        if "<TBD>" in spec.payload.command + job.params_text:
+            raise TeeError(
+                f"the command or params of rule {job.rule} depend on files that do not exist yet",
+                "Compute them within the command.",
+            )
+        made_by, may_read = self._from_other_jobs(original.job, definition.key)
+        modules = [self.project.name(file) for file in python_modules(original.payload)]
+        sealed, public, folders = {}, {}, []
+        for name in job.inputs:
+            if name not in made_by and not self.project.path(name).exists():
+                raise self._unpinned(name, job.rule)
+        for name, declared in original.sealed_inputs.items():
+            if not self._producer(name) and (entry := self._entry(name)):
+                sealed[name] = entry
+            elif declared and not self._producer(name):
+                raise TeeError(f"{name} is sealed, but was not sealed on this machine", "Seal it here again.")
+        declared_files = set(discovery.declared_files(self.project, original.job))
+        for name in (*original.public_inputs, *modules):
+            path = self.project.path(name)
+            if self._producer(name) or (os.path.isabs(name) and name not in declared_files):
+                continue
+            if path.is_dir():
+                folders.append(name)
+            else:
+                public[name] = PublicFile(
+                    sha256=self.cache.facts(str(path.resolve())).sha256, size=path.stat().st_size
+                )
+
+        assert spec.tools
+        tools = asdict(spec.tools) | {
+            "shortcuts": repr(spec.tools.shortcuts),
+            "variables": dict(spec.payload.environment),
+        }
+        programs = {
+            command: _program_hash(command, spec.tools, spec.payload, f"{self.cluster_root}/{job.folder}")
+            for command in by_command
+        }
+        self.jobs[definition.key] = ApprovedJob(
+            definition=definition,
+            command=spec.payload.command,
+            config=spec.payload.config and digest(spec.payload.config),
+            max_threads=job.threads,
+            programs={command: sha256 for command, sha256 in programs.items() if sha256},
+            tools=digest(tools),
+            sealed=sealed,
+            public=public,
+            made_by=made_by,
+            may_read=may_read,
+            upstream=sorted({self.jobs[key].digest for key in made_by.values() if key in self.jobs}),
+            temporary=[output.path for output in job.outputs if output.temporary],
+            folders=folders,
+        )
+
+    def _from_other_jobs(self, job: Job, own_key: str) -> tuple[dict[str, str], dict[str, str]]:
+        """What the job must get, and what it gets if it is there. None of it need exist here yet."""
+        made_by = {name: key for given in job.inputs for name, key in self._producers(given)}
+        ancestors = set(made_by.values()).union(*(self.ancestors.get(key, ()) for key in made_by.values()))
+        self.ancestors[own_key] = ancestors
+        earlier = {
+            name: up for key in ancestors if (up := self.jobs.get(key)) for name in up.definition.outputs
+        }
+
+        named = discovery.named_paths(self.project, job)
+        undeclared = {name: key for name in named if (key := self._producer(name))}
+        undeclared |= {name: self.outputs[name] for name in discovery.covered(job, named, earlier)}
+        for base in (*made_by, *undeclared):
+            for name in discovery.index_names(base):
+                undeclared[name] = self._producer(name) or self._producer(base) or own_key
+        # What is sure to have been made by then is required, so the cluster cannot withhold it.
+        made_by |= {
+            name: key
+            for name, key in undeclared.items()
+            if name in earlier and name not in earlier[name].temporary
+        }
+        may_read = {name: key for name, key in undeclared.items() if name not in made_by and key != own_key}
+        return dict(sorted(made_by.items())), dict(sorted(may_read.items()))
+
+    def _producer(self, name: str) -> str | None:
+        return next(
+            (self.outputs[up] for up in map(str, (name, *PurePosixPath(name).parents)) if up in self.outputs),
+            None,
+        )
+
+    def _producers(self, name: str) -> Iterator[tuple[str, str]]:
+        """An input is an output, lies in one, or is a folder that holds some."""
+        if key := self._producer(name):
+            yield name, key
+        elif self.project.path(name).is_dir():
+            yield from (
+                (output, key) for output, key in self.outputs.items() if output.startswith(f"{name}/")
+            )
+
+    def _entry(self, name: str) -> InputFacts | None:
+        """Only the inventory says what a file is, never a header, which the cluster may have sent."""
+        for bound in (name, self.project.name(self.project.path(name).resolve())):
+            if entry := self.inventory.get(bound):
+                return InputFacts(bound, entry.identity, entry.key_id, entry.size)
+        return None
+
+    def _unpinned(self, name: str, rule: str) -> TeeError:
+        return TeeError(
+            f"rule {rule} reads {name}, which public work makes and which is not here to be pinned",
+            "Make it here first and copy it to the cluster, or list its rule under `confidential` "
+            "and the file under `release` in tee.yaml.",
+        )
+
+
+def _program_hash(command: str, tools: ToolSet, payload: Payload, folder: str) -> str | None:
+    """Of the file that a search of PATH would start inside."""
+    hashes = {file.path: file.sha256 for file in tools.files}
+    entries = [""] if "/" in command else payload.environment.get("PATH", "").split(":")
+    paths = (os.path.normpath(os.path.join(folder, entry, command)) for entry in entries)
+    return next((hashes[tools.links.get(path, path)] for path in paths if path in hashes), None)

@@ -1,0 +1,79 @@
+"""The owner's scrutiny of a lock file, which the cluster wrote and which decides what sees the plaintext."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from snakemake_tee.backends.occlum.layout import is_regular
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.protocol.lock import Environment, Lock, differing, merged
+
+# Inside an enclave, the host can write whatever it likes under /.tee.
+_OWN_FOLDER = re.compile(r"(?<![\w.-])\.tee(?![\w.-])")
+
+
+def refuse_if_deceptive(lock: Lock) -> None:
+    def refuse(problem: str) -> TeeError:
+        return TeeError(
+            f"the lock file {problem}", "`snakemake-tee lock` never writes that. Distrust this cluster."
+        )
+
+    if _OWN_FOLDER.search(json.dumps(lock.model_dump(mode="json"))):
+        raise refuse("names a path in .tee, which nothing measures")
+    if bool(lock.occlum) != lock.backend.startswith("occlum") or (lock.occlum and lock.gramine):
+        raise refuse(f"is for {lock.backend}, but describes another LibOS")
+    hashes: dict[str, str] = {}
+    for tools in (
+        tools for environment in lock.environments.values() for tools in environment.tools.values()
+    ):
+        for path in (*tools.shells, *(path for file in tools.files for path in (file.path, file.source))):
+            if not is_regular(path):
+                raise refuse(f"has the irregular path {path}")
+        for file in tools.files:
+            for role in (f"inside {file.path}", f"outside {file.source}"):
+                if hashes.setdefault(role, file.sha256) != file.sha256:
+                    raise refuse(f"gives two hashes for {role.partition(' ')[2]}")
+        if any(f"inside {target}" not in hashes for target in tools.links.values()):
+            raise refuse("links a program to a file that it does not list")
+
+
+def unconfirmed(lock: Lock, root: Path) -> dict[str, bool]:
+    """The files that have no equal under `root`, and whether each exists there."""
+    found: dict[str, bool] = {}
+    for environment in lock.environments.values():
+        tools = merged(environment.tools.values())
+        searched = {*tools.library_folders, *environment.variables.get("PATH", "").split(":")}
+        inside = {file.path: file.sha256 for file in tools.files}
+        # Only locales, time zones and glibc's own data are shown inside under another path than the host's.
+        same_on_host = {
+            file.path: file.sha256
+            for file in tools.files
+            if os.path.dirname(file.path) in searched
+            or not (file.pinned or Path(file.path).name == Path(file.source).name)
+        }
+        sources = {file.source: file.sha256 for file in tools.files}
+        for hashes in (sources, same_on_host, {link: inside[target] for link, target in tools.links.items()}):
+            found.update(differing(hashes, root))
+    return found
+
+
+def facts(lock: Lock) -> Iterator[str]:
+    """All that a lock decides and that no hash can confirm."""
+    yield f"Python for scripts: {lock.python}, importing from {':'.join(lock.python_path)}"
+    for name, environment in lock.environments.items():
+        yield f"Environment {name or 'of rules without their own'}:"
+        yield from (f"  {fact}" for fact in _environment_facts(environment))
+
+
+def _environment_facts(environment: Environment) -> list[str]:
+    facts = [f"{name}={value}" for name, value in environment.variables.items()]
+    for command, tools in environment.tools.items():
+        facts += (f"{name}={value}, for {command}" for name, value in tools.environment.items())
+        facts += (f"libraries from {folder}" for folder in tools.library_folders)
+        for path, shortcuts in tools.shortcuts.items():
+            facts += (
+                f"{path} may start as: {' '.join([one.program, *one.prepend])} ..." for one in shortcuts
+            )
+    return list(dict.fromkeys(facts))

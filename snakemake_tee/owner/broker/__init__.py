@@ -1,0 +1,1 @@
+"""Gives each job the keys to its own files."""

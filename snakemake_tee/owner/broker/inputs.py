@@ -1,0 +1,86 @@
+"""Which version of each input a job is given: the approval's, or that of its producer's latest receipt."""
+
+import posixpath
+from dataclasses import dataclass, field
+
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.names import lies_in
+from snakemake_tee.owner.broker.ledger import Attempt, Ledger
+from snakemake_tee.protocol.approval import Approval, ApprovedJob, PublicFile
+from snakemake_tee.protocol.messages import InputFacts, Receipt, Subject
+
+
+@dataclass
+class Inputs:
+    sealed: dict[str, InputFacts]
+    required: list[str]
+    released: dict[str, PublicFile] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)
+
+
+def resolve(approval: Approval, job: ApprovedJob, ledger: Ledger) -> Inputs:
+    inputs = Inputs(dict(job.sealed), list(job.sealed))
+    accepts_simulation = approval.attestation.allow_simulated or approval.insecure_test_root
+    for name, key in (job.may_read | job.made_by).items():
+        producer = approval.jobs[key]
+        attempt, declared = ledger.latest.get(producer.digest), name in job.made_by
+        if attempt and not (accepts_simulation or (attempt.issued and attempt.issued.by_intel)):
+            attempt = None
+        if declared:
+            _check_current(approval, producer, attempt, ledger, name)
+            assert attempt
+            inputs.sources[key] = attempt.nonce
+        if attempt and attempt.receipt:
+            for subject in attempt.receipt.subject:
+                if lies_in(subject.name, [name]):
+                    _add(inputs, subject.name, subject, declared)
+            for link in attempt.receipt.predicate.links:
+                if lies_in(link, [name]):
+                    _add_link(inputs, link, attempt, attempt.receipt, approval.project, declared)
+    return inputs
+
+
+def _check_current(
+    approval: Approval, producer: ApprovedJob, attempt: Attempt | None, ledger: Ledger, name: str
+) -> None:
+    rerun = f"Make it again with `--forcerun {producer.definition.rule}`."
+    if not attempt:
+        raise TeeError(
+            f"{name} has no receipt: {producer.definition.label} has not run as approved, so a step "
+            "was skipped or the file is from an older run",
+            rerun,
+        )
+    for source_name, key in producer.made_by.items():
+        latest, source = ledger.latest.get(approval.jobs[key].digest), approval.jobs[key]
+        if source_name not in source.temporary and (not latest or attempt.sources.get(key) != latest.nonce):
+            raise TeeError(
+                f"{name} was made from a version of {source_name} that has since been replaced", rerun
+            )
+
+
+def _add(inputs: Inputs, name: str, subject: Subject, declared: bool) -> None:
+    size, key_id = subject.annotations.size, subject.annotations.key_id
+    if key_id:
+        inputs.sealed[name] = InputFacts(subject.name, subject.digest["sealedHeaderSha256"], key_id, size)
+        inputs.required += [name] if declared else []
+    else:
+        inputs.released[name] = PublicFile(sha256=subject.digest["sha256"], size=size)
+
+
+def _add_link(
+    inputs: Inputs, link: str, attempt: Attempt, receipt: Receipt, project: str, declared: bool
+) -> None:
+    """A link gives only what its maker had itself."""
+    target = posixpath.normpath(
+        posixpath.join(project, posixpath.dirname(link), receipt.predicate.links[link])
+    )
+    target = target.removeprefix(f"{project}/")
+    if subject := next((subject for subject in receipt.subject if subject.name == target), None):
+        _add(inputs, link, subject, declared)
+    elif target in attempt.sealed:
+        inputs.sealed[link] = attempt.sealed[target]
+        inputs.required += [link] if declared else []
+    elif declared:
+        raise TeeError(
+            f"{link} is a link to {target}, which no receipt covers", "Make the rule copy the file."
+        )

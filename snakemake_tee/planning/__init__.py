@@ -1,0 +1,1 @@
+"""Which jobs are confidential, what they read, and what would be refused."""

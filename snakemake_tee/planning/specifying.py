@@ -1,0 +1,23 @@
+"""Joins a job, its payload, its files and the policy."""
+
+from dataclasses import replace
+
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.jobs import DescribedJob, Job, Payload
+from snakemake_tee.core.policy import FILE_NAME, Policy
+from snakemake_tee.core.project import Project, console_name
+from snakemake_tee.planning import discovery, shadow
+
+
+def specify(project: Project, policy: Policy, job: Job, payload: Payload, step: str) -> DescribedJob:
+    shadowed = frozenset(shadow.hidden_files(project, job, payload) - job.by_products)
+    job = replace(job, by_products=job.by_products | shadowed, shadowed=shadowed)
+    sealed, public = discovery.inputs_of(project, job)
+    for name in job.stored.keys() & public:
+        if policy.expects_sealed(job.stored[name]) and project.path(name).is_file():
+            raise TeeError(
+                f"{job.stored[name]} is not sealed in its storage, but {FILE_NAME} says that it is",
+                "Seal it and upload it again, or list it under `allow_plain`.",
+            )
+    released = frozenset(out.path for out in job.outputs if policy.releases(job.policy_name(out.path)))
+    return DescribedJob(job, payload, sealed, tuple(public), released, console_name(step))

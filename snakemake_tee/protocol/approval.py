@@ -1,0 +1,131 @@
+"""The plan that an owner signs: each job's command, tools, inputs and released outputs."""
+
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from snakemake_tee.core import atomic, stored
+from snakemake_tee.core.attestation_policy import AttestationPolicy
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.owner import keystore
+from snakemake_tee.owner.keys import OwnerKey
+from snakemake_tee.protocol import dsse
+from snakemake_tee.protocol.grants import Definition, digest
+from snakemake_tee.protocol.messages import InputFacts
+
+APPROVAL_TYPE = "application/vnd.snakemake-tee.approval.v1+json"
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class PublicFile(_Part):
+    sha256: str
+    size: int
+
+
+class ApprovedJob(_Part):
+    definition: Definition
+    command: str
+    """With the most threads that are allowed."""
+    config: str | None
+    """A digest of the workflow's config, for a script that may read it."""
+    max_threads: int
+    programs: dict[str, str]
+    """The hash of each program that the command names."""
+    tools: str
+    """A digest of all its tools' files, and of its environment."""
+    sealed: dict[str, InputFacts]
+    public: dict[str, PublicFile]
+    made_by: dict[str, str]
+    """Outputs of other jobs that it reads, and those jobs' keys."""
+    may_read: dict[str, str]
+    """Undeclared files that it gets if the job with this key has made them."""
+    upstream: list[str]
+    """The digests of the jobs in `made_by`, so that a change anywhere above is a change here."""
+    temporary: list[str]
+    folders: list[str]
+
+    @cached_property
+    def digest(self) -> str:
+        """Leaves out what depends on which other files and jobs there are."""
+        return digest(self.model_dump(mode="json", exclude={"folders", "may_read"}))
+
+
+class Approval(_Part):
+    version: Literal[1] = 1
+    time: int
+    arguments: list[str]
+    backend: str
+    project: str
+    """Where the project lies on the cluster."""
+    lock: str
+    policy: str
+    max_mem_mb: int
+    attestation: AttestationPolicy
+    """Without its paths, which mean nothing on an auditor's machine."""
+    insecure_test_root: str | None
+    """In hexadecimal."""
+    jobs: dict[str, ApprovedJob]
+    """By key, each after those that it depends on."""
+    public_results: list[str]
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the signed bytes, which later versions of this class must not change."""
+        return sha256(self._signed).hexdigest()
+
+    @cached_property
+    def _signed(self) -> bytes:
+        return self.model_dump_json().encode()
+
+    def same_plan(self, other: "Approval") -> bool:
+        return self.model_dump(exclude={"time"}) == other.model_dump(exclude={"time"})
+
+    def sign(self, owner: OwnerKey) -> dsse.Envelope:
+        return dsse.sign(APPROVAL_TYPE, self._signed, owner.signing_key)
+
+    @classmethod
+    def read(cls, folder: Path, expected: str, owner: bytes) -> Self:
+        """The approval with this digest, if this owner signed it."""
+        path = folder / f"{expected}.json"
+        if not path.is_file():
+            raise TeeError(
+                f"the approval {expected} is not in {folder}",
+                "These results were not made under it. Run the workflow with its broker.",
+            )
+        with stored.reading(path, "approval") as fields:
+            signed = dsse.verify(fields["approval"], APPROVAL_TYPE, owner, "the approval")
+            if sha256(signed).hexdigest() != expected:
+                raise TeeError(f"{path} holds another approval than its name says", "It has been replaced.")
+            approval = cls.model_validate_json(signed)
+        vars(approval)["_signed"] = signed
+        return approval
+
+
+def save(folder: Path, name: str, envelope: dict[str, Any]) -> None:
+    stored.write(folder / f"{name}.json", "approval", {"approval": envelope})
+
+
+def owners_folder(owner: bytes) -> Path:
+    """Beside the secret key, where the cluster cannot write."""
+    return keystore.secret_path(owner).with_suffix(".approvals")
+
+
+def current_digest(owner: bytes) -> str | None:
+    pointer = owners_folder(owner) / "current"
+    return pointer.read_text().strip() if pointer.exists() else None
+
+
+def current(owner: bytes) -> Approval | None:
+    digest = current_digest(owner)
+    return Approval.read(owners_folder(owner), digest, owner) if digest else None
+
+
+def make_current(approval: Approval, key: OwnerKey) -> None:
+    save(owners_folder(key.public_key), approval.digest, approval.sign(key))
+    atomic.write_text(owners_folder(key.public_key) / "current", approval.digest + "\n")

@@ -1,0 +1,119 @@
+"""A grant: the owner's signed word on what one ticket was for. It is archived beside the receipt."""
+
+import json
+from hashlib import sha256
+from typing import Literal, Self
+
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.jobs import DescribedJob, job_key, job_label
+from snakemake_tee.owner.keys import OwnerKey
+from snakemake_tee.protocol import dsse
+from snakemake_tee.protocol.messages import Evidence, Hex32, Message, Receipt
+
+GRANT_TYPE = "application/vnd.snakemake-tee.grant.v1+json"
+
+
+def digest(value: object) -> str:
+    return sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+class Definition(Message):
+    """What a job is, whatever machine runs it."""
+
+    rule: str
+    wildcards: dict[str, str]
+    inputs: list[str]
+    outputs: list[str]
+    logs: list[str]
+    released: list[str]
+    code: Hex32
+    """Of the rule's unformatted command, or its script."""
+    params: str
+
+    @classmethod
+    def of(cls, spec: DescribedJob) -> Self:
+        job = spec.job
+        return cls(
+            rule=job.rule,
+            wildcards=dict(job.wildcards),
+            inputs=list(job.inputs),
+            outputs=[output.path for output in job.outputs if not output.log],
+            logs=[output.path for output in job.outputs if output.log],
+            released=sorted(spec.released),
+            code=sha256(spec.payload.source.encode()).hexdigest(),
+            params=job.params_text,
+        )
+
+    @property
+    def key(self) -> str:
+        return job_key(self.rule, self.wildcards)
+
+    @property
+    def label(self) -> str:
+        return job_label(self.rule, self.wildcards)
+
+    def difference(self, approved: "Definition") -> str | None:
+        """The first way in which this is not the approved job."""
+        if added := sorted(set(self.released) - set(approved.released)):
+            return f"it marks {added[0]} for release, which the owner did not"
+        if dropped := [name for name in approved.inputs if name not in self.inputs]:
+            return f"its input {dropped[0]} has been dropped"
+        checks = {
+            "its inputs differ": self.inputs != approved.inputs,
+            "its outputs differ": (self.outputs, self.logs, self.released)
+            != (approved.outputs, approved.logs, approved.released),
+            "its command or script has been edited": self.code != approved.code,
+            "its params have been edited": self.params != approved.params,
+        }
+        return next((text for text, differs in checks.items() if differs), None)
+
+
+class Attested(Message):
+    """What the quote was checked against."""
+
+    mrenclave: Hex32
+    collateral: Hex32
+
+
+class Grant(Message):
+    version: Literal[1] = 1
+    time: int
+    broker: Literal["in-process", "submit-host", "remote"]
+    backend: str
+    definition: Definition
+    approved_job: Hex32 | None
+    """The digest of the job's entry in the approval. Later approvals keep it while the job is the same."""
+    threads: int
+    mem_mb: int | None
+    command_sha256: Hex32
+    inputs: dict[str, Hex32]
+    """The identities of the sealed inputs."""
+    released_inputs: dict[str, Hex32]
+    """The hashes of inputs that earlier jobs released."""
+    batch_id: str
+    report_data: str
+    attested: Attested | None
+
+    def sign(self, owner: OwnerKey) -> dsse.Envelope:
+        return dsse.sign(GRANT_TYPE, self.model_dump_json().encode(), owner.signing_key)
+
+    @classmethod
+    def verify(cls, envelope: dsse.Envelope, owner: bytes) -> Self:
+        return cls.model_validate_json(dsse.verify(envelope, GRANT_TYPE, owner, "the owner's grant"))
+
+    def accept(self, envelope: dsse.Envelope, evidence: Evidence) -> Receipt:
+        """The receipt, if the job that was granted this signed it and did what it was granted."""
+        if evidence.report_data.hex() != self.report_data:
+            raise TeeError("the receipt's key is not the one that the owner's grant names", "It is forged.")
+        receipt = Receipt.verify(envelope, evidence)
+        said = receipt.predicate
+        key_ids = [subject.annotations.key_id for subject in receipt.subject]
+        if (
+            (said.nonce, said.command_sha256) != (evidence.nonce, self.command_sha256)
+            or not said.inputs.items() <= self.inputs.items()
+            or not all(key_id.startswith(self.batch_id) for key_id in key_ids if key_id)
+        ):
+            raise TeeError(
+                "the receipt tells of another command, input or key than was granted", "Run the job again."
+            )
+        return receipt

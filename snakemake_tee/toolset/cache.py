@@ -1,0 +1,94 @@
+"""Hashes and ELF facts of host files, remembered on disk.
+
+There is one JSON file per host folder, replaced atomically. That needs no locks, which network file systems
+lack, and a writer that loses a race costs only a second hashing. A wrong entry cannot weaken a job: the LibOS
+refuses a file that does not match its hash.
+"""
+
+import contextlib
+import hashlib
+import json
+import mmap
+import os
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.toolset.elf import MAGIC, Elf, parse_elf
+
+# A file changed this recently could change again without getting a new time stamp.
+_SETTLE_NS = 2_000_000_000
+
+
+class Facts(NamedTuple):
+    sha256: str
+    elf: Elf | None
+
+
+class FileCache:
+    """Use one per thread, in a `with` block, which saves what was learnt."""
+
+    def __init__(self) -> None:
+        base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        self._folder = os.path.join(base, "snakemake-tee", "files-v1")
+        self._shards: dict[str, dict[str, Any]] = {}
+        self._changed: set[str] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # Compute nodes often mount the home folder read-only.
+        with contextlib.suppress(OSError):
+            while self._changed:
+                self._save(self._changed.pop())
+
+    def facts(self, path: str) -> Facts:
+        """The facts of the file at the absolute `path`, following links."""
+        folder, name = os.path.split(path)
+        shard = self._shard(folder)
+        try:
+            status = os.stat(path)
+            stamp = [status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+            entry = shard.get(name)
+            if entry and entry[0] == stamp:
+                return Facts(entry[1], Elf(*entry[2]) if entry[2] else None)
+            settled = time.time_ns() - status.st_ctime_ns > _SETTLE_NS
+            facts = _examine(path)
+        except OSError as error:
+            raise TeeError(
+                f"Cannot read {path}: {error.strerror}.", "Make the file readable for the job's user."
+            ) from error
+        if settled:
+            shard[name] = [stamp, *facts]
+            self._changed.add(folder)
+        return facts
+
+    def _shard(self, folder: str) -> dict[str, Any]:
+        if folder not in self._shards:
+            try:
+                with open(self._shard_path(folder), "rb") as file:
+                    self._shards[folder] = json.load(file)
+            except (OSError, ValueError):
+                self._shards[folder] = {}
+        return self._shards[folder]
+
+    def _shard_path(self, folder: str) -> str:
+        return os.path.join(self._folder, hashlib.sha256(os.fsencode(folder)).hexdigest()[:32] + ".json")
+
+    def _save(self, folder: str) -> None:
+        os.makedirs(self._folder, mode=0o700, exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", dir=self._folder, delete=False) as file:
+            file.write(json.dumps(self._shards[folder]))
+        os.replace(file.name, self._shard_path(folder))
+
+
+def _examine(path: str) -> Facts:
+    with open(path, "rb") as file:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+        if os.pread(file.fileno(), len(MAGIC), 0) != MAGIC:
+            return Facts(sha256, None)
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return Facts(sha256, parse_elf(data))

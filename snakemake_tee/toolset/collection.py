@@ -1,0 +1,58 @@
+"""The files gathered for a tool set so far."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Iterable, Iterator
+
+from snakemake_tee.core.tools import ToolFile
+from snakemake_tee.toolset.cache import Facts, FileCache
+
+SHELLS = frozenset({"sh", "bash", "dash"})
+
+
+class Collection:
+    def __init__(self, cache: FileCache) -> None:
+        self.cache = cache
+        self.files: dict[str, ToolFile] = {}
+        self.trees: set[str] = set()
+
+    def add(self, source: str, path: str | None = None, *, pinned: bool = False) -> Facts:
+        """Add the host's `source`, to be opened inside as `path`, or else under the same name."""
+        normal = os.path.normpath(source)
+        # Inside, `link/..` is the folder that holds the link. On the host it is the parent of the target.
+        if normal != source and os.path.realpath(normal) != os.path.realpath(source):
+            source = os.path.realpath(source)
+        else:
+            source = normal
+        path = path or normal
+        facts = self.cache.facts(source)
+        if pinned or path not in self.files:
+            self.files[path] = ToolFile(path, source, facts.sha256, pinned)
+        return facts
+
+    def walk(self, folder: str, exclude: Iterable[str] = ()) -> list[str]:
+        """The readable files under `folder`, through links, but for paths that match `exclude`."""
+        folder = os.path.normpath(folder)
+        self.trees.add(folder)
+        excluded = re.compile("|".join(map(fnmatch.translate, exclude)) or "$^")
+        return list(_walk(folder, excluded, frozenset()))
+
+
+def _walk(folder: str, excluded: re.Pattern[str], above: frozenset[tuple[int, int]]) -> Iterator[str]:
+    if not os.access(folder, os.R_OK | os.X_OK) or os.path.exists(os.path.join(folder, "CACHEDIR.TAG")):
+        return
+    status = os.stat(folder)
+    identity = (status.st_dev, status.st_ino)
+    if identity in above:
+        return
+    with os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
+        # A name that is not text cannot be written in a manifest.
+        if excluded.match(entry.path) or not entry.name.isprintable():
+            continue
+        if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+            yield from _walk(entry.path, excluded, above | {identity})
+        elif os.access(entry, os.R_OK) and entry.is_file():
+            yield entry.path

@@ -1,0 +1,256 @@
+"""From the commands of a job to its tool set."""
+
+import glob
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.recipe import Recipe, Shortcut, builtin_recipe
+from snakemake_tee.core.tools import Runtime, ToolSet
+from snakemake_tee.toolset import locales
+from snakemake_tee.toolset.cache import FileCache
+from snakemake_tee.toolset.collection import SHELLS, Collection
+from snakemake_tee.toolset.conda import package_files
+from snakemake_tee.toolset.elf import MAGIC
+from snakemake_tee.toolset.fonts import font_files
+from snakemake_tee.toolset.interpreters import interpreter_family, perl_files, python_files
+from snakemake_tee.toolset.libraries import Libraries
+from snakemake_tee.toolset.scripts import class_path, commands_in_python, commands_in_quotes, shebang_commands
+
+_RESOLVES_ITSELF = re.compile(r"readlink|realpath|abs_path|RealBin|\.resolve\(")
+_JAR = re.compile(r"(?<![\w.})])/[\w./+-]+\.jar\b")
+# Some scripts carry an archive after their text.
+_SCRIPT_LIMIT = 1 << 20
+
+
+def find_tools(
+    commands: Iterable[str],
+    *,
+    environment: Mapping[str, str],
+    folder: Path,
+    runtime: Runtime,
+    commands_of: Callable[[str], list[str]],
+    recipes: Mapping[str, Recipe] | None = None,
+    optional: Iterable[str] = (),
+    text: str = "",
+    is_python_script: bool = False,
+) -> ToolSet:
+    """Find all that `commands` need when they run in `folder`.
+
+    `optional` commands are taken if they exist. `commands_of` gives the commands of a shell script.
+    `recipes` apply on top of the built-in ones. `text` is the job's command or script, which is searched
+    for the names of locales, time zones and jars, and for Python packages if it `is_python_script`.
+    """
+    with FileCache() as cache:
+        finder = _Finder(cache, environment, os.path.abspath(folder), runtime, commands_of, recipes or {})
+        finder.python_text = text if is_python_script else None
+        for name in commands:
+            finder.add_command(name, required=True)
+        for name in optional:
+            finder.add_command(name, required=False)
+        return finder.finish(text)
+
+
+class _Finder:
+    def __init__(
+        self,
+        cache: FileCache,
+        environment: Mapping[str, str],
+        folder: str,
+        runtime: Runtime,
+        commands_of: Callable[[str], list[str]],
+        recipes: Mapping[str, Recipe],
+    ) -> None:
+        self.environment = environment
+        self.folder = folder
+        self.runtime = runtime
+        self.commands_of = commands_of
+        self.recipes = recipes
+        self.collection = Collection(cache)
+        search = [entry for entry in environment.get("LD_LIBRARY_PATH", "").split(":") if entry]
+        self.libraries = Libraries(self.collection, runtime, [self.absolute(entry) for entry in search])
+        self.programs: set[tuple[str, str | None]] = set()
+        self.data: set[str] = set()
+        self.applied: list[Recipe] = []
+        self.variables: dict[str, str] = {}
+        self.links: dict[str, str] = {}
+        self.shortcuts: dict[str, tuple[Shortcut, ...]] = {}
+        self.shell_scripts: dict[str, str] = {}
+        self.shells: set[str] = set()
+        self.python_text: str | None = None
+
+    def absolute(self, path: str) -> str:
+        return str(Path(self.folder, path))
+
+    def add_command(self, name: str, *, required: bool, minimal_for: str | None = None) -> None:
+        """`minimal_for` is the text of a script, if `name` is its interpreter and needs few modules."""
+        folders = [""] if "/" in name else self.environment.get("PATH", os.defpath).split(":")
+        for folder in folders:
+            path = os.path.join(self.folder, folder, name)
+            if os.access(path, os.X_OK) and os.path.isfile(path):
+                return self.add_program(self.absolute(path), minimal_for)
+        if required:
+            raise TeeError(
+                f"The command {name} was not found, or is not executable.",
+                "Install it, or activate the environment that puts it on the job's PATH.",
+            )
+
+    def add_program(self, path: str, minimal_for: str | None) -> None:
+        if (path, minimal_for) in self.programs:
+            return
+        self.programs.add((path, minimal_for))
+        real = os.path.realpath(path)
+        names = list(dict.fromkeys(map(os.path.basename, (path, real))))
+        if SHELLS.intersection(names):
+            self.shells.add(os.path.normpath(path))
+            return
+        elf = self.collection.add(path).elf
+        family = next(filter(None, map(interpreter_family, names)), None) if elf else None
+        names = list(dict.fromkeys([*names, *([family] if family else [])]))
+        builtin = [recipe for name in names if (recipe := builtin_recipe(name))]
+        own = [self.recipes[name] for name in names if name in self.recipes]
+        recipes = own + builtin
+
+        inherited: tuple[str, ...] = ()
+        if elf:
+            target = real
+            inherited = self.libraries.add_program(path, elf)
+            self.add_link(path, target)
+        else:
+            target = _follow_links(path)
+            self.add_script(path, target, minimal=any(recipe.modules == "minimal" for recipe in recipes))
+
+        exclude = [pattern for recipe in recipes for pattern in recipe.exclude]
+        if family == "python":
+            only_standard = minimal_for is not None
+            files = python_files(
+                self.collection, path, self.environment, exclude, only_standard, self.python_text
+            )
+        elif family == "perl":
+            files = perl_files(self.collection, path, self.environment, exclude, minimal_for)
+        else:
+            files = package_files(path)
+        self.add_data(files, inherited)
+        for recipe in recipes:
+            self.apply(recipe, path, target, inherited, exclude, strict=recipe in own)
+
+    def add_link(self, path: str, target: str) -> None:
+        if target != path:
+            self.collection.add(target)
+            self.links[os.path.normpath(path)] = target
+
+    def add_script(self, path: str, target: str, *, minimal: bool) -> None:
+        with open(path, "rb") as file:
+            head = file.read(_SCRIPT_LIMIT)
+        if head.startswith(MAGIC) or b"\0" in head.partition(b"\n")[0]:
+            raise TeeError(f"{path} is not an x86-64 program or a script.", "Use an x86-64 build of it.")
+        text = head.partition(b"\0")[0].decode(errors="replace")
+        # A script sees the path that it was started by, so only one that looks for its target is given that.
+        if _RESOLVES_ITSELF.search(text):
+            self.add_link(path, target)
+        launchers = shebang_commands(text) or ["/bin/sh"]
+        for name in launchers:
+            self.add_command(name, required=True, minimal_for=text if minimal else None)
+        interpreter = os.path.basename(launchers[-1])
+        mentioned: list[str] = []
+        if interpreter in SHELLS:
+            self.shell_scripts[path] = text
+            mentioned = self.commands_of(text)
+        elif interpreter_family(interpreter) == "python" and not minimal:
+            mentioned = commands_in_python(text)
+        elif interpreter_family(interpreter) == "perl" and not minimal:
+            mentioned = commands_in_quotes(text)
+        # Scripts name commands for other systems in branches that never run.
+        for name in mentioned:
+            self.add_command(name, required=False)
+
+    def add_data(self, paths: Iterable[str], inherited: tuple[str, ...] = ()) -> None:
+        for path in paths:
+            if path in self.data:
+                continue
+            self.data.add(path)
+            if os.path.basename(path) in SHELLS and self.collection.cache.facts(path).elf:
+                continue
+            if elf := self.collection.add(path).elf:
+                self.libraries.add_plugin(path, elf, inherited)
+            elif path.endswith(".jar"):
+                self.add_data(class_path(path))
+
+    def apply(
+        self,
+        recipe: Recipe,
+        path: str,
+        target: str,
+        inherited: tuple[str, ...],
+        exclude: Sequence[str],
+        *,
+        strict: bool,
+    ) -> None:
+        """Built-in recipes list the layouts of several distributions, so only the user's are `strict`."""
+        self.applied.append(recipe)
+        home = os.path.dirname(target)
+        missing = [name for name in recipe.libraries if not self.libraries.add_by_name(name, inherited)]
+        for pattern in recipe.files:
+            full = os.path.join(glob.escape(self.folder), pattern.replace("{home}", glob.escape(home)))
+            matches = sorted(filter(os.path.exists, glob.glob(full, recursive=True)))
+            missing += [] if matches else [pattern]
+            for match in matches:
+                files = self.collection.walk(match, exclude) if os.path.isdir(match) else [match]
+                self.add_data(files, inherited)
+        if strict and missing:
+            raise TeeError(
+                f"The recipe for {os.path.basename(path)} names {', '.join(missing)}, which was not found.",
+                "Correct it under `tools` in tee.yaml.",
+            )
+        for name in recipe.commands:
+            self.add_command(name.replace("{home}", home), required=strict)
+        for key, value in recipe.environment.items():
+            if key not in self.environment:
+                self.variables.setdefault(key, value.replace("{home}", home))
+        if recipe.shortcuts and (not recipe.shortcuts_for or _body_hash(path) in recipe.shortcuts_for):
+            for shortcut in recipe.shortcuts:
+                program = shortcut.program.replace("{home}", home)
+                self.add_command(program, required=strict)
+                if os.path.isfile(program):
+                    key = os.path.normpath(path)
+                    resolved = shortcut.model_copy(update={"program": program})
+                    self.shortcuts[key] = (*self.shortcuts.get(key, ()), resolved)
+
+    def finish(self, text: str) -> ToolSet:
+        text = "\n".join([text, *self.shell_scripts.values()])
+        environment = {**self.variables, **self.environment}
+        names = {os.path.basename(path) for path, _ in self.programs}
+        if "java" in names:
+            jars = [*_JAR.findall(text), *_JAR.findall(environment.get("CLASSPATH", ""))]
+            self.add_data(filter(os.path.isfile, jars))
+        self.add_data(font_files(self.collection))
+        if locales.add_locales(self.collection, self.runtime, environment, text) or "iconv" in names:
+            self.add_data(locales.add_converters(self.collection, self.runtime))
+        locales.add_time_zones(self.collection, self.runtime, environment, text)
+        return ToolSet(
+            files=tuple(file for _, file in sorted(self.collection.files.items())),
+            trees=tuple(sorted(self.collection.trees)),
+            library_folders=self.libraries.folders(),
+            environment=dict(sorted(self.variables.items())),
+            links=dict(sorted(self.links.items())),
+            shortcuts=dict(sorted(self.shortcuts.items())),
+            shell_scripts=tuple(sorted(self.shell_scripts)),
+            shells=tuple(sorted(self.shells)),
+            extra_threads=max((recipe.extra_threads for recipe in self.applied), default=0),
+            extra_memory_mb=max((recipe.extra_memory_mb for recipe in self.applied), default=0),
+        )
+
+
+def _follow_links(path: str) -> str:
+    """Follow the file's links but not its folders', as scripts do. The result can show in their output."""
+    while os.path.islink(path):
+        path = str(Path(path).parent / os.readlink(path))
+    return path
+
+
+def _body_hash(script: str) -> str:
+    """Packagers rewrite the first line."""
+    return hashlib.sha256(Path(script).read_bytes().partition(b"\n")[2]).hexdigest()

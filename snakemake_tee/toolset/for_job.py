@@ -1,0 +1,151 @@
+"""The tool set of one job, from its command and its scripts."""
+
+import os
+import shutil
+import sysconfig
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from snakemake_tee.core.errors import TeeError, combined
+from snakemake_tee.core.jobs import DescribedJob, Payload
+from snakemake_tee.core.project import Project
+from snakemake_tee.core.recipe import Recipe
+from snakemake_tee.core.sealed import is_sealed
+from snakemake_tee.core.tools import Runtime, ToolFile, ToolSet
+from snakemake_tee.toolset.cache import FileCache
+from snakemake_tee.toolset.commands import Analysis, analyse
+from snakemake_tee.toolset.finder import find_tools
+from snakemake_tee.toolset.scripts import commands_in_python, commands_in_quotes
+
+_COMMAND = "its command"
+
+
+@dataclass(frozen=True)
+class Needs:
+    required: tuple[str, ...]
+    optional: tuple[str, ...]
+    """Taken if they exist: scripts name commands in branches that never run."""
+    text: str
+    """Searched for the names of locales, time zones and jars."""
+    imports_snakemake: bool = False
+
+
+def refusals(rule: str, analysis: Analysis, source: str = _COMMAND) -> Iterator[TeeError]:
+    for refusal in analysis.refusals:
+        yield TeeError(
+            f"rule {rule}, line {refusal.line} of {source}: an enclave cannot run {refusal.construct}",
+            f"Rewrite: {refusal.rewrite}.",
+        )
+
+
+def needs_of(rule: str, payload: Payload, folder: Path, enclave: bool) -> Needs:
+    """For an `enclave`, this raises if the runner's shell would refuse the job."""
+    texts = {_COMMAND: payload.command.removeprefix(payload.activation)}
+    python: list[str] = []
+    r_scripts = []
+    for name, text in payload.scripts.items():
+        if name.endswith(".py"):
+            python += (text, payload.source)
+        elif name.endswith(".sh"):
+            texts[Path(name).name.removeprefix("job.")] = text
+        elif name.endswith(".R"):
+            r_scripts.append(text)
+        elif enclave:
+            raise TeeError(
+                f"rule {rule} runs a {Path(name).suffix} script, but enclaves run only Python, bash and R",
+                "Use the sandbox profile for this rule, or port the script.",
+            )
+
+    analyses: dict[str, Analysis] = {}
+    while len(analyses) < len(texts):
+        source = next(source for source in texts if source not in analyses)
+        analyses[source] = analyse(texts[source])
+        for name in analyses[source].scripts:
+            if os.path.isfile(folder / name) and not is_sealed(folder / name):
+                texts.setdefault(name, (folder / name).read_text())
+    refused = [error for source, found in analyses.items() for error in refusals(rule, found, source)]
+    if any("/dev/tty" in text for text in (*texts.values(), *python, *r_scripts)):
+        refused.append(
+            TeeError(f"rule {rule} uses /dev/tty, which is the host's terminal", "Use standard error.")
+        )
+    if refused and enclave:
+        raise combined("the enclave's shell refuses this job:", refused)
+
+    command = analyses.pop(_COMMAND)
+    # Tools look for a shell on PATH.
+    optional = ["bash", "sh", *command.probed]
+    optional += (name for found in analyses.values() for name in (*found.commands, *found.probed))
+    optional += (name for text in python for name in commands_in_python(text))
+    optional += (name for text in r_scripts for name in commands_in_quotes(text))
+    modules = [file.read_text(errors="replace") for file in python_modules(payload)] if python else []
+    text = "\n".join([*texts.values(), *python, *r_scripts, *modules])
+    return Needs(command.commands, tuple(dict.fromkeys(optional)), text, imports_snakemake=bool(python))
+
+
+def _commands_of(script: str) -> list[str]:
+    analysis = analyse(script)
+    return [*analysis.commands, *analysis.probed]
+
+
+def find(
+    needs: Needs,
+    environment: Mapping[str, str],
+    folder: Path,
+    runtime: Runtime,
+    recipes: Mapping[str, Recipe],
+) -> ToolSet:
+    if needs.imports_snakemake and "python" in needs.required:
+        # An environment's own Python unpickles the `snakemake` object with Snakemake's installation.
+        own = recipes.get("python", Recipe())
+        files = (*own.files, os.path.join(sysconfig.get_path("purelib"), "snakemake*"))
+        recipes = {**recipes, "python": own.model_copy(update={"files": files})}
+    return find_tools(
+        needs.required,
+        environment=environment,
+        folder=folder,
+        runtime=runtime,
+        commands_of=_commands_of,
+        recipes=recipes,
+        optional=needs.optional,
+        text=needs.text,
+        is_python_script=needs.imports_snakemake,
+    )
+
+
+def equipped(
+    spec: DescribedJob, project: Project, environment: Mapping[str, str], tools: ToolSet
+) -> DescribedJob:
+    """The job as an enclave runs it: already activated, with its tools and a script's modules."""
+    payload = spec.payload
+    command = payload.command.removeprefix(payload.activation)
+    public = (*spec.public_inputs, *map(project.name, python_modules(payload)))
+    return replace(
+        spec,
+        payload=replace(payload, command=command, environment=environment, activation=""),
+        public_inputs=tuple(dict.fromkeys(public)),
+        tools=tools,
+    )
+
+
+def programs_only(needs: Needs, environment: Mapping[str, str], folder: Path) -> ToolSet:
+    """For the sandbox, which measures nothing: enough to show the owner, and to notice an upgrade."""
+    files = []
+    with FileCache() as cache:
+        for name in (*needs.required, *needs.optional):
+            if path := shutil.which(
+                str(folder / name) if "/" in name else name, path=environment.get("PATH")
+            ):
+                files.append(ToolFile(path, path, cache.facts(path).sha256))
+            elif name in needs.required:
+                raise TeeError(
+                    f"the command {name} was not found", "Install it, or put it on the job's PATH."
+                )
+    return ToolSet(tuple(files), (), (), {}, {}, {}, (), (), 0, 0)
+
+
+def python_modules(payload: Payload) -> Iterator[Path]:
+    """What a script could import from beside it: modules, and packages."""
+    for folder in map(Path, payload.sources):
+        packages = (file for marker in folder.glob("*/__init__.py") for file in marker.parent.rglob("*.py"))
+        yield from (file for file in sorted({*folder.glob("*.py"), *packages}) if not is_sealed(file))

@@ -1,0 +1,78 @@
+"""Locales, character sets and time zones, placed where the enclave's glibc looks for them."""
+
+import os
+import re
+from collections.abc import Mapping
+
+from snakemake_tee.core.tools import Runtime
+from snakemake_tee.toolset.collection import Collection
+
+_HOST_LOCALES = "/usr/lib/locale"
+_HOST_ZONES = "/usr/share/zoneinfo"
+_HOST_LOCALTIME = "/etc/localtime"
+_HOST_GCONV = ("/usr/lib/x86_64-linux-gnu/gconv", "/usr/lib64/gconv")
+_LOCALE = re.compile(r"\b(?:[a-z]{2,3}_[A-Z]{2}\b(?:\.[\w-]+)?(?:@\w+)?|C\.(?i:utf-?8))")
+_ZONE = re.compile(r"""\bTZ["'\]]*\s*=\s*["']?:?([\w/+-]+)""")
+
+
+def add_locales(collection: Collection, runtime: Runtime, environment: Mapping[str, str], text: str) -> bool:
+    """Add the locales that the environment or `text` names, and say whether one needs a converter."""
+    names = {value for key, value in environment.items() if key == "LANG" or key.startswith("LC_")}
+    names = (names | set(_LOCALE.findall(text))) - {"", "C", "POSIX"}
+    installed = set()
+    for folder in filter(os.path.isabs, environment.get("LOCPATH", "").split(":")):
+        installed |= {name for name in names if _add_locale(collection, name, folder, folder, pinned=True)}
+    for name in names:
+        if _add_locale(collection, name, _HOST_LOCALES, runtime.locale_folder, pinned=True):
+            installed.add(name)
+    # Python switches to this locale by itself.
+    _add_locale(collection, "C.UTF-8", _HOST_LOCALES, runtime.locale_folder, pinned=False)
+    archive = os.path.join(_HOST_LOCALES, "locale-archive")
+    if os.path.isfile(archive):
+        inside = os.path.join(runtime.locale_folder, "locale-archive")
+        collection.add(archive, inside, pinned=bool(names - installed))
+    return any(".utf8" not in _spellings(name)[1] for name in names)
+
+
+def add_converters(collection: Collection, runtime: Runtime) -> list[str]:
+    """Add glibc's character set converters, and return their host paths."""
+    for folder in filter(os.path.isdir, _HOST_GCONV):
+        sources = collection.walk(folder)
+        for source in sources:
+            collection.add(source, runtime.gconv_folder + source.removeprefix(folder))
+        return sources
+    return []
+
+
+def add_time_zones(
+    collection: Collection, runtime: Runtime, environment: Mapping[str, str], text: str
+) -> None:
+    """Add the host's zone, and those that TZ names in the environment or in `text`."""
+    if os.path.isfile(_HOST_LOCALTIME):
+        for path in (_HOST_LOCALTIME, runtime.localtime):
+            collection.add(_HOST_LOCALTIME, path, pinned=True)
+    folder = environment.get("TZDIR")
+    for zone in {environment.get("TZ", "").removeprefix(":"), *_ZONE.findall(text)}:
+        source = os.path.join(folder or _HOST_ZONES, zone)
+        if os.path.isfile(source):
+            for path in (source, os.path.join(folder or runtime.zoneinfo_folder, zone)):
+                collection.add(source, path, pinned=True)
+
+
+def _add_locale(collection: Collection, name: str, host: str, inside: str, *, pinned: bool) -> bool:
+    for spelling in _spellings(name):
+        folder = os.path.join(host, spelling)
+        if os.path.isdir(folder):
+            for source in collection.walk(folder):
+                path = os.path.join(inside, spelling, os.path.relpath(source, folder))
+                collection.add(source, path, pinned=pinned)
+            return True
+    return False
+
+
+def _spellings(name: str) -> tuple[str, str, str]:
+    """As given, with the character set in glibc's normal form, and without it."""
+    rest, at, modifier = name.partition("@")
+    language, dot, charset = rest.partition(".")
+    normal = re.sub(r"[^a-z0-9]", "", charset.lower())
+    return name, language + dot + normal + at + modifier, language + at + modifier

@@ -1,0 +1,85 @@
+"""The broker's loop: take requests from a mailbox, answer them, and outlast whatever the cluster does."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from snakemake_tee.transport.folder import MAX_REPLY_BYTES, Request
+
+FIRST_RETRY_SECONDS = 0.25
+LONGEST_RETRY_SECONDS = 30.0
+
+
+class Session(Protocol):
+    """Both methods raise `OSError` when the mailbox is lost."""
+
+    def poll(self) -> list[Request]: ...
+
+    def reply(self, name: str, body: bytes) -> None: ...
+
+
+class Mailbox(Protocol):
+    def connect(self, stop: threading.Event) -> AbstractContextManager[Session]: ...
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text[:1000])
+
+
+def serve(
+    mailbox: Mailbox,
+    answer: Callable[[bytes], bytes],
+    refuse: Callable[[str], bytes],
+    stop: threading.Event,
+    on_status: Callable[[str], None],
+) -> None:
+    """Answer requests, one at a time, until `stop` is set.
+
+    A request comes again if its reply did not arrive, so `answer` must be idempotent. `refuse` makes the
+    reply to one that cannot be answered. `on_status` gets printable lines, never the same twice in a row.
+    """
+    last_status = ""
+
+    def say(status: str) -> None:
+        nonlocal last_status
+        if status != last_status:
+            last_status = status
+            on_status(_printable(status))
+
+    def respond(request: Request) -> bytes:
+        if request.problem:
+            reason = _printable(f"the request {request.problem}")
+        else:
+            try:
+                reply = answer(request.body)
+            except Exception as error:
+                # The request would come again after a restart, and stop the broker each time.
+                say(f"failed to answer a request: {type(error).__name__}: {error}")
+                return refuse("the broker failed on this request; its own output says why")
+            if len(reply) <= MAX_REPLY_BYTES:
+                return reply
+            reason = f"the reply would be larger than {MAX_REPLY_BYTES >> 20} MiB"
+        say(f"refused: {reason}")
+        return refuse(reason)
+
+    delay = FIRST_RETRY_SECONDS
+    while not stop.is_set():
+        connected = None
+        try:
+            with mailbox.connect(stop) as session:
+                connected = time.monotonic()
+                say(f"serving {mailbox}")
+                while not stop.is_set():
+                    for request in session.poll():
+                        if not stop.is_set():
+                            session.reply(request.name, respond(request))
+        except OSError as error:
+            if stop.is_set():
+                return
+            if connected and time.monotonic() - connected > LONGEST_RETRY_SECONDS:
+                delay = FIRST_RETRY_SECONDS
+            say(f"{'lost' if connected else 'cannot reach'} {mailbox}: {error}; trying again in {delay:g} s")
+            stop.wait(delay)
+            delay = min(delay * 2, LONGEST_RETRY_SECONDS)
