@@ -1,19 +1,20 @@
 """Receipts and approvals name these digests, so they keep the values that version 0.1.0 gave them."""
 
 import json
-from dataclasses import asdict
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lab import REPOSITORY
+from pydantic import Field
 
 from snakemake_tee.core import policy
-from snakemake_tee.core.policy import Policy, policy_digest
+from snakemake_tee.core.policy import Policy
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.recipe import RequiredFile, Shortcut
+from snakemake_tee.core.sizing import EnclaveSettings
 from snakemake_tee.core.tools import ToolFile, ToolSet
-from snakemake_tee.integration.describing import as_text
 from snakemake_tee.protocol.approval import ApprovedJob
-from snakemake_tee.protocol.grants import digest
+from snakemake_tee.protocol.digests import lock_digest, policy_digest, tools_digest, values_text
 from snakemake_tee.protocol.lock import Environment, GraminePaths, Lock, OcclumPaths
 
 RELEASED = {
@@ -93,15 +94,14 @@ def test_a_policys_digest():
 
 
 def test_a_tool_sets_digest():
-    form = asdict(TOOLS) | {"shortcuts": repr(TOOLS.shortcuts), "variables": {"PATH": "/bin"}}
-    assert digest(form) == RELEASED["tools"]
+    assert tools_digest(TOOLS, {"PATH": "/bin"}) == RELEASED["tools"]
 
 
 def test_a_locks_digest():
     gramine = lock(gramine=GraminePaths(libsysdb="/l", runner="/r", preload="/s", edmm=True))
     occlum = lock(occlum=OcclumPaths(runner="/r", edmm=False))
-    assert digest(gramine.model_dump(mode="json")) == RELEASED["gramine lock"]
-    assert digest(occlum.model_dump(mode="json")) == RELEASED["occlum lock"]
+    assert lock_digest(gramine) == RELEASED["gramine lock"]
+    assert lock_digest(occlum) == RELEASED["occlum lock"]
 
 
 def test_an_approved_jobs_digest():
@@ -110,7 +110,36 @@ def test_an_approved_jobs_digest():
 
 def test_the_text_of_params():
     params = [3, 0.5, None, True, "é", ("/p/ref",), {"b": {2, 1}, (1,): 0}, Path("/p/x"), object(), b"y"]
-    assert as_text(Project(Path("/p")), params) == (
+    assert values_text(Project(Path("/p")), params) == (
         '[3, 0.5, null, true, "é", ["{project}/ref"], {"b": ["1", "2"]}, "{project}/x", '
         '"<object object>", "b\'y\'"]'
     )
+
+
+def test_a_later_setting_counts_only_where_it_is_used():
+    class LaterSettings(EnclaveSettings):
+        stack_mb: int = 8
+
+    class LaterPolicy(Policy):
+        fuse: list[str] = Field(default_factory=list)
+        enclave: LaterSettings = LaterSettings()
+
+    assert policy_digest(LaterPolicy()) == RELEASED["default policy"]
+    used = (LaterPolicy(fuse=["align"]), LaterPolicy(enclave={"stack_mb": 9}))
+    assert len({RELEASED["default policy"], *map(policy_digest, used)}) == 3
+
+
+def test_a_renamed_class_or_an_unused_field_leaves_a_tool_sets_digest():
+    class Alias(Shortcut):
+        append: tuple[str, ...] = ()
+
+    @dataclass(frozen=True)
+    class LaterTools(ToolSet):
+        index: dict = field(default_factory=dict)
+
+    shortcuts = {
+        path: tuple(Alias(**one.model_dump()) for one in known) for path, known in TOOLS.shortcuts.items()
+    }
+    later = LaterTools(**vars(TOOLS) | {"shortcuts": shortcuts})
+    assert tools_digest(later, {"PATH": "/bin"}) == RELEASED["tools"]
+    assert tools_digest(replace(later, index={"a": "b"}), {"PATH": "/bin"}) != RELEASED["tools"]

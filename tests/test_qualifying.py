@@ -73,7 +73,7 @@ def doctor(monkeypatch, capsys, passes, *options):
 
 def test_compare_fails_only_if_a_second_pass_agrees_and_then_saves_nothing(monkeypatch, capsys, tmp_path):
     generator, path = random.Random(1), tmp_path / "baseline.json"
-    node(generator).save(path)
+    node(generator).write(path)
     saved, slow, usual = path.read_bytes(), node(generator, lambda *_: 2), node(generator)
     slow.machine["microcode"] = "0x2"
     status, text = doctor(monkeypatch, capsys, [slow, slow], "--compare", path, "--save", path)
@@ -95,7 +95,7 @@ def test_compare_fails_only_if_a_second_pass_agrees_and_then_saves_nothing(monke
 def test_mistakes_are_refused_before_anything_is_measured(monkeypatch, capsys, tmp_path):
     notes, empty = tmp_path / "notes.txt", tmp_path / "empty.json"
     notes.write_text("mine")
-    Results.read(BASELINE).model_copy(update={"nanoseconds": {}}).save(empty)
+    Results.read(BASELINE).model_copy(update={"nanoseconds": {}}).write(empty)
     for options, message in {
         ("--compare", notes): "not a readable baseline",
         ("--compare", empty): "not a readable baseline",

@@ -58,7 +58,7 @@ def _read_step(owner: bytes, path: Path) -> ArchivedStep | TeeError:
             evidence = Evidence.model_validate(fields["evidence"])
             return ArchivedStep(path.parent.name, grant, evidence, grant.accept(fields["receipt"], evidence))
     except TeeError as error:
-        return TeeError(f"step {path.parent.name}: {error.cause}", error.remedy)
+        return error.about(f"step {path.parent.name}")
 
 
 class Protection:

@@ -3,7 +3,6 @@
 Receipts name sealed versions and hold no hash of plaintext, so only the owner can say what those held.
 """
 
-import hashlib
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,7 +15,7 @@ from snakemake_tee.audit.trust import chain_of, copy_holding, owners_own
 from snakemake_tee.core import stored
 from snakemake_tee.core.errors import TeeError, combined
 from snakemake_tee.core.project import RECEIPT_FILE, Project
-from snakemake_tee.core.sealed import files_in
+from snakemake_tee.core.sealed import files_in, sha256_of
 from snakemake_tee.owner.keys import OwnerKey
 from snakemake_tee.protocol import approval as approvals
 from snakemake_tee.protocol import dsse
@@ -57,11 +56,6 @@ class Bundle(Message):
         return [name for name in names if name not in self.files and not name.startswith(".tee/")]
 
 
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 class BundleChain(Chain):
     """Starts from the owner's list, where a project's chain starts from sealed files."""
 
@@ -82,7 +76,7 @@ class BundleChain(Chain):
             path = self._project.path(place)
             if not path.is_file():
                 yield TeeError(f"{place} is missing", _ASK_AGAIN)
-            elif _sha256(path) != file.sha256:
+            elif sha256_of(path) != file.sha256:
                 yield TeeError(f"{place} is not the file that the owner bundled", _ASK_AGAIN)
         yield from self.broken_links()
 
@@ -150,7 +144,7 @@ class Packer:
 
         files = {
             str(target.relative_to(folder)): BundledFile(
-                name=self._copy.name(source), version=self._versions[source], sha256=_sha256(target)
+                name=self._copy.name(source), version=self._versions[source], sha256=sha256_of(target)
             )
             for target, source in written.items()
         }

@@ -5,7 +5,6 @@ A file verifies if (1) an authentic receipt names this very version, (2) that st
 are still here are the versions that it read.
 """
 
-import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -16,7 +15,7 @@ from snakemake_tee.audit.archive import ArchivedStep, Protection
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.names import lies_in
 from snakemake_tee.core.project import Project
-from snakemake_tee.core.sealed import FOLDER_MARKER, NODE_SIZE, files_in, is_sealed
+from snakemake_tee.core.sealed import FOLDER_MARKER, files_in, identity_of, sha256_of
 from snakemake_tee.protocol.approval import Approval
 
 _RERUN = "Make it again with the broker, using --forcerun."
@@ -194,7 +193,7 @@ class Chain:
         try:
             weakness = self._protection.weakness(step)
         except TeeError as error:
-            raise TeeError(f"{label}: {error.cause}", error.remedy) from None
+            raise error.about(label) from None
 
         read = step.receipt.predicate.inputs | grant.released_inputs
         for name, facts in (job.sealed if job else {}).items():
@@ -221,10 +220,4 @@ class Chain:
         path = self._project.path(name)
         if not path.is_file():
             return None
-        with path.open("rb") as file:
-            digest = (
-                hashlib.sha256(file.read(NODE_SIZE))
-                if is_sealed(path)
-                else hashlib.file_digest(file, "sha256")
-            )
-        return digest.hexdigest()
+        return identity_of(path) or sha256_of(path)

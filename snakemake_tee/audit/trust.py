@@ -9,15 +9,15 @@ from pathlib import Path
 from snakemake_tee.audit.archive import Protection, read_steps
 from snakemake_tee.audit.chain import Chain
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.core.project import PUBLIC_KEY, Project
-from snakemake_tee.owner import inventory, keystore
+from snakemake_tee.core.project import PUBLIC_KEY, Project, secret_path
+from snakemake_tee.owner import inventory
 from snakemake_tee.protocol import approval as approvals
 from snakemake_tee.protocol.approval import Approval
 
 
 def owners_own(project: Project) -> tuple[bytes, Approval | None]:
     """A public key counts only if its secret is here."""
-    if not keystore.secret_path(project.owner).exists():
+    if not secret_path(project.owner).exists():
         raise TeeError(
             "keys/owner.pub is not a key of this machine, so it proves nothing",
             "If you are the owner, it has been replaced. An auditor gives --owner and --approval.",

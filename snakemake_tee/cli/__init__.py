@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from snakemake_tee import __version__
-from snakemake_tee.core.errors import TeeError, from_os_error
+from snakemake_tee.core.errors import TeeError, explanation
 
 VERBS = {
     "init": "make this folder a project, with a new key",
@@ -71,7 +71,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (TeeError, OSError) as error:
-        print(
-            f"snakemake-tee: {from_os_error(error) if isinstance(error, OSError) else error}", file=sys.stderr
-        )
+        print(f"snakemake-tee: {explanation(error)}", file=sys.stderr)
         return 1

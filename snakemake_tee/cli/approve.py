@@ -6,6 +6,7 @@ from itertools import chain
 from snakemake_tee.cli import terminal
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.project import Project
+from snakemake_tee.core.text import count
 from snakemake_tee.integration.approving import Draft, with_draft
 from snakemake_tee.owner import keystore
 from snakemake_tee.owner.approving import lock_checks
@@ -29,7 +30,7 @@ def run(options: Namespace) -> None:
         return
     print("Changes since the last approval:" if old else "The plan:")
     for line in chain(_setting_lines(draft, old), _job_lines(new, old)):
-        print(terminal.printable(line))
+        terminal.show(line)
     for warning in draft.warnings:
         terminal.note(f"Warning: {warning}")
     if not options.yes:
@@ -40,7 +41,7 @@ def run(options: Namespace) -> None:
         if input("Sign this plan? [y/N] ").strip().lower() not in ("y", "yes"):
             raise TeeError("nothing was signed", "The last approval, if there is one, still holds.")
     approvals.make_current(new, keystore.load(project))
-    print(f"\nApproved {terminal.count(len(new.jobs), 'job')}. An auditor needs these two values:")
+    print(f"\nApproved {count(len(new.jobs), 'job')}. An auditor needs these two values:")
     print(f"  --owner {project.owner.hex()}\n  --approval {new.digest}")
 
 

@@ -11,6 +11,7 @@ from snakemake_tee.bench.qualifying.results import INSIDE, OUTSIDE, STRESS, Resu
 from snakemake_tee.bench.qualifying.scratch_project import scratch_project
 from snakemake_tee.cli import terminal
 from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.text import count, printable
 
 ROUNDS, TOLERANCE_PERCENT = 7, 25
 _RATE = "MiB/s"
@@ -51,9 +52,7 @@ def run(options: Namespace) -> None:
         results = measuring.measure(bench, settings, terminal.note)
         found = comparing.regressions(baseline, results, tolerance) if baseline else []
         if baseline and found and not results.wrong_results:
-            terminal.note(
-                f"{terminal.count(len(found), 'measurement')} fell behind. Measuring again, to be sure."
-            )
+            terminal.note(f"{count(len(found), 'measurement')} fell behind. Measuring again, to be sure.")
             results = measuring.measure(bench, settings, terminal.note)
             found = comparing.confirmed(found, comparing.regressions(baseline, results, tolerance))
 
@@ -66,7 +65,7 @@ def run(options: Namespace) -> None:
     if baseline:
         _judge(baseline, results, found)
     if options.save:
-        results.save(options.save)
+        results.write(options.save)
         print(f"Saved the baseline {options.save}.")
 
 
@@ -80,7 +79,7 @@ def _baseline(options: Namespace) -> Results | None:
     ):
         if given not in (None, saved):
             raise TeeError(
-                terminal.printable(f"{options.compare} was measured with {option} {saved}, and not {given}"),
+                printable(f"{options.compare} was measured with {option} {saved}, and not {given}"),
                 f"Leave out {option}, or save another baseline.",
             )
     return baseline
@@ -126,7 +125,7 @@ def _show(results: Results) -> None:
         rates = " ".join(f"{1e9 / nanoseconds:.0f}" for nanoseconds in windows)
         print(f"\nUnder stress, units of work a second in each tenth of the time: {rates}")
         print(f"The slowest tenth ran at {min(windows) / max(windows):.0%} of the fastest.", end=" ")
-        print(f"{terminal.count(results.wrong_results, 'result')} came out wrong.")
+        print(f"{count(results.wrong_results, 'result')} came out wrong.")
     for what, why in results.skipped.items():
         print(f"Skipped {what}: {why}.")
 
@@ -147,14 +146,14 @@ def _show_events(results: Results) -> None:
 def _judge(baseline: Results, results: Results, found: Sequence[Regression]) -> None:
     print(f"\nAgainst the baseline of {baseline.measured:%Y-%m-%d}:")
     for change in comparing.changes(baseline, results):
-        print(terminal.printable(f"  changed: {change}"))
+        terminal.show(f"  changed: {change}")
     for one in found:
         title = _KERNELS[one.kernel][0] if one.kernel in _KERNELS else one.kernel
         finding = f"takes {one.ratio:.2f} times as long" if one.ratio else "could not be measured"
-        print(terminal.printable(f"  REGRESSED: {title}, {one.side}, {finding}"))
+        terminal.show(f"  REGRESSED: {title}, {one.side}, {finding}")
     if found:
         raise TeeError(
-            f"this node has regressed in {terminal.count(len(found), 'measurement')}",
+            f"this node has regressed in {count(len(found), 'measurement')}",
             "If outside is slower too, look for load or throttling; if not, at the LibOS and microcode.",
         )
     print("  Nothing is slower beyond the noise.")

@@ -4,9 +4,9 @@ from argparse import ArgumentParser, Namespace
 from datetime import datetime
 from pathlib import Path
 
-from snakemake_tee.cli import terminal
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.core.project import Project
+from snakemake_tee.core.project import Project, secret_path
+from snakemake_tee.core.text import printable
 from snakemake_tee.integration.approving import Draft, with_draft
 from snakemake_tee.owner import keystore
 from snakemake_tee.owner.broker.ledger import Ledger
@@ -29,7 +29,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def _say(line: str) -> None:
-    print(f"{datetime.now():%H:%M:%S} {terminal.printable(line)}", flush=True)
+    print(f"{datetime.now():%H:%M:%S} {printable(line)}", flush=True)
 
 
 def run(options: Namespace) -> None:
@@ -52,7 +52,7 @@ def run(options: Namespace) -> None:
             raise TeeError(
                 "this copy has changed since the approval", "`snakemake-tee approve` shows what did."
             )
-        with Ledger(keystore.secret_path(project.owner).with_suffix(".audit")) as ledger:
+        with Ledger(secret_path(project.owner).with_suffix(".audit")) as ledger:
             service = Service(key, approval, draft.policy, draft.cluster, draft.builder.job, ledger, _say)
             _say(f"approval {approval.digest}; the audit log is {ledger.path}; Ctrl-C stops the broker")
             serve(mailbox, service.answer, service.refuse, threading.Event(), _say)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from snakemake_tee.cli.terminal import printable
+from snakemake_tee.core.text import printable
 from snakemake_tee.planning.porting import PortingReport
 
 _FILL = {"confidential": "#f6c177", "public": "#ffffff"}

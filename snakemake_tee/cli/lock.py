@@ -3,10 +3,10 @@ from pathlib import Path
 from typing import Any
 
 from snakemake_tee import backends
-from snakemake_tee.cli import terminal
 from snakemake_tee.core import policy
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.project import Project
+from snakemake_tee.core.text import count, printable
 from snakemake_tee.node.locking import make_lock
 from snakemake_tee.owner.approving import lock_checks
 from snakemake_tee.protocol.lock import FILE_NAME, Lock
@@ -41,9 +41,9 @@ def run(options: Namespace) -> None:
         )
     else:
         lock = _from_workflow(options.snakemake_arguments)
-    lock.save(path)
+    lock.write(path)
     tools = sum(len(environment.tools) for environment in lock.environments.values())
-    print(f"Locked {terminal.count(tools, 'tool')} for {lock.backend} in {path}. Copy it to the owner.")
+    print(f"Locked {count(tools, 'tool')} for {lock.backend} in {path}. Copy it to the owner.")
 
 
 def _from_workflow(arguments: list[str]) -> Lock:
@@ -62,10 +62,10 @@ def _check(lock: Lock, root: Path) -> None:
     lock_checks.refuse_if_deceptive(lock)
     unconfirmed = lock_checks.unconfirmed(lock, root)
     for path, exists in unconfirmed.items():
-        print(f"{'differs' if exists else 'no copy'}  {terminal.printable(path)}")
+        print(f"{'differs' if exists else 'no copy'}  {printable(path)}")
     if unconfirmed:
         raise TeeError(
-            f"{terminal.count(len(unconfirmed), 'locked file')} could not be confirmed under {root}",
+            f"{count(len(unconfirmed), 'locked file')} could not be confirmed under {root}",
             "Install the same packages there. Approving these files means trusting the cluster about them.",
         )
     print(f"Every locked file equals its copy under {root}.")

@@ -7,6 +7,7 @@ from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.project import Project, console_name
 from snakemake_tee.core.records import Record, read_all
 from snakemake_tee.core.sealed import is_sealed
+from snakemake_tee.core.text import printable
 from snakemake_tee.owner import keystore, unsealing
 from snakemake_tee.owner.opening import open_all
 from snakemake_tee.report.steps import is_trial
@@ -29,7 +30,7 @@ def run(options: Namespace) -> None:
         files = [file for record in _select(project, options.what) for file in _files(project, record)]
     key = keystore.load(project)
     for (title, _), opened in zip(files, open_all(key, [path for _, path in files]), strict=True):
-        print(f"==> {terminal.printable(title)}{'' if opened.size else ': empty'} <==", flush=True)
+        print(f"==> {printable(title)}{'' if opened.size else ': empty'} <==", flush=True)
         unsealing.stream(opened, sys.stdout.buffer)
 
 
@@ -53,7 +54,7 @@ def _files(project: Project, record: Record) -> list[tuple[str, Path]]:
     job = " ".join([record.rule, *(f"{name}={value}" for name, value in record.wildcards.items())])
     console = project.path(console_name(record.id))
     if not console.exists():
-        terminal.note(terminal.printable(f"{job} left no log: {record.error}"))
+        terminal.note(f"{job} left no log: {record.error}")
         return []
     logs = [(f"{job}: {name}", project.path(name)) for name in record.logs if is_sealed(project.path(name))]
     return [(f"{job}: standard output and error", console), *logs]

@@ -10,6 +10,7 @@ from snakemake_tee.cli import terminal
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.sealed import is_sealed, project_files
+from snakemake_tee.core.text import printable
 from snakemake_tee.owner import inventory, keystore, viewing
 
 
@@ -34,14 +35,14 @@ def run(options: Namespace) -> int:
         if options.command:
             status = subprocess.call(options.command, cwd=view, env=os.environ | {"PWD": str(view)})
             return status if status >= 0 else 128 - status
-        print(terminal.printable(f"{view} shows {folder} as plain files. Ctrl-C unmounts it."), flush=True)
+        print(printable(f"{view} shows {folder} as plain files. Ctrl-C unmounts it."), flush=True)
         with suppress(KeyboardInterrupt):
             wait()
     return 0
 
 
 def _warn(text: str) -> None:
-    terminal.note(terminal.printable(f"Warning: {text}"))
+    terminal.note(f"Warning: {text}")
 
 
 def _warn_unless_verified(project: Project, folder: Path) -> None:

@@ -1,7 +1,7 @@
 from argparse import ArgumentParser, Namespace
 
-from snakemake_tee.cli import terminal
 from snakemake_tee.core.project import Project
+from snakemake_tee.core.text import count
 from snakemake_tee.owner import keystore
 from snakemake_tee.owner.moving import move
 
@@ -14,4 +14,4 @@ def configure(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> None:
     project = Project.find()
     moved = move(project, keystore.load(project), options.sources, options.destination)
-    print(f"Moved {terminal.count(moved, 'sealed file')}.")
+    print(f"Moved {count(moved, 'sealed file')}.")

@@ -41,7 +41,7 @@ def run(options: Namespace) -> None:
         print("" if found.blockers else "\nNothing would be refused.")
     sys.stdout.flush()
     for warning in found.warnings:
-        terminal.note("\n".join(map(terminal.printable, f"Warning: {warning}".split("\n"))))
+        terminal.note(*f"Warning: {warning}".split("\n"))
     if found.blockers:
         raise combined("this run would be refused:", found.blockers)
 
@@ -128,4 +128,4 @@ def _print_visible(visible: Visible) -> None:
     }
     print("\nThe host will see:")
     for what, which in lines.items():
-        print(terminal.printable(f"  {what}: {which}"))
+        terminal.show(f"  {what}: {which}")

@@ -1,11 +1,12 @@
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from snakemake_tee.cli import terminal
+from snakemake_tee.cli.values import whole_number
 from snakemake_tee.core import atomic
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.project import Project
@@ -15,12 +16,6 @@ from snakemake_tee.report.steps import UNPROTECTED, RecordedStep, backends_of, w
 
 if TYPE_CHECKING:
     from snakemake_tee.report.advice import Advice
-
-
-def _epc_size(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise ArgumentTypeError("it is a number of MiB, as `snakemake-tee doctor` prints it")
-    return int(text)
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -42,7 +37,11 @@ def configure(parser: ArgumentParser) -> None:
     form.add_argument("--csv", action="store_true", help="print the rows as CSV")
     parser.add_argument("--backend", help="the backend to advise on (default: the one that ran last)")
     parser.add_argument(
-        "--epc-mb", dest="epc_mib", type=_epc_size, metavar="MIB", help="the EPC size to plan for"
+        "--epc-mb",
+        dest="epc_mib",
+        type=whole_number(1, 1 << 40),
+        metavar="MIB",
+        help="the EPC size to plan for",
     )
     parser.add_argument("--no-verify", action="store_true", help="do not check the receipts")
 
@@ -107,7 +106,7 @@ def _write_page(history: History, shown: Selection, baseline: Selection | None, 
     )
     advice = _advise(history, shown, options.backend or last.backend, options) if last else []
     atomic.write_text(options.html, webpage.render(shown, baseline, advice, options.epc_mib))
-    terminal.note(terminal.printable(f"Wrote {options.html}."))
+    terminal.note(f"Wrote {options.html}.")
 
 
 def _write_advice(history: History, shown: Selection, options: Namespace) -> None:
@@ -118,8 +117,8 @@ def _write_advice(history: History, shown: Selection, options: Namespace) -> Non
     source = "; ".join(dict.fromkeys(one.backends for one in advice))
     _print(options, tables.ADVICE, advice, f"Measured under {source}. {tables.ADVICE_KEY}")
     for warning in profile.warnings(history.project.root, advice):
-        terminal.note(terminal.printable(f"Warning: {warning}"))
-    terminal.note(terminal.printable(f"Wrote a profile. Add `--profile {options.advice}` after your others."))
+        terminal.note(f"Warning: {warning}")
+    terminal.note(f"Wrote a profile. Add `--profile {options.advice}` after your others.")
 
 
 def _cautions(shown: Selection) -> list[str]:
@@ -144,4 +143,4 @@ def _print(options: Namespace, columns: Sequence[tables.Column], rows: Sequence[
     numeric = [column.heading for column in columns if column.decimals is not None]
     terminal.table([column.heading for column in columns], cells, numeric)
     if notes:
-        print("", *map(terminal.printable, notes), sep="\n")
+        terminal.show("", *notes)

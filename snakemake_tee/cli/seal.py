@@ -5,6 +5,7 @@ from pathlib import Path
 from snakemake_tee.cli import terminal
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.project import Project
+from snakemake_tee.core.text import count
 from snakemake_tee.owner import keystore
 from snakemake_tee.owner.opening import read_raw_key
 from snakemake_tee.owner.sealing import Sealer
@@ -55,7 +56,7 @@ def run(options: Namespace) -> None:
             bar.finish_file(sizes.get(transfer.source, 0))
             written += changed
     matched = " The checksums match." if sealer.checksums else ""
-    print(f"Sealed {terminal.count(written, 'file')}; {len(planned) - written} unchanged.{matched}")
+    print(f"Sealed {count(written, 'file')}; {len(planned) - written} unchanged.{matched}")
     if options.crypt4gh_key and not sealer.checksums:
         terminal.note("Warning: Crypt4GH does not detect a missing segment. --checksum would.")
     if inside := [file for file in files if project.contains(file) and sealer.reader.check(file)]:

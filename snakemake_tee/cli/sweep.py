@@ -55,10 +55,6 @@ def configure(parser: ArgumentParser) -> None:
     add("--json", action="store_true", help="print the results as data")
 
 
-def _say(text: str) -> None:
-    terminal.note(terminal.printable(text))
-
-
 def run(options: Namespace) -> None:
     threads = sorted(options.threads)
     arguments = list(dropwhile("--".__eq__, options.snakemake_arguments))
@@ -80,7 +76,7 @@ def run(options: Namespace) -> None:
         sweep = Sweep(subject, grid, trials, digester, folder / f"{name}.json")
         if options.restart:
             sweep.journal_path.unlink(missing_ok=True)
-        measurements, failures = sweep.complete(options.repeats, _say)
+        measurements, failures = sweep.complete(options.repeats, terminal.note)
 
     rows = list(summary.rows(grid.cells, measurements))
     differences = list(summary.disagreements(measurements))
@@ -102,21 +98,25 @@ def run(options: Namespace) -> None:
         elif not differences:
             after = ", after --filter" if options.filter else ""
             print(f"All {len(measurements)} runs gave the same output{after}.")
-    failed = [TeeError(f"{cell}: {error.cause}", error.remedy) for cell, error in failures.items()]
+    failed = [error.about(cell) for cell, error in failures.items()]
     if failed or differences:
         raise combined("this sweep found problems:", [*failed, *differences])
 
 
 def _announce(subject: Subject, grid: Grid) -> None:
     others = f" --wildcard picks another of its {subject.other_jobs + 1} jobs." if subject.other_jobs else ""
-    _say(f"Sweeping {subject.job.label}.{others}")
+    terminal.note(f"Sweeping {subject.job.label}.{others}")
     for what, why in grid.skipped.items():
-        _say(f"Skipped {what}: {why.rstrip('.')}.")
+        terminal.note(f"Skipped {what}: {why.rstrip('.')}.")
     if not subject.specs[1].sealed_inputs:
-        _say("Note: no input is sealed, so the backends read plain files, and seal only what the job writes.")
+        terminal.note(
+            "Note: no input is sealed, so the backends read plain files, and seal only what the job writes."
+        )
     commands = {subject.specs[count].job.command for count in grid.threads}
     if len(grid.threads) > 1 and subject.job.command and len(commands) == 1:
-        _say("Note: the command does not use {threads}, so only variables such as OMP_NUM_THREADS differ.")
+        terminal.note(
+            "Note: the command does not use {threads}, so only variables such as OMP_NUM_THREADS differ."
+        )
 
 
 def _on_hardware(grid: Grid, row: Row) -> bool:

@@ -5,20 +5,15 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-
-def note(text: str) -> None:
-    print(text, file=sys.stderr)
+from snakemake_tee.core.text import printable
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def show(*lines: str) -> None:
+    print(*map(printable, lines), sep="\n")
 
 
-def printable(text: str) -> str:
-    """Names come from users and clusters, and must not steer the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+def note(*lines: str) -> None:
+    print(*map(printable, lines), sep="\n", file=sys.stderr)
 
 
 @dataclass

@@ -10,6 +10,7 @@ from snakemake_tee.core import atomic
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.sealed import FOLDER_MARKER
+from snakemake_tee.core.text import count
 from snakemake_tee.owner import inventory, keystore, unsealing
 from snakemake_tee.owner.keys import OwnerKey
 from snakemake_tee.owner.opening import Keys, Opened, open_all, read_raw_key
@@ -77,11 +78,11 @@ def _unseal(planned: unsealing.Plan, recipients: Sequence[bytes]) -> str:
         for transfer in unsealing.unseal(planned, recipients, bar.within_file):
             bar.finish_file(sizes[transfer])
     if recipients:
-        readers = terminal.count(len(recipients), "recipient")
-        return f"Wrote {terminal.count(len(planned), 'Crypt4GH file')} for {readers}."
+        readers = count(len(recipients), "recipient")
+        return f"Wrote {count(len(planned), 'Crypt4GH file')} for {readers}."
     copied = sum(opened is None for _, opened in planned)
-    also = f", and copied {terminal.count(copied, 'released file')}" if copied else ""
-    return f"Unsealed {terminal.count(len(planned) - copied, 'file')}{also}."
+    also = f", and copied {count(copied, 'released file')}" if copied else ""
+    return f"Unsealed {count(len(planned) - copied, 'file')}{also}."
 
 
 def _bundle(
@@ -127,7 +128,7 @@ def _without_strays(project: Project | None, planned: unsealing.Plan) -> unseali
         settings = policy.load(project.root)
         strays = {transfer for transfer in strays if not settings.releases(project.name(transfer.source))}
     for source in sorted(transfer.source for transfer in strays if transfer.source.name != FOLDER_MARKER):
-        terminal.note(terminal.printable(f"Warning: {source} is not sealed, and was left out."))
+        terminal.note(f"Warning: {source} is not sealed, and was left out.")
     return [(transfer, opened) for transfer, opened in planned if transfer not in strays]
 
 
@@ -143,4 +144,4 @@ def _warn_unless_verified(project: Project | None, files: dict[Path, Opened | No
         from snakemake_tee.audit.trust import unverified
 
         for path, cause in unverified(project, results):
-            terminal.note(terminal.printable(f"Warning: {path} does not verify: {cause}"))
+            terminal.note(f"Warning: {path} does not verify: {cause}")

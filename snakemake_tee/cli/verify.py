@@ -10,6 +10,7 @@ from snakemake_tee.audit.trust import chain_of, owners_own
 from snakemake_tee.cli import terminal
 from snakemake_tee.core.errors import TeeError, combined
 from snakemake_tee.core.project import PUBLIC_KEY, Project
+from snakemake_tee.core.text import count
 from snakemake_tee.protocol.approval import Approval
 
 _Checking = tuple[Project, Approval | None, AbstractContextManager[tuple[Chain, list[TeeError]]]]
@@ -42,7 +43,7 @@ def _of_bundle(folder: Path, options: Namespace) -> _Checking:
     if options.approval not in (None, bundle.approval):
         raise TeeError("the bundle was not made under this approval", "Ask the owner which one is meant.")
     for name in bundle.strays(folder):
-        terminal.note(terminal.printable(f"Warning: {name} is not part of the bundle, and was not checked."))
+        terminal.note(f"Warning: {name} is not part of the bundle, and was not checked.")
     approval = bundle.read_approval(folder, owner)
     return Project(folder), approval, chain_in(folder, bundle, owner, approval)
 
@@ -67,12 +68,12 @@ def run(options: Namespace) -> None:
     is_bundle = (folder / LIST_FILE).exists() and not (folder / PUBLIC_KEY).exists()
     results, approval, checking = _of_bundle(folder, options) if is_bundle else _of_project(options)
     with checking as (chain, rejected):
-        problems = list({error.cause: error for error in chain.problems()}.values())
+        problems = list(chain.problems())
     _print(chain, approval, results)
     if problems:
         raise combined("the results do not verify:", [*problems, *rejected])
     for error in rejected:
-        terminal.note(terminal.printable(f"Warning: no result depends on {error.cause}"))
+        terminal.note(f"Warning: no result depends on {error.cause}")
     if not chain.verified and not is_bundle:
         raise TeeError("there is no result to verify", "Run the workflow, or copy its results and .tee here.")
 
@@ -80,11 +81,11 @@ def run(options: Namespace) -> None:
     basis = (
         f"the approval {approval.digest}" if approval else "the owner's sealed inputs; no plan was approved"
     )
-    print(f"\nVerified {terminal.count(len(chain.verified), 'step')} against {basis}.")
+    print(f"\nVerified {count(len(chain.verified), 'step')} against {basis}.")
     if is_bundle:
         print("The owner signed that the bundle's files are these results.")
     for weakness, number in weaknesses.items():
-        print(f"No hardware protected {terminal.count(number, 'step')}: {weakness}.")
+        print(f"No hardware protected {count(number, 'step')}: {weakness}.")
     if weaknesses and options.require_hardware:
         raise TeeError(
             "hardware was required", "Run under gramine-sgx, with `snakemake-tee broker` on your machine."
@@ -110,4 +111,4 @@ def _print(chain: Chain, approval: Approval | None, results: Project) -> None:
         lines += (f"{name}: public, unverified{remark if name in pinned else ''}" for name in present)
     else:
         lines.append("The results of public jobs are unverified.")
-    print("\n".join(map(terminal.printable, lines)))
+    terminal.show(*lines)

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, model_validator
+from pydantic import AfterValidator, Field, StrictBool, model_validator
 
 from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.models import Frozen
 
 # `Revoked` is left out: no policy may accept it.
 TcbStatus = Literal[
@@ -35,11 +36,9 @@ Url = Annotated[str, AfterValidator(_checked_url)]
 Advisory = Annotated[str, Field(pattern=r"^INTEL-[A-Z]+-[0-9]+$")]
 
 
-class AttestationPolicy(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-    tcb_statuses: Annotated[list[TcbStatus], Field(min_length=1)] = ["UpToDate"]
-    advisories: list[Advisory] = []
+class AttestationPolicy(Frozen):
+    tcb_statuses: list[TcbStatus] = Field(default=["UpToDate"], min_length=1)
+    advisories: list[Advisory] = Field(default_factory=list)
     allow_smt: StrictBool = False
     allow_dynamic_platform: StrictBool = False
     allow_cached_keys: StrictBool = False

@@ -1,7 +1,7 @@
 """Errors for users: what failed, then what to do about it."""
 
 import errno
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 FREE_SPACE = "Free some space, or raise the quota or file-size limit, and run again. No input was changed."
@@ -38,9 +38,17 @@ class TeeError(Exception):
     def __str__(self) -> str:
         return f"{self.cause}\n  {self.remedy}"
 
+    def about(self, subject: object) -> "TeeError":
+        return TeeError(f"{subject}: {self.cause}", self.remedy)
 
-def combined(headline: str, errors: Sequence[TeeError]) -> TeeError:
-    return TeeError(headline, "\n  ".join(f"- {error.cause}\n    {error.remedy}" for error in errors))
+
+def distinct(errors: Iterable[TeeError]) -> list[TeeError]:
+    return list({error.cause: error for error in errors}.values())
+
+
+def combined(headline: str, errors: Iterable[TeeError]) -> TeeError:
+    items = (f"- {error.cause}\n    {error.remedy}" for error in distinct(errors))
+    return TeeError(headline, "\n  ".join(items))
 
 
 def from_fault(fault: Mapping[str, Any], subject: object = None) -> TeeError:
@@ -54,3 +62,7 @@ def from_os_error(error: OSError) -> TeeError:
     full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     kind = "disk_full" if full else "path_too_long" if error.errno == errno.ENAMETOOLONG else "io"
     return from_fault({"kind": kind, "path": error.filename, "detail": error.strerror or str(error)})
+
+
+def explanation(error: TeeError | OSError) -> TeeError:
+    return from_os_error(error) if isinstance(error, OSError) else error

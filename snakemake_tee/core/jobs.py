@@ -73,6 +73,14 @@ class Job:
         return self.stored.get(name, name)
 
     @property
+    def key(self) -> str:
+        return job_key(self.rule, self.wildcards)
+
+    @property
+    def logs(self) -> list[str]:
+        return [output.path for output in self.outputs if output.log]
+
+    @property
     def label(self) -> str:
         return job_label(self.rule, self.wildcards)
 

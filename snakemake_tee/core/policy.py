@@ -4,15 +4,15 @@ import difflib
 import re
 from collections.abc import Collection, Iterable
 from functools import cache
-from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import AfterValidator, Field, PositiveInt, ValidationError
 
 from snakemake_tee.core.attestation_policy import AttestationPolicy
 from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.models import Frozen
 from snakemake_tee.core.recipe import Recipe
 from snakemake_tee.core.sizing import EnclaveSettings
 
@@ -50,24 +50,20 @@ def fixed_part(pattern: str) -> str:
     return head.rpartition("/")[0] if rest else head
 
 
-class RuleSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class RuleSettings(Frozen):
     enclave: EnclaveSettings = EnclaveSettings()
 
 
-class Policy(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class Policy(Frozen):
     version: Literal[1] = 1
-    sealed: list[Pattern] = []
-    allow_plain: list[Pattern] = []
-    confidential: list[str] = []
-    allow_mixed: list[str] = []
-    release: list[Pattern] = []
-    tools: dict[str, Recipe] = {}
+    sealed: list[Pattern] = Field(default_factory=list)
+    allow_plain: list[Pattern] = Field(default_factory=list)
+    confidential: list[str] = Field(default_factory=list)
+    allow_mixed: list[str] = Field(default_factory=list)
+    release: list[Pattern] = Field(default_factory=list)
+    tools: dict[str, Recipe] = Field(default_factory=dict)
     enclave: EnclaveSettings = EnclaveSettings()
-    rules: dict[str, RuleSettings] = {}
+    rules: dict[str, RuleSettings] = Field(default_factory=dict)
     attestation: AttestationPolicy = Field(default_factory=AttestationPolicy)
     max_mem_mb: PositiveInt = 1 << 20
 
@@ -105,11 +101,6 @@ class Policy(BaseModel):
             for rule in names
             if rule not in rules
         ]
-
-
-def policy_digest(policy: Policy) -> str:
-    """Leaves out the attestation settings, which only the owner's copy needs."""
-    return sha256(policy.model_dump_json(exclude={"attestation"}).encode()).hexdigest()
 
 
 def _suggest(word: str, choices: Collection[str]) -> str:

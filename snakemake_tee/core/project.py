@@ -9,6 +9,7 @@ from typing import Self
 
 from snakemake_tee.core import stored
 from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.resources import key_folder
 
 PUBLIC_KEY = "keys/owner.pub"
 RECEIPT_FILE = "receipt.json"
@@ -19,8 +20,9 @@ def console_name(step: str) -> str:
     return f".tee/steps/{step}/console"
 
 
-def fingerprint(public_key: bytes) -> str:
-    return sha256(public_key).hexdigest()[:32]
+def secret_path(public_key: bytes) -> Path:
+    """Where the secret key lies, if this is the owner's machine. What else the owner trusts is beside it."""
+    return key_folder() / f"{sha256(public_key).hexdigest()[:32]}.key"
 
 
 @dataclass(frozen=True)

@@ -4,23 +4,20 @@ import functools
 import tomllib
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
+from snakemake_tee.core.models import Frozen
 from snakemake_tee.core.resources import data_folder
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-
-class RequiredFile(_Strict):
+class RequiredFile(Frozen):
     """The file named by the value of `option`, followed by `suffix`."""
 
     option: str
     suffix: str
 
 
-class Shortcut(_Strict):
+class Shortcut(Frozen):
     """Another command line to spawn in a tool's place. docs/tools.md defines the fields."""
 
     program: str
@@ -32,7 +29,7 @@ class Shortcut(_Strict):
     requires_file: RequiredFile | None = None
 
 
-class Recipe(_Strict):
+class Recipe(Frozen):
     """In paths and values, `{home}` is the folder that holds the tool, after links."""
 
     #: Commands that the tool starts: names on PATH, or paths.
@@ -43,7 +40,7 @@ class Recipe(_Strict):
     libraries: tuple[str, ...] = ()
     #: Patterns of whole paths to leave out of folders.
     exclude: tuple[str, ...] = ()
-    environment: dict[str, str] = {}
+    environment: dict[str, str] = Field(default_factory=dict)
     #: `minimal` gives a Python script the standard library only, and a Perl script the modules it names.
     modules: Literal["all", "minimal"] = "all"
     extra_threads: NonNegativeInt = 0

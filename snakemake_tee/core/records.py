@@ -5,30 +5,26 @@ from contextlib import suppress
 from datetime import datetime
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
-from snakemake_tee.core import stored
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import job_key
+from snakemake_tee.core.models import Document, Strict
 from snakemake_tee.core.project import Project
 
 FILE_NAME = "record.json"
 
 
-class _Part(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)
-
-
-class Threads(_Part):
+class Threads(Strict):
     requested: int | None
     allocated: int
     available: int | None = None
     peak: int | None = None
 
 
-class Seconds(_Part):
+class Seconds(Strict):
     queue: float | None = None
     prepare: float | None = None
     start: float | None = None
@@ -39,7 +35,9 @@ class Seconds(_Part):
     cpu: float | None = None
 
 
-class Record(_Part):
+class Record(Document):
+    KIND = "record"
+
     id: str
     run: str
     started: datetime
@@ -51,7 +49,7 @@ class Record(_Part):
     hardware_protected: bool = False
     broker: str | None = None
     key_on_host: bool | None = None
-    backend_details: dict[str, Any] = {}
+    backend_details: dict[str, Any] = Field(default_factory=dict)
     threads: Threads
     processes: int | None = None
     seconds: Seconds = Field(default_factory=Seconds)
@@ -63,22 +61,23 @@ class Record(_Part):
     exit_status: int | None = None
     error: str | None = None
     logs: list[str]
-    by_products: list[str] = []
+    by_products: list[str] = Field(default_factory=list)
     host: str
     slurm_job: str | None = None
     versions: dict[str, str]
 
     def save(self, project: Project) -> None:
-        stored.write(project.steps / self.id / FILE_NAME, "record", self.model_dump(mode="json"))
+        self.write(project.steps / self.id / FILE_NAME)
         if self.by_products and not by_products(project, self.rule, self.wildcards) >= set(self.by_products):
             index = _index(project, self.rule, self.wildcards)
             index.mkdir(parents=True, exist_ok=True)
             (index / self.id).touch()
 
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        with stored.reading(path, "record") as fields:
-            return cls.model_validate(fields)
+    def note_usage(self, usage: Mapping[str, Any]) -> None:
+        """As the Rust supervisor reports it."""
+        self.seconds.cpu, self.threads.peak = usage["cpu_seconds"], usage["peak_threads"]
+        self.peak_memory_bytes, self.processes = usage["peak_memory_bytes"], usage["processes"]
+        self.peak_address_bytes = usage.get("peak_address_bytes")
 
 
 def _index(project: Project, rule: str, wildcards: Mapping[str, str]) -> Path:

@@ -27,3 +27,11 @@ def config_home() -> Path:
 def system_config_folders() -> list[Path]:
     """Snakemake looks for profiles in the first alone."""
     return [Path(folder) for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":") if folder]
+
+
+def key_folder() -> Path:
+    return config_home() / "snakemake-tee"
+
+
+def cache_folder(name: str) -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "snakemake-tee", name)

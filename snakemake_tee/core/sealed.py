@@ -1,8 +1,10 @@
 """What can be told of a sealed file without its key. Only the Rust code decrypts."""
 
+import hashlib
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -72,3 +74,15 @@ def project_files(folder: Path) -> Iterator[Path]:
     for child in sorted(folder.iterdir()):
         if child.name not in OWN_FOLDERS:
             yield from files_in(child, frozenset({folder.resolve()}))
+
+
+def identity_of(path: Path) -> str | None:
+    """None unless it is a sealed file."""
+    with suppress(OSError, TeeError):
+        return read_stamp(path, path).identity
+    return None
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator
+from pydantic import Field, PositiveInt, field_validator
 
 from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.models import Frozen
 
 # Gramine's IPC, timer and handshake threads, the main thread, and threads that have ended but hold a slot.
 _OWN_THREADS = 8
@@ -20,10 +21,8 @@ _SHARING_PROCESSES = 4
 _SHARED_STEP_MB = 256
 
 
-class EnclaveSettings(BaseModel):
+class EnclaveSettings(Frozen):
     """An `enclave` block of tee.yaml. What is left out is worked out."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     size_mb: Annotated[int, Field(ge=_LIBOS_MB)] | None = None
     thread_slots: Annotated[int, Field(ge=5, le=_MAX_THREAD_SLOTS)] | None = None

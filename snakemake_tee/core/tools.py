@@ -1,7 +1,8 @@
 """What the finder is told about a LibOS, and what it returns."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 
 from snakemake_tee.core.recipe import Shortcut
 
@@ -57,3 +58,30 @@ class ToolSet:
     #: The most that any one tool adds to its process.
     extra_threads: int
     extra_memory_mb: int
+
+
+def merged(sets: Iterable[ToolSet]) -> ToolSet:
+    sets = list(sets)
+    files = {}
+    for file in (file for tools in sets for file in tools.files):
+        if file.pinned or file.path not in files:
+            files[file.path] = file
+    return ToolSet(
+        files=tuple(file for _, file in sorted(files.items())),
+        trees=tuple(sorted({tree for tools in sets for tree in tools.trees})),
+        library_folders=tuple(dict.fromkeys(folder for tools in sets for folder in tools.library_folders)),
+        environment={name: value for tools in sets for name, value in tools.environment.items()},
+        links={path: target for tools in sets for path, target in tools.links.items()},
+        shortcuts={path: known for tools in sets for path, known in tools.shortcuts.items()},
+        shell_scripts=tuple(sorted({script for tools in sets for script in tools.shell_scripts})),
+        shells=tuple(sorted({shell for tools in sets for shell in tools.shells})),
+        extra_threads=max((tools.extra_threads for tools in sets), default=0),
+        extra_memory_mb=max((tools.extra_memory_mb for tools in sets), default=0),
+    )
+
+
+def with_hashes(tools: ToolSet, hashes: Mapping[str, str]) -> ToolSet:
+    files = tuple(
+        replace(file, sha256=hashes.get(os.path.basename(file.path), file.sha256)) for file in tools.files
+    )
+    return replace(tools, files=files)

@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.evidence.quote import CERTIFICATE_ERRORS, Platform
+from snakemake_tee.protocol.digests import collateral_text
 
 MAX_COLLATERAL_BYTES = 4 << 20
 DAY = 24 * 60 * 60
@@ -78,7 +79,7 @@ class Collateral:
         return collateral
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), sort_keys=True, separators=(",", ":"))
+        return collateral_text(self)
 
     @cached_property
     def digest(self) -> str:

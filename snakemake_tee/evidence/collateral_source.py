@@ -3,7 +3,6 @@
 No source is trusted, nor is the cache: the verifier checks every signature and date each time.
 """
 
-import os
 import threading
 import time
 from contextlib import suppress
@@ -14,6 +13,7 @@ from pathlib import Path
 from snakemake_tee.core import atomic
 from snakemake_tee.core.attestation_policy import AttestationPolicy, anchored
 from snakemake_tee.core.errors import TeeError, from_os_error
+from snakemake_tee.core.resources import cache_folder
 from snakemake_tee.evidence import pcs_client
 from snakemake_tee.evidence.collateral import DAY, MAX_COLLATERAL_BYTES, Collateral
 from snakemake_tee.evidence.quote import Platform, Quote
@@ -67,8 +67,7 @@ class CollateralSource:
         return max(matching, key=lambda found: found.issued)
 
     def _from_service(self, url: str, platform: Platform) -> Collateral:
-        base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        folder = base / "snakemake-tee" / "collateral-v1" / sha256(url.encode()).hexdigest()[:16]
+        folder = cache_folder("collateral-v1") / sha256(url.encode()).hexdigest()[:16]
         path = folder / f"{platform.fmspc}-{platform.authority_kind}.json"
         now = time.time()
         if path not in self._held:

@@ -1,8 +1,6 @@
 """Snakemake's jobs as plain data."""
 
-import json
 import os
-import re
 from collections.abc import Iterator, Mapping
 from graphlib import TopologicalSorter
 from typing import Any
@@ -16,6 +14,7 @@ from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import Ensure, Job, Output
 from snakemake_tee.core.project import Project
 from snakemake_tee.integration.sources import script_name
+from snakemake_tee.protocol.digests import values_text
 
 _OUTPUT_FLAGS = ("service", "update")
 
@@ -49,7 +48,7 @@ def describe(project: Project, job: Any, as_pending: bool = False) -> Job:
         # The params of a finished job may be functions of temp() files that are gone.
         command=job.shellcmd if pending else None,
         params=tuple(_strings([*job.params, *_inline_texts(job)])) if pending else (),
-        params_text=as_text(project, list(job.params)) if pending else "[]",
+        params_text=values_text(project, list(job.params)) if pending else "[]",
         environment=_environment(job),
         features=frozenset(_features(job) if pending else ()),
         shadow=job.rule.shadow_depth,
@@ -95,16 +94,6 @@ def _edmm(job: Any) -> bool | None:
     if value not in (0, 1):
         raise TeeError(f"rule {job.rule.name} has the resource tee_edmm={value}", "Set it to 0 or 1.")
     return bool(value)
-
-
-def as_text(project: Project, value: object) -> str:
-    """The same in every process, and wherever the project lies."""
-
-    def plain(value: object) -> object:
-        return sorted(map(str, value)) if isinstance(value, set) else re.sub(r" at 0x\w+", "", str(value))
-
-    text = json.dumps(value, default=plain, ensure_ascii=False, skipkeys=True)
-    return text.replace(str(project.root), "{project}")
 
 
 def _environment(job: Any) -> str:

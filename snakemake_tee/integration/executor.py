@@ -14,7 +14,7 @@ from snakemake.exceptions import WorkflowError
 from snakemake.executors import local
 from snakemake.shell import shell
 
-from snakemake_tee.core.errors import TeeError, from_os_error
+from snakemake_tee.core.errors import TeeError, explanation
 
 if TYPE_CHECKING:
     from snakemake_tee.core.jobs import Job
@@ -25,10 +25,8 @@ def explained() -> Iterator[None]:
     """Snakemake prints a WorkflowError without a traceback."""
     try:
         yield
-    except TeeError as error:
-        raise WorkflowError(str(error)) from None
-    except OSError as error:
-        raise WorkflowError(str(from_os_error(error))) from None
+    except (TeeError, OSError) as error:
+        raise WorkflowError(str(explanation(error))) from None
 
 
 class Executor(local.Executor):

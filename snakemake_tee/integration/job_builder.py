@@ -9,13 +9,14 @@ from snakemake.executors import local
 from snakemake.iocontainers import ResourceList
 
 from snakemake_tee.core.errors import TeeError, combined
-from snakemake_tee.core.jobs import DescribedJob, Payload, job_key
+from snakemake_tee.core.jobs import DescribedJob, Payload
 from snakemake_tee.integration.confidential import run_intercepted
-from snakemake_tee.integration.describing import as_text, describe
+from snakemake_tee.integration.describing import describe
 from snakemake_tee.integration.dispatch import Planner
 from snakemake_tee.integration.inline import code_of
 from snakemake_tee.integration.interception import Process
 from snakemake_tee.planning.specifying import specify
+from snakemake_tee.protocol.digests import values_text
 
 # Snakemake sets these for each job, and the numbers of threads.
 _PER_JOB = ("PYTHONDONTWRITEBYTECODE", "TMPDIR", "TMP", "TEMPDIR", "TEMP")
@@ -43,7 +44,7 @@ class JobBuilder:
         """Given the cluster's temporary folder, this is the owner's machine, which activates nothing."""
         self._planner, self._temporary_folder = planner, temporary_folder
         reasons = planner.plan.reasons
-        self._jobs = {job_key(j.rule, j.wildcards): job for job, j in planner.described.items() if reasons[j]}
+        self._jobs = {j.key: job for job, j in planner.described.items() if reasons[j]}
         self.public_results = [
             out.path for job, reason in reasons.items() if not reason for out in job.outputs if not out.log
         ]
@@ -65,9 +66,7 @@ class JobBuilder:
         confidential = [describe(planner.project, job, as_pending=True) for job in self._jobs.values()]
         problems += planner.backend.refusals(confidential)
         if problems:
-            raise combined(
-                "this plan cannot be approved:", list({error.cause: error for error in problems}.values())
-            )
+            raise combined("this plan cannot be approved:", problems)
 
     def all_jobs(self) -> list[DescribedJob]:
         """Each with the threads and memory that the workflow gives it."""
@@ -105,10 +104,10 @@ class JobBuilder:
                 payload, environment={name: payload.environment[name] for name in sorted(names)}
             )
         if job.is_run:
-            payload = replace(payload, config=as_text(self._planner.project, code_of(job.rule).data))
+            payload = replace(payload, config=values_text(self._planner.project, code_of(job.rule).data))
         elif payload.scripts and "config" in payload.source:
             payload = replace(
-                payload, config=as_text(self._planner.project, job.rule.run_func.__globals__["config"])
+                payload, config=values_text(self._planner.project, job.rule.run_func.__globals__["config"])
             )
         described = describe(self._planner.project, job, as_pending=True)
         return specify(self._planner.project, self._planner.policy, described, payload, step="")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.core.jobs import DescribedJob, Job, job_key
+from snakemake_tee.core.jobs import DescribedJob, Job
 from snakemake_tee.integration.describing import describe
 from snakemake_tee.integration.dispatch import Planner
 from snakemake_tee.integration.job_builder import JobBuilder
@@ -32,7 +32,7 @@ def porting_report(planner: Planner) -> PortingReport:
 
     def build(job: Job) -> DescribedJob:
         with _users_code():
-            return builder.job(job_key(job.rule, job.wildcards), as_pending(job).threads, None, 1)
+            return builder.job(job.key, as_pending(job).threads, None, 1)
 
     def is_sized(job: Job) -> bool:
         return not isinstance(originals[job].resources.get("mem_mb"), str)

@@ -9,7 +9,7 @@ import snakemake
 from snakemake_tee.backends import features
 from snakemake_tee.bench.sweep.subject import Subject
 from snakemake_tee.core.errors import TeeError, combined
-from snakemake_tee.core.jobs import DescribedJob, job_key
+from snakemake_tee.core.jobs import DescribedJob
 from snakemake_tee.core.records import by_products
 from snakemake_tee.integration.dispatch import Planner
 from snakemake_tee.integration.dryrun import inspect_workflow
@@ -23,7 +23,7 @@ class _OneJob(JobBuilder):
     def __init__(self, planner: Planner, job: Any) -> None:
         super().__init__(planner)
         described = planner.described[job]
-        self._key = job_key(described.rule, described.wildcards)
+        self._key = described.key
         self._jobs = {self._key: job}
         self._by_products = by_products(planner.project, described.rule, described.wildcards)
 

@@ -13,8 +13,8 @@ from snakemake_tee.core.jobs import DescribedJob
 from snakemake_tee.core.policy import Policy
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.resources import program
-from snakemake_tee.core.tools import ToolSet
-from snakemake_tee.protocol.lock import KEPT_VARIABLES, Environment, GraminePaths, Lock, OcclumPaths, merged
+from snakemake_tee.core.tools import ToolSet, merged
+from snakemake_tee.protocol.lock import KEPT_VARIABLES, Environment, GraminePaths, Lock, OcclumPaths
 from snakemake_tee.toolset import for_job
 from snakemake_tee.toolset.activation import activated
 from snakemake_tee.toolset.for_job import Needs

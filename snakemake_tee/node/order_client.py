@@ -12,13 +12,14 @@ from snakemake_tee.backends import Backend
 from snakemake_tee.backends.challenge import Challenge
 from snakemake_tee.core import native
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.core.jobs import DescribedJob, job_key
+from snakemake_tee.core.jobs import DescribedJob
 from snakemake_tee.core.project import Project
+from snakemake_tee.core.sealed import identity_of
+from snakemake_tee.node.slurm.late_files import LATE_FILE_PAUSE_SECONDS
 from snakemake_tee.owner.broker import slurm_order
 from snakemake_tee.planning import discovery
 from snakemake_tee.protocol import dsse
 from snakemake_tee.protocol.messages import Evidence, Issued, Message
-from snakemake_tee.protocol.orders import LATE_FILE_PAUSE_SECONDS, identity
 from snakemake_tee.transport.client import Cancelled, Client
 
 # A job must not hold its node for a Snakemake that was killed.
@@ -37,7 +38,7 @@ class NodeBroker:
     def begin(self, spec: DescribedJob, backend: Backend) -> Challenge:
         """Asks until both machines see the same inputs. Either may be behind, as within a group."""
         spec, deadline = backend.adapt(spec), time.monotonic() + self._latency
-        job, step = job_key(spec.job.rule, spec.job.wildcards), PurePosixPath(spec.console).parent.name
+        job, step = spec.job.key, PurePosixPath(spec.console).parent.name
         staging = dict(spec.staging) if spec.staging else None
         request = slurm_order.Begin(
             order=self._order.name, job=job, step=step, payload=spec.payload, staging=staging
@@ -63,7 +64,7 @@ class NodeBroker:
         return {name: certain for name, certain in here.items() if name not in consent.sealed} | {
             name: True
             for name, file in consent.opened.items()
-            if identity(self._project.path(name)) != file.identity
+            if identity_of(self._project.path(name)) != file.identity
         }
 
     def ticket(self, evidence: Evidence) -> Issued:

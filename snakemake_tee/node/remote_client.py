@@ -13,14 +13,15 @@ from snakemake_tee.backends.challenge import Challenge
 from snakemake_tee.core import atomic
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob
-from snakemake_tee.core.policy import Policy, policy_digest
+from snakemake_tee.core.policy import Policy
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.sealed import is_sealed, read_stamp
 from snakemake_tee.evidence.collateral import Collateral
 from snakemake_tee.protocol import approval, dsse, wire
+from snakemake_tee.protocol.digests import policy_digest
 from snakemake_tee.protocol.grants import Definition
-from snakemake_tee.protocol.lock import differing
 from snakemake_tee.protocol.messages import Evidence, Issued, Message
+from snakemake_tee.toolset.cache import differing
 from snakemake_tee.transport.client import Client
 
 _AWAY = (

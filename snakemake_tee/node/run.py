@@ -18,7 +18,7 @@ from snakemake_tee.backends.challenge import Broker
 from snakemake_tee.core.errors import TeeError, from_os_error
 from snakemake_tee.core.jobs import Job, Payload
 from snakemake_tee.core.policy import Policy
-from snakemake_tee.core.project import Project
+from snakemake_tee.core.project import Project, secret_path
 from snakemake_tee.core.records import Record, Threads, by_products
 from snakemake_tee.node import workfolder
 from snakemake_tee.node.slurm import allocation
@@ -50,7 +50,7 @@ class Run:
         self._versions = {"snakemake-tee": __version__, "linux": platform.release(), **versions}
         self._broker: Broker | None = None
         self._say, self._quote_command = say, quote_command
-        self._has_key = os.path.exists(keystore.secret_path(project.owner))
+        self._has_key = os.path.exists(secret_path(project.owner))
         self.is_remote = broker == "remote" or (broker == "auto" and not self._has_key)
         self._lock = threading.Lock()
         self._running: set[subprocess.Popen[bytes]] = set()
@@ -95,7 +95,7 @@ class Run:
             threads=Threads(
                 requested=job.threads_requested, allocated=job.threads, available=allocation.cpus()
             ),
-            logs=[output.path for output in job.outputs if output.log],
+            logs=job.logs,
             host=allocation.node(),
             slurm_job=allocation.job_id(),
             versions=self._versions,

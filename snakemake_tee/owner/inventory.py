@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from snakemake_tee.core import stored
-from snakemake_tee.owner import keystore
+from snakemake_tee.core.project import secret_path
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ def file_states(*paths: Path) -> list[int]:
 
 
 def _path(owner: bytes) -> Path:
-    return keystore.secret_path(owner).with_suffix(".inventory")
+    return secret_path(owner).with_suffix(".inventory")
 
 
 def read(owner: bytes) -> dict[str, Entry]:

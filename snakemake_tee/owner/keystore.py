@@ -11,8 +11,8 @@ from cryptography.exceptions import InvalidTag
 
 from snakemake_tee.core import stored
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.core.project import PUBLIC_KEY, Project, fingerprint
-from snakemake_tee.core.resources import config_home
+from snakemake_tee.core.project import PUBLIC_KEY, Project, secret_path
+from snakemake_tee.core.resources import key_folder
 from snakemake_tee.owner.keys import OwnerKey
 
 if TYPE_CHECKING:
@@ -21,14 +21,6 @@ if TYPE_CHECKING:
 PASSPHRASE_FILE = "SNAKEMAKE_TEE_PASSPHRASE_FILE"
 # The second of RFC 9106's recommended settings.
 _ARGON2 = {"iterations": 3, "lanes": 4, "memory_cost": 64 * 1024}
-
-
-def folder() -> Path:
-    return config_home() / "snakemake-tee"
-
-
-def secret_path(public_key: bytes) -> Path:
-    return folder() / f"{fingerprint(public_key)}.key"
 
 
 def _has_terminal() -> bool:
@@ -63,9 +55,9 @@ def _cipher(passphrase: str, salt: bytes, cost: dict[str, int]) -> "ChaCha20Poly
 
 def create(project: Project, passphrase: str | None) -> Path:
     """Make the project's key pair, and return where the secret went."""
-    if project.contains(folder()):
+    if project.contains(key_folder()):
         raise TeeError(
-            f"the secret key would lie in {folder()}, inside the project, and be copied with it",
+            f"the secret key would lie in {key_folder()}, inside the project, and be copied with it",
             "Make the project in a folder of its own, or set XDG_CONFIG_HOME to a folder outside it.",
         )
     key = OwnerKey()
@@ -74,11 +66,11 @@ def create(project: Project, passphrase: str | None) -> Path:
         salt, nonce = secrets.token_bytes(16), secrets.token_bytes(12)
         encrypted = _cipher(passphrase, salt, _ARGON2).encrypt(nonce, key.secret, None)
         fields = {"argon2id": _ARGON2, "salt": salt.hex(), "nonce": nonce.hex(), "encrypted": encrypted.hex()}
-    folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    key_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     path = secret_path(key.public_key)
     stored.write(path, "secret key", fields, 0o600)
     # Nothing may be sealed for a key that a power cut could still take away.
-    for written in (path, folder()):
+    for written in (path, key_folder()):
         descriptor = os.open(written, os.O_RDONLY)
         os.fsync(descriptor)
         os.close(descriptor)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from snakemake_tee.core import native
-from snakemake_tee.core.errors import TeeError, from_fault, from_os_error
+from snakemake_tee.core.errors import TeeError, explanation, from_fault
 from snakemake_tee.core.sealed import read_stamp
 from snakemake_tee.owner.keys import OwnerKey
 
@@ -51,10 +51,8 @@ def try_opening(keys: Keys, paths: Sequence[Path], root: Path | None = None) -> 
             stamp = read_stamp(location, path)
             key = keys if isinstance(keys, bytes) else keys.file_key(stamp.key_id)
             candidates.append((path, location, stamp, key))
-        except OSError as error:
-            results[path] = from_os_error(error)
-        except TeeError as error:
-            results[path] = error
+        except (TeeError, OSError) as error:
+            results[path] = explanation(error)
 
     answers = native.ask(
         "inspect", [{"path": location, "key": key.hex()} for _, location, _, key in candidates]

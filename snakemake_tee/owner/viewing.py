@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from snakemake_tee.core import native
+from snakemake_tee.core.atomic import remove_if_empty
 from snakemake_tee.core.errors import TeeError, from_fault
 from snakemake_tee.core.resources import program
 from snakemake_tee.owner.keys import OwnerKey
@@ -39,7 +40,7 @@ def mounted(
     with ExitStack() as resources:
         if not mount_point.exists():
             mount_point.mkdir(mode=0o700, parents=True)
-            resources.callback(_remove_if_empty, mount_point)
+            resources.callback(remove_if_empty, mount_point)
         scratch, pipe = resources.enter_context(tempfile.TemporaryDirectory()), subprocess.PIPE
         # The temporary folder may be the very one that was named.
         check_mount_point(mount_point)
@@ -86,8 +87,3 @@ def _answer(server: "subprocess.Popen[bytes]", key: OwnerKey, warn: Callable[[st
 def _send(server: "subprocess.Popen[bytes]", message: object) -> None:
     assert server.stdin
     os.write(server.stdin.fileno(), native.encode(message))
-
-
-def _remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):
-        folder.rmdir()

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.errors import TeeError, distinct
 from snakemake_tee.core.jobs import Job
 from snakemake_tee.core.names import folders_above, lies_in
 from snakemake_tee.core.policy import FILE_NAME, Policy, fixed_part, matches
@@ -50,7 +50,6 @@ def make_plan(
         *_long_paths(pending),
         *backend.refusals(list(map(with_undecided_masked, pending))),
     ]
-    unique = {blocker.cause: blocker for blocker in blockers}
     warnings = list(_idle_patterns(project, policy, jobs))
     if backend.name == "occlum-sgx":
         warnings.append("Occlum's quote does not prove which code runs: a root who alters a job can read it.")
@@ -59,7 +58,7 @@ def make_plan(
             f"{waiting} jobs count as public until their files have come from storage. "
             f"List those files under `sealed` in {FILE_NAME}, so that a plain one is caught."
         )
-    return Plan(reasons, list(unique.values()), warnings)
+    return Plan(reasons, distinct(blockers), warnings)
 
 
 def _awaiting_storage(project: Project, reasons: dict[Job, str | None]) -> set[Job]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from snakemake_tee.backends import Backend
-from snakemake_tee.core.errors import TeeError, from_os_error
+from snakemake_tee.core.errors import TeeError, explanation
 from snakemake_tee.core.jobs import DescribedJob, Job
 from snakemake_tee.core.policy import Policy
 from snakemake_tee.core.project import Project
@@ -131,10 +131,10 @@ class PortingReport:
             if not any(self.backend.refusals([job])):
                 report.enclave = self.backend.adapt(spec).sizing
         except (TeeError, OSError) as caught:
-            error = from_os_error(caught) if isinstance(caught, OSError) else caught
+            error = explanation(caught)
             if not is_certain:
                 raise error from None
-            self.blockers.append(TeeError(f"rule {job.rule}: {error.cause}", error.remedy))
+            self.blockers.append(error.about(f"rule {job.rule}"))
             return
         if missing:
             self.warnings.append(f"rule {job.rule} names {', '.join(missing)}, which is not installed here")

@@ -5,30 +5,26 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
-
 from snakemake_tee.core import atomic, stored
 from snakemake_tee.core.attestation_policy import AttestationPolicy
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.owner import keystore
+from snakemake_tee.core.models import Frozen
+from snakemake_tee.core.project import secret_path
 from snakemake_tee.owner.keys import OwnerKey
 from snakemake_tee.protocol import dsse
-from snakemake_tee.protocol.grants import Definition, digest
+from snakemake_tee.protocol.digests import job_digest
+from snakemake_tee.protocol.grants import Definition
 from snakemake_tee.protocol.messages import InputFacts
 
 APPROVAL_TYPE = "application/vnd.snakemake-tee.approval.v1+json"
 
 
-class _Part(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-
-class PublicFile(_Part):
+class PublicFile(Frozen):
     sha256: str
     size: int
 
 
-class ApprovedJob(_Part):
+class ApprovedJob(Frozen):
     definition: Definition
     command: str
     """With the most threads that are allowed."""
@@ -52,11 +48,10 @@ class ApprovedJob(_Part):
 
     @cached_property
     def digest(self) -> str:
-        """Leaves out what depends on which other files and jobs there are."""
-        return digest(self.model_dump(mode="json", exclude={"folders", "may_read"}))
+        return job_digest(self)
 
 
-class Approval(_Part):
+class Approval(Frozen):
     version: Literal[1] = 1
     time: int
     arguments: list[str]
@@ -113,7 +108,7 @@ def save(folder: Path, name: str, envelope: dict[str, Any]) -> None:
 
 def owners_folder(owner: bytes) -> Path:
     """Beside the secret key, where the cluster cannot write."""
-    return keystore.secret_path(owner).with_suffix(".approvals")
+    return secret_path(owner).with_suffix(".approvals")
 
 
 def current_digest(owner: bytes) -> str | None:

@@ -1,6 +1,5 @@
 """A grant: the owner's signed word on what one ticket was for. It is archived beside the receipt."""
 
-import json
 from hashlib import sha256
 from typing import Literal, Self
 
@@ -11,10 +10,6 @@ from snakemake_tee.protocol import dsse
 from snakemake_tee.protocol.messages import Evidence, Hex32, Message, Receipt
 
 GRANT_TYPE = "application/vnd.snakemake-tee.grant.v1+json"
-
-
-def digest(value: object) -> str:
-    return sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
 class Definition(Message):
@@ -38,7 +33,7 @@ class Definition(Message):
             wildcards=dict(job.wildcards),
             inputs=list(job.inputs),
             outputs=[output.path for output in job.outputs if not output.log],
-            logs=[output.path for output in job.outputs if output.log],
+            logs=job.logs,
             released=sorted(spec.released),
             code=sha256(spec.payload.source.encode()).hexdigest(),
             params=job.params_text,

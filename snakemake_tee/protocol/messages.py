@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from hashlib import sha512
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import ConfigDict, Field, StringConstraints
 
+from snakemake_tee.core.models import Frozen
 from snakemake_tee.protocol import dsse
 
 Hex32 = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
@@ -22,8 +23,8 @@ class InputFacts:
     size: int
 
 
-class Message(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
+class Message(Frozen):
+    model_config = ConfigDict(strict=True)
 
 
 class Evidence(Message):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
-from snakemake_tee.cli import terminal
+from snakemake_tee.core import text
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.policy import Policy
 from snakemake_tee.report.steps import Key, RecordedStep, backends_of, grouped
@@ -176,7 +176,7 @@ def _memory(
     peak = _expected(measured, threads, lambda step: step.memory_mib)
     if peak is None:
         advice.reasons.append(
-            f"A run under sandbox with {terminal.count(threads, 'thread')} would show its memory."
+            f"A run under sandbox with {text.count(threads, 'thread')} would show its memory."
         )
         return None
     source = "" if own else f", under {backends_of(measured)}"

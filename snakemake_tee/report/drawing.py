@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from snakemake_tee.cli.terminal import printable
+from snakemake_tee.core.text import printable
 
 Chart = dict[str, Any]
 

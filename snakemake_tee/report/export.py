@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any
 
-from snakemake_tee.cli.terminal import printable
 from snakemake_tee.core import stored
+from snakemake_tee.core.text import printable
 from snakemake_tee.report.steps import RecordedStep
 
 Row = Mapping[str, Any]

@@ -9,10 +9,10 @@ from typing import Any
 
 import yaml
 
-from snakemake_tee.cli.terminal import printable
 from snakemake_tee.core import atomic
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.resources import config_home
+from snakemake_tee.core.text import printable
 from snakemake_tee.report.advice import Advice
 
 FIRST_LINE = "# Advice from `snakemake-tee report --advice`. Give it as the last --profile."

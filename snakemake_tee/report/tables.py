@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from snakemake_tee.cli.terminal import printable
+from snakemake_tee.core.text import printable
 from snakemake_tee.report.steps import CLAIMED, MIB, PHASES, PROTECTED, RecordedStep
 from snakemake_tee.report.summary import Rule
 

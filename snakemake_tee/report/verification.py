@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from snakemake_tee.core.errors import TeeError, from_os_error
-from snakemake_tee.core.project import Project
+from snakemake_tee.core.errors import TeeError, explanation
+from snakemake_tee.core.project import Project, secret_path
 from snakemake_tee.core.records import Record
 from snakemake_tee.report.steps import RecordedStep, is_trial, job_of
 
@@ -63,10 +63,9 @@ class Verification:
 def check(project: Project) -> Verification:
     """Like `verify`, it trusts the project's public key only if the secret one is here."""
     from snakemake_tee.audit.trust import chain_of, owners_own
-    from snakemake_tee.owner import keystore
 
     try:
-        if not keystore.secret_path(project.owner).exists():
+        if not secret_path(project.owner).exists():
             return Verification("the owner's key is not on this machine")
         owner, approval = owners_own(project)
         with chain_of(owner, project, approval) as (chain, rejected):
@@ -78,7 +77,7 @@ def check(project: Project) -> Verification:
                 if not problems or _is_intact(chain, step)
             }
     except (TeeError, OSError) as error:
-        return Verification(problems=[(from_os_error(error) if isinstance(error, OSError) else error).cause])
+        return Verification(problems=[explanation(error).cause])
     causes = dict.fromkeys(error.cause for error in (*problems, *(rejected if problems else ())))
     return Verification(None, approval.digest if approval else None, list(causes), verified)
 

@@ -12,7 +12,7 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from snakemake_tee import __version__
-from snakemake_tee.cli.terminal import count, printable
+from snakemake_tee.core.text import count, printable
 from snakemake_tee.report import charts, drawing, summary, tables, timeline
 from snakemake_tee.report.advice import Advice
 from snakemake_tee.report.selection import Selection

@@ -12,10 +12,12 @@ import mmap
 import os
 import tempfile
 import time
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.resources import cache_folder
 from snakemake_tee.toolset.elf import MAGIC, Elf, parse_elf
 
 # A file changed this recently could change again without getting a new time stamp.
@@ -31,8 +33,7 @@ class FileCache:
     """Use one per thread, in a `with` block, which saves what was learnt."""
 
     def __init__(self) -> None:
-        base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        self._folder = os.path.join(base, "snakemake-tee", "files-v1")
+        self._folder = cache_folder("files-v1")
         self._shards: dict[str, dict[str, Any]] = {}
         self._changed: set[str] = set()
 
@@ -92,3 +93,17 @@ def _examine(path: str) -> Facts:
             return Facts(sha256, None)
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             return Facts(sha256, parse_elf(data))
+
+
+def differing(hashes: Mapping[str, str], root: Path) -> Iterator[tuple[str, bool]]:
+    """The files that have another hash under `root`, and whether each exists there."""
+    with FileCache() as cache:
+        for path, sha256 in sorted(hashes.items()):
+            copy = os.path.join(root.absolute(), path.lstrip("/"))
+            if not os.path.isfile(copy) or cache.facts(copy).sha256 != sha256:
+                yield path, os.path.isfile(copy)
+
+
+def hashes_of(paths: Mapping[str, Path]) -> dict[str, str]:
+    with FileCache() as cache:
+        return {name: cache.facts(str(path)).sha256 for name, path in paths.items()}

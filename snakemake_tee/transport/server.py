@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Protocol
 
+from snakemake_tee.core.text import printable
 from snakemake_tee.transport.folder import MAX_REPLY_BYTES, Request
 
 FIRST_RETRY_SECONDS = 0.25
@@ -25,7 +26,7 @@ class Mailbox(Protocol):
 
 
 def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text[:1000])
+    return printable(text[:1000])
 
 
 def serve(

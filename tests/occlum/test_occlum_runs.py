@@ -18,8 +18,9 @@ from occlum_lab import OcclumLab, jobs_in, needs_occlum
 from test_leaks import MARKER, files_with_marker
 from test_variant_calling import assert_same_results, plain, sealed_project, with_workflow  # noqa: F401
 
-from snakemake_tee.backends.occlum.cache import Enclave, cache_folder
+from snakemake_tee.backends.occlum.cache import CACHE, Enclave
 from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.resources import cache_folder
 
 pytestmark = needs_occlum
 SPREAD = "cat in | tee out log /tmp/scratch /dev/shm/x >&2; sort -S 100k in > sorted"
@@ -129,7 +130,7 @@ class TestAsTheHost:
     @pytest.fixture
     def occlum(self, marked, tmp_path):
         marked.run("cat in > out; sort < /dev/null")
-        built = max(cache_folder().glob("*/lock"), key=lambda lock: lock.stat().st_mtime).parent
+        built = max(cache_folder(CACHE).glob("*/lock"), key=lambda lock: lock.stat().st_mtime).parent
         enclave, instance = Enclave(next(built.glob("*/mrenclave")).parent), tmp_path / "instance"
         enclave.instantiate(instance)
         (tmp_path / "raw/root").mkdir(parents=True)

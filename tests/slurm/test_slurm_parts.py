@@ -25,6 +25,7 @@ from snakemake_tee.core.records import by_products
 from snakemake_tee.node import order_client, workfolder
 from snakemake_tee.node.run import Run
 from snakemake_tee.node.slurm import ended_jobs, queue, requests, site_defaults
+from snakemake_tee.node.slurm.late_files import await_files, files_seen
 from snakemake_tee.node.slurm.site_defaults import SiteDefaults
 from snakemake_tee.owner import keystore
 from snakemake_tee.owner.broker.slurm_order import SubmitHostBroker
@@ -115,8 +116,8 @@ def test_a_node_waits_for_the_version_that_the_submit_host_sees(here, submit_hos
     behind = Project(shutil.copytree(here.project, here.root / "behind"))
     assert main(["seal", "--force", str(here.raw / "in"), "in"]) == 0
     here.write("in.fai", "an undeclared index")
-    seen = orders.files_seen(Project(here.project), JOB)
-    assert sorted(orders.await_files(behind, seen, 0)) == ["in", "in.fai"]
+    seen = files_seen(Project(here.project), JOB)
+    assert sorted(await_files(behind, seen, 0)) == ["in", "in.fai"]
     with pytest.raises(TeeError, match="see it differently"):
         submit_host[1](view=behind)
 
@@ -131,7 +132,7 @@ def test_a_node_waits_for_the_version_that_the_submit_host_sees(here, submit_hos
     spec = specify(behind, Policy(), JOB, Payload("/bin/sh", JOB.command, {}), STEP)
     assert client.begin(spec, Sandbox(behind, False)).inputs["in"].identity == seen["in"]
     threading.Timer(0.05, shutil.copy, (here.project / "in.fai", behind.root)).start()
-    assert orders.await_files(behind, seen, 60) == []
+    assert await_files(behind, seen, 60) == []
 
 
 def test_a_node_gives_up_on_a_submit_host_that_is_gone(here, monkeypatch):
@@ -156,7 +157,7 @@ def test_a_node_runs_nothing_that_its_order_does_not_cover(here):
     rule = "rule {0}:\n    input: {1}\n    output: '{0}'\n    shell: 'echo ran > {0}'\n"
     here.write("Snakefile", rule.format("unlisted", "[]") + rule.format("sealed_since", "'in'"))
     order = {"run": STEP, "submitted": 0, "command": [], "broker": "submit-host", "files": {}}
-    orders.Order(**order, confidential={job_key("sealed_since", {}): False}).save(here.tmp / "a-1.json")
+    orders.Order(**order, confidential={job_key("sealed_since", {}): False}).write(here.tmp / "a-1.json")
     said = here.fail("unlisted", "sealed_since", "--keep-going", f"--tee-order={here.tmp / 'a-1.json'}")
     assert "did not order unlisted" in said and "submitted as public, but is confidential now" in said
     assert here.files() == {"in", "other"}

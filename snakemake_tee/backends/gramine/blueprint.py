@@ -19,6 +19,7 @@ from snakemake_tee.backends.gramine.mounts import plan_mounts
 from snakemake_tee.backends.gramine.safety import check_manifest
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob
+from snakemake_tee.core.names import within
 from snakemake_tee.core.resources import data_folder
 from snakemake_tee.core.sizing import Sizing
 from snakemake_tee.core.tools import ToolSet
@@ -235,8 +236,7 @@ def _lazy_folders(undeclared: Mapping[str, TrustedFile], writable: list[str]) ->
     return {
         folder
         for folder, size in sizes.items()
-        if size > _EAGER_BYTES
-        and not any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for path in writable)
+        if size > _EAGER_BYTES and not any(within(path, [folder]) for path in writable)
     }
 
 

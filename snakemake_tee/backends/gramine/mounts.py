@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from snakemake_tee.core.names import within
 from snakemake_tee.core.tools import ToolFile, ToolSet
 
 # Showing these whole would make programs try, and fail, to read the host's settings.
@@ -71,11 +72,9 @@ def _shown_at(folder: str, mounts: dict[str, str]) -> str | None:
 
 
 def _may_mount(folder: str, reserved: tuple[str, ...], trees: tuple[str, ...]) -> bool:
-    if folder in _NEVER_WHOLE or any(_within(other, folder) for other in reserved):
+    if folder in _NEVER_WHOLE or any(within(other, [folder]) for other in reserved):
         return False
-    around = [other for other in reserved if _within(folder, other)]
-    return all(any(_within(folder, tree) and not _within(other, tree) for tree in trees) for other in around)
-
-
-def _within(path: str, folder: str) -> bool:
-    return (path + "/").startswith(folder.rstrip("/") + "/")
+    around = [other for other in reserved if within(folder, [other])]
+    return all(
+        any(within(folder, [tree]) and not within(other, [tree]) for tree in trees) for other in around
+    )

@@ -1,6 +1,5 @@
 """Runs Occlum's own tools. The same image and settings give the same MRENCLAVE on every machine."""
 
-import hashlib
 import json
 import os
 import re
@@ -16,9 +15,11 @@ import yaml
 
 from snakemake_tee.backends.gramine.signing import throwaway_key
 from snakemake_tee.backends.occlum.installation import Installation
-from snakemake_tee.backends.occlum.layout import Image, within
+from snakemake_tee.backends.occlum.layout import Image
 from snakemake_tee.backends.occlum.settings import bom
 from snakemake_tee.core.errors import FREE_SPACE, TeeError
+from snakemake_tee.core.names import within
+from snakemake_tee.core.sealed import sha256_of
 
 # Occlum's scripts do not quote paths, and `copy_bom` expands variables in them.
 _PLAIN_PATH = re.compile(r"[\w./+@-]+", re.ASCII)
@@ -78,9 +79,8 @@ def complete(root: Path, image: Image, sources: Mapping[str, str]) -> None:
 
 
 def _check(path: Path, sha256: str, source: str) -> None:
-    with path.open("rb") as file:
-        if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
-            raise _not_the_tool(f"{source} is not the file that the job's tool set names")
+    if sha256_of(path) != sha256:
+        raise _not_the_tool(f"{source} is not the file that the job's tool set names")
 
 
 def _even_modes(root: Path) -> None:

@@ -5,7 +5,6 @@ An entry holds the packed files in `mount/`, and for each enclave size a folder 
 
 import fcntl
 import json
-import os
 import shutil
 import time
 from collections.abc import Iterator
@@ -21,10 +20,11 @@ from snakemake_tee.backends.occlum.layout import Image
 from snakemake_tee.backends.occlum.settings import occlum_json
 from snakemake_tee.core import atomic
 from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.resources import cache_folder
 from snakemake_tee.core.sizing import Sizing
 from snakemake_tee.toolset.cache import FileCache
 
-UNUSED_DAYS = 30
+CACHE, UNUSED_DAYS = "occlum-v1", 30
 _SETTINGS = ".Occlum_sys.json.protected"
 _LIBRARIES = ("libocclum-libos.signed.so", "libocclum-pal.so.0")
 _LOCK = "lock"
@@ -49,17 +49,13 @@ class Enclave:
         (instance / "build" / "lib").symlink_to(self.folder / "lib")
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "snakemake-tee", "occlum-v1")
-
-
 def enclave_for(occlum: Installation, image: Image, sizing: Sizing, tool_root: Path | None = None) -> Enclave:
     """Builds what the cache lacks. Jobs that need the same image wait for the first."""
     settings = occlum_json(sizing)
     with FileCache() as cache:
         parts = (occlum.library("libos"), occlum.library("pal"), occlum.program("init"))
         release = [cache.facts(str(part)).sha256 for part in parts]
-    entry = cache_folder().absolute() / _key(image.digest, release)
+    entry = cache_folder(CACHE).absolute() / _key(image.digest, release)
     enclave = Enclave(entry / _key(settings))
     with _locked(entry):
         if enclave.folder.exists():

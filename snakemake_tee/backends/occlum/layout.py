@@ -13,6 +13,7 @@ from pathlib import PurePosixPath
 from snakemake_tee.backends.occlum.installation import LOADER
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob
+from snakemake_tee.core.names import is_regular, within
 from snakemake_tee.core.tools import ToolFile, ToolSet
 
 RUNNER, PRELOAD = "snakemake-tee-occlum", "tee_occlum.*so"
@@ -43,15 +44,6 @@ class Image:
     def digest(self) -> str:
         """Of the description, which holds a hash of all the rest."""
         return sha256(self.texts[_DESCRIPTION].encode()).hexdigest()
-
-
-def within(path: str, folders: Iterable[str]) -> bool:
-    return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in folders)
-
-
-def is_regular(path: str) -> bool:
-    """Absolute, and with nothing that could lead out of a folder that it is placed in."""
-    return path.startswith("/") and not {"", ".", ".."}.intersection(path[1:].split("/"))
 
 
 def copy_name(name: str) -> str:

@@ -15,9 +15,8 @@ from snakemake_tee.core import native
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob, Job
 from snakemake_tee.core.project import Project
-from snakemake_tee.core.resources import program
+from snakemake_tee.core.resources import key_folder, program
 from snakemake_tee.core.sealed import is_sealed
-from snakemake_tee.owner import keystore
 from snakemake_tee.toolset.activation import activated
 from snakemake_tee.toolset.commands import analyse
 from snakemake_tee.toolset.for_job import python_modules
@@ -66,7 +65,7 @@ class Sandbox:
             "isolate": [*namespaces.isolation(), "--tmpfs", "/run"],
             "scratch": scratch,
             "software": software,
-            "hidden": _real_folders(keystore.folder()),
+            "hidden": _real_folders(key_folder()),
             "by_products": [
                 path.parent.resolve() / path.name for path in map(self._project.path, spec.job.by_products)
             ],

@@ -6,10 +6,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import Field, PositiveInt
 
 from snakemake_tee import __version__
-from snakemake_tee.core import stored
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.models import Document
 from snakemake_tee.node.slurm import allocation
 
 OUTSIDE, INSIDE = "outside", "inside"
@@ -17,8 +18,8 @@ STRESS = "stress"
 Samples = Annotated[list[Annotated[float, Field(gt=0, allow_inf_nan=False)]], Field(min_length=1)]
 
 
-class Results(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+class Results(Document):
+    KIND = "baseline"
 
     measured: datetime
     backend: str
@@ -26,11 +27,11 @@ class Results(BaseModel):
     epc_mb: PositiveInt
     """What the working sets were sized by. It is nominal where `machine` names no EPC."""
     machine: dict[str, str]
-    nanoseconds: dict[str, dict[str, Samples]] = {}
+    nanoseconds: dict[str, dict[str, Samples]] = Field(default_factory=dict)
     """For one operation, by kernel and side."""
-    events: dict[str, dict[str, dict[str, list[int]]]] = {}
+    events: dict[str, dict[str, dict[str, list[int]]]] = Field(default_factory=dict)
     """What `perf` counted in each job, by working set, side and event."""
-    skipped: dict[str, str] = {}
+    skipped: dict[str, str] = Field(default_factory=dict)
     wrong_results: int = 0
     """Under stress."""
 
@@ -39,14 +40,9 @@ class Results(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        with stored.reading(path, "baseline") as fields:
-            results = cls.model_validate(fields)
-            if not results.nanoseconds:
-                raise ValueError("it holds no measurement")
-            return results
-
-    def save(self, path: Path) -> None:
-        stored.write(path, "baseline", self.model_dump(mode="json"))
+        if not (results := super().read(path)).nanoseconds:
+            raise TeeError(f"{path}: this is not a readable baseline", "It is empty. Save another.")
+        return results
 
 
 def describe_machine(epc_mb: int) -> dict[str, str]:

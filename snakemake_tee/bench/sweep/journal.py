@@ -3,20 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
 
-from pydantic import BaseModel, ConfigDict, PositiveFloat
+from pydantic import Field, PositiveFloat
 
 from snakemake_tee.bench.sweep.cells import Cell, Series
-from snakemake_tee.core import stored
 from snakemake_tee.core.atomic import try_lock
 from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.models import Document, Strict
 from snakemake_tee.core.project import Project
 
 
-class Measurement(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Measurement(Strict):
     backend: str
     edmm: str | None
     threads: int
@@ -31,19 +28,11 @@ class Measurement(BaseModel):
         return Cell(Series(self.backend, self.edmm), self.threads)
 
 
-class Journal(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+class Journal(Document):
+    KIND = "sweep"
 
     job: str
-    measurements: list[Measurement] = []
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        with stored.reading(path, "sweep") as fields:
-            return cls.model_validate(fields)
-
-    def save(self, path: Path) -> None:
-        stored.write(path, "sweep", self.model_dump())
+    measurements: list[Measurement] = Field(default_factory=list)
 
 
 @contextmanager

@@ -45,7 +45,7 @@ class Sweep:
                 journal.measurements.append(outcome)
                 if outcome.outputs != journal.measurements[0].outputs:
                     result += ", and its output differs from the first run's"
-                journal.save(path)
+                journal.write(path)
             say(f"[{number}/{len(wanted)}] {cell}: {result}")
         return [known[run] for run in wanted if run in known], failures
 

@@ -11,10 +11,11 @@ from pathlib import Path
 from snakemake_tee import __version__
 from snakemake_tee.bench.sweep.digests import Digester
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.core.jobs import DescribedJob, Job, job_key
-from snakemake_tee.core.policy import FILE_NAME, Policy, policy_digest
+from snakemake_tee.core.jobs import DescribedJob, Job
+from snakemake_tee.core.policy import FILE_NAME, Policy
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.sealed import is_sealed
+from snakemake_tee.protocol.digests import policy_digest
 from snakemake_tee.toolset import for_job
 from snakemake_tee.toolset.activation import activated
 
@@ -62,7 +63,7 @@ class Subject:
         inputs = {name: self.project.path(name) for name in (*spec.sealed_inputs, *spec.public_inputs)}
         statuses = {name: path.stat() for name, path in inputs.items() if path.is_file()}
         facts = [
-            *(job_key(job.rule, job.wildcards), job.command, job.params_text, job.mem_mb, job.environment),
+            *(job.key, job.command, job.params_text, job.mem_mb, job.environment),
             *(spec.payload.source, spec.payload.config, spec.payload.activation, self._programs()),
             {name: (status.st_size, status.st_mtime_ns) for name, status in statuses.items()},
             *(policy_digest(self.policy), self.project.owner.hex(), output_filter),

@@ -44,9 +44,8 @@ def run_plain(
     record.seconds.run = round(time.monotonic() - launched, 6)
 
     if report:
-        usage, record.exit_status = report["usage"], report["exit_status"]
-        record.seconds.cpu, record.peak_memory_bytes = usage["cpu_seconds"], usage["peak_memory_bytes"]
-        record.threads.peak, record.processes = usage["peak_threads"], usage["processes"]
+        record.exit_status = report["exit_status"]
+        record.note_usage(report["usage"])
     missing = [out.path for out, place in places.items() if out.required and not os.path.lexists(place)]
     logs = [place for output, place in places.items() if output.log]
     if cause := _failure(report, missing):

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from snakemake_tee.backends import Backend
 from snakemake_tee.backends.sandbox.launcher import Sandbox
 from snakemake_tee.bench.trials.plain import run_plain
 from snakemake_tee.bench.trials.sealed import run_sealed
+from snakemake_tee.core.atomic import remove_if_empty
 from snakemake_tee.core.errors import from_os_error
 from snakemake_tee.core.jobs import DescribedJob
 from snakemake_tee.core.policy import Policy
@@ -94,10 +95,5 @@ class Trials:
                 for folder in reversed(self.project.path(output.path).parents):
                     if not folder.exists():
                         folder.mkdir()
-                        made.callback(_remove_if_empty, folder)
+                        made.callback(remove_if_empty, folder)
             yield
-
-
-def _remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):
-        folder.rmdir()

@@ -12,15 +12,16 @@ from snakemake.exceptions import WorkflowError
 
 from snakemake_tee.backends.challenge import Broker
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.core.jobs import Job, job_key
+from snakemake_tee.core.jobs import Job
 from snakemake_tee.core.records import Record
 from snakemake_tee.integration.describing import describe, describe_all
 from snakemake_tee.integration.dispatch import Planner
 from snakemake_tee.integration.executor import Executor
 from snakemake_tee.node.run import Run
 from snakemake_tee.node.slurm import launch
+from snakemake_tee.node.slurm.late_files import await_files
 from snakemake_tee.planning.plan import Plan
-from snakemake_tee.protocol.orders import Order, await_files
+from snakemake_tee.protocol.orders import Order
 
 
 class NodeRun(Run):
@@ -57,7 +58,7 @@ class NodePlanner(Planner):
     def _replan(self) -> Plan:
         self.described = describe_all(self.project, self.workflow.dag)
         ordered = {key: "the submit host says so" for key, is_so in self._order.confidential.items() if is_so}
-        reasons = {job: ordered.get(job_key(job.rule, job.wildcards)) for job in self.described.values()}
+        reasons = {job: ordered.get(job.key) for job in self.described.values()}
         return Plan(reasons, [], [])
 
     def _new_run(self, say: Callable[[str], None], make: Callable[..., Run] = Run) -> Run:
@@ -71,7 +72,7 @@ class NodePlanner(Planner):
 
     def decide(self, job: Any) -> tuple[Job, bool]:
         described = describe(self.project, job)
-        key = job_key(described.rule, described.wildcards)
+        key = described.key
         if key not in self._order.confidential:
             raise TeeError(
                 f"the submit host did not order {described.label}, so it may be confidential",

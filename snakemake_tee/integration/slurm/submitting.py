@@ -17,13 +17,14 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.core.jobs import Job, job_key
+from snakemake_tee.core.jobs import Job
 from snakemake_tee.integration.executor import Executor, explained
 from snakemake_tee.integration.slurm.official import OfficialExecutor, Submission
 from snakemake_tee.node import workfolder
 from snakemake_tee.node.slurm import ended_jobs, launch, queue, requests, site_defaults
+from snakemake_tee.node.slurm.late_files import files_seen
 from snakemake_tee.owner.broker.slurm_order import SubmitHostBroker
-from snakemake_tee.protocol.orders import Order, files_seen
+from snakemake_tee.protocol.orders import Order
 from snakemake_tee.transport.client import Client
 
 _AWAY = (
@@ -180,9 +181,9 @@ class SubmittingExecutor(OfficialExecutor):
             submitted=time.time(),
             command=self.node_command(submission.real, arguments),
             broker=self._key_place,
-            confidential={job_key(job.rule, job.wildcards): confidential for job, confidential in members},
+            confidential={job.key: confidential for job, confidential in members},
             files={name: seen for name, seen in files.items() if name not in made},
-        ).save(path)
+        ).write(path)
         submission.order = path
         if self._broker:
             self._broker.admit(path.name, secret)

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from snakemake_tee.cli.terminal import printable
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob, Job, Payload
+from snakemake_tee.core.text import printable
 from snakemake_tee.node.run import Run
 from snakemake_tee.node.slurm import launch
 from snakemake_tee.owner.broker.local_run import LocalBroker

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 import yaml
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
+from pydantic import ConfigDict, NonNegativeInt, ValidationError
 
 from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.models import Frozen
 from snakemake_tee.core.resources import system_config_folders
 
 FILE_NAME = "snakemake-tee/site.yaml"
@@ -27,8 +28,8 @@ TEMPLATE = """\
 """
 
 
-class SiteDefaults(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+class SiteDefaults(Frozen):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
 
     partition: str | None = None
     constraint: str | None = None

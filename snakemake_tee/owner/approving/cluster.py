@@ -20,8 +20,8 @@ from snakemake_tee.backends.occlum.launcher import fitted as occlum_fitted
 from snakemake_tee.core.jobs import DescribedJob, Payload
 from snakemake_tee.core.policy import Policy
 from snakemake_tee.core.resources import program
-from snakemake_tee.core.tools import ToolSet
-from snakemake_tee.protocol.lock import Lock, merged, with_hashes
+from snakemake_tee.core.tools import ToolSet, merged, with_hashes
+from snakemake_tee.protocol.lock import Lock
 from snakemake_tee.toolset import for_job
 from snakemake_tee.toolset.cache import FileCache
 
@@ -92,7 +92,7 @@ class Cluster:
             required=tuple(map(self._moved, needs.required)),
             optional=tuple(map(self._moved, needs.optional)),
         )
-        by_command = self.lock.tools(job.environment, job.rule, needs)
+        by_command = self.lock.tools(job.environment, job.rule, needs.required, needs.optional)
         tools = with_hashes(merged(by_command.values()), self._own_hashes)
         params = job.params_text.replace(str(self._roots[-1]), "{project}")
         spec = replace(

@@ -3,20 +3,21 @@
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from snakemake_tee.core.attestation_policy import PATHS
 from snakemake_tee.core.errors import TeeError, combined
 from snakemake_tee.core.jobs import DescribedJob, Job, Payload
-from snakemake_tee.core.policy import Policy, policy_digest
+from snakemake_tee.core.policy import Policy
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.tools import ToolSet
 from snakemake_tee.owner.approving.cluster import Cluster
 from snakemake_tee.owner.inventory import Entry
 from snakemake_tee.planning import discovery
 from snakemake_tee.protocol.approval import Approval, ApprovedJob, PublicFile
-from snakemake_tee.protocol.grants import Definition, digest
+from snakemake_tee.protocol.digests import digest, lock_digest, policy_digest, tools_digest
+from snakemake_tee.protocol.grants import Definition
 from snakemake_tee.protocol.messages import InputFacts
 from snakemake_tee.toolset.cache import FileCache
 from snakemake_tee.toolset.for_job import python_modules
@@ -51,7 +52,7 @@ def draft(
         arguments=list(arguments),
         backend=cluster.lock.backend,
         project=cluster.lock.project,
-        lock=digest(cluster.lock.model_dump(mode="json")),
+        lock=lock_digest(cluster.lock),
         policy=policy_digest(policy),
         max_mem_mb=policy.max_mem_mb,
         attestation=policy.attestation.model_copy(update=dict.fromkeys(PATHS)),
@@ -104,10 +105,6 @@ class _Drafter:
                 )
 
         assert spec.tools
-        tools = asdict(spec.tools) | {
-            "shortcuts": repr(spec.tools.shortcuts),
-            "variables": dict(spec.payload.environment),
-        }
         programs = {
             command: _program_hash(command, spec.tools, spec.payload, f"{self.cluster_root}/{job.folder}")
             for command in by_command
@@ -118,7 +115,7 @@ class _Drafter:
             config=spec.payload.config and digest(spec.payload.config),
             max_threads=job.threads,
             programs={command: sha256 for command, sha256 in programs.items() if sha256},
-            tools=digest(tools),
+            tools=tools_digest(spec.tools, spec.payload.environment),
             sealed=sealed,
             public=public,
             made_by=made_by,

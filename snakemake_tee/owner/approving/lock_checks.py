@@ -6,9 +6,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from snakemake_tee.backends.occlum.layout import is_regular
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.protocol.lock import Environment, Lock, differing, merged
+from snakemake_tee.core.names import is_regular
+from snakemake_tee.core.tools import merged
+from snakemake_tee.protocol.lock import Environment, Lock
+from snakemake_tee.toolset.cache import differing
 
 # Inside an enclave, the host can write whatever it likes under /.tee.
 _OWN_FOLDER = re.compile(r"(?<![\w.-])\.tee(?![\w.-])")

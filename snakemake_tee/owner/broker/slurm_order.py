@@ -18,7 +18,7 @@ from pydantic import BaseModel, Field, StringConstraints, TypeAdapter, Validatio
 
 from snakemake_tee.backends.challenge import Challenge
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.core.jobs import DescribedJob, Job, Payload, job_key
+from snakemake_tee.core.jobs import DescribedJob, Job, Payload
 from snakemake_tee.core.policy import Policy
 from snakemake_tee.core.project import Project
 from snakemake_tee.owner.broker.local_run import open_inputs, unattested
@@ -77,7 +77,7 @@ class SubmitHostBroker:
 
     def admit(self, order: str, jobs: Sequence[Job]) -> None:
         """These confidential jobs get keys until the order is withdrawn."""
-        self._orders[order] = {job_key(job.rule, job.wildcards): _Admitted(job) for job in jobs}
+        self._orders[order] = {job.key: _Admitted(job) for job in jobs}
 
     def withdraw(self, order: str) -> None:
         self._orders.pop(order, None)
