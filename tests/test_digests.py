@@ -15,7 +15,7 @@ from snakemake_tee.core.sizing import EnclaveSettings
 from snakemake_tee.core.tools import ToolFile, ToolSet
 from snakemake_tee.protocol.approval import ApprovedJob
 from snakemake_tee.protocol.digests import lock_digest, policy_digest, tools_digest, values_text
-from snakemake_tee.protocol.lock import Environment, GraminePaths, Lock, OcclumPaths
+from snakemake_tee.protocol.lock import Environment, GraminePaths, LibosPaths, Lock
 
 RELEASED = {
     "default policy": "3b898ef6880370680125d3d737777478bd8dd864fe8c697fdbe3e8542548766c",
@@ -99,7 +99,7 @@ def test_a_tool_sets_digest():
 
 def test_a_locks_digest():
     gramine = lock(gramine=GraminePaths(libsysdb="/l", runner="/r", preload="/s", edmm=True))
-    occlum = lock(occlum=OcclumPaths(runner="/r", edmm=False))
+    occlum = lock(occlum=LibosPaths(runner="/r", edmm=False))
     assert lock_digest(gramine) == RELEASED["gramine lock"]
     assert lock_digest(occlum) == RELEASED["occlum lock"]
 

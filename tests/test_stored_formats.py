@@ -12,7 +12,7 @@ from lab import REPOSITORY, Lab
 from snakemake_tee.core import policy, stored
 from snakemake_tee.core.project import Project
 from snakemake_tee.owner import inventory, keystore
-from snakemake_tee.owner.broker.ledger import Ledger
+from snakemake_tee.owner.broker.audit_log import AuditLog
 from snakemake_tee.protocol.approval import Approval
 from snakemake_tee.protocol.lock import Lock
 from snakemake_tee.protocol.messages import Evidence, Receipt
@@ -111,7 +111,7 @@ def test_the_lock_file_opens():
 def test_the_audit_log_still_vouches_for_the_approved_job(old):
     project = Project(old.project)
     [job] = Approval.read(project.approvals, APPROVAL, project.owner).jobs.values()
-    with Ledger(shutil.copy(V1 / "owner/test-only.audit", old.root)) as ledger:
+    with AuditLog(shutil.copy(V1 / "owner/test-only.audit", old.root)) as ledger:
         assert ledger.latest[job.digest].request.step == STEP.name
 
 

@@ -9,8 +9,9 @@ from types import SimpleNamespace
 import pytest
 from lab import REPOSITORY
 
-from snakemake_tee import backends
 from snakemake_tee.backends import sgx
+from snakemake_tee.backends.model import Model
+from snakemake_tee.backends.probes import Probe
 from snakemake_tee.bench.sweep import cells, summary
 from snakemake_tee.bench.sweep.cells import Cell, Grid, Series
 from snakemake_tee.bench.sweep.journal import Journal, Measurement, only_sweep
@@ -57,10 +58,12 @@ def test_edmm_is_swept_on_hardware_that_has_it(tmp_path, monkeypatch, has_edmm):
                 raise TeeError("it is not installed", "")
 
         enclave = policy.enclave_of("align")
-        return SimpleNamespace(hardware=name == "sgx", check=check, refusals=lambda _: [], enclave=enclave)
+        return SimpleNamespace(
+            model=Model(name, "", hardware=name == "sgx"), check=check, refusals=lambda _: [], enclave=enclave
+        )
 
-    monkeypatch.setattr(backends, "create", create)
-    monkeypatch.setattr(sgx, "probe_edmm", lambda: sgx.Probe("EDMM", has_edmm, "no SGX2"))
+    monkeypatch.setattr(cells, "launcher_for", create)
+    monkeypatch.setattr(sgx, "probe_edmm", lambda: Probe("EDMM", has_edmm, "no SGX2"))
     policy = {"enclave": {"size_mb": 512}, "rules": {"align": {"enclave": {"edmm": "off"}}}}
     grid = cells.lay_out(subject(tmp_path, policy), ["plain", "direct", "sgx", "absent"], [], [1], None)
 

@@ -5,29 +5,22 @@ import subprocess
 from base64 import b64decode, b64encode
 
 import pytest
+from in_process import STEP, local_broker
 from securesystemslib.dsse import Envelope
 from securesystemslib.signer import SSlibKey
 
-from snakemake_tee.backends.sandbox.launcher import Sandbox
+from snakemake_tee.backends.launcher import launcher_for
 from snakemake_tee.core import native
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob, Job, Output, Payload
+from snakemake_tee.core.policy import Policy
 from snakemake_tee.core.project import Project
-from snakemake_tee.owner import keystore
-from snakemake_tee.owner.broker.local_run import LocalBroker
 from snakemake_tee.owner.keys import OwnerKey
 from snakemake_tee.protocol import tickets
 from snakemake_tee.protocol.messages import Evidence
 
 JOB = Job("copy", {}, ("in",), (Output("out"),))
-SPEC = DescribedJob(JOB, Payload("/bin/sh", "cat in > out", {}), {"in": True}, (), frozenset(), "console")
-GRANTED = {
-    "broker": "remote",
-    "backend": "sandbox",
-    "approved_job": None,
-    "attested": None,
-    "released_inputs": {},
-}
+SPEC = DescribedJob(JOB, Payload("/bin/sh", "cat in > out", {}), {"in": True}, (), frozenset(), STEP)
 
 
 @pytest.fixture
@@ -36,15 +29,15 @@ def host(lab, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", lab.env["XDG_CONFIG_HOME"])
     lab.seal("in", "ACGT")
     project = Project(lab.project)
-    broker, runners = LocalBroker(project, keystore.load(project)), []
+    broker, runners = local_broker(project), []
 
     def start():
-        challenge = broker.begin(SPEC, backend := Sandbox(project, staging=True))
-        (folder := project.work / challenge.nonce).mkdir(parents=True)
-        launch = backend.launch(challenge, folder)
+        granted = broker.begin(SPEC, backend := launcher_for("sandbox", project, Policy(), staging=True))
+        (folder := project.work / granted.nonce).mkdir(parents=True)
+        launch = backend.launch(granted, folder)
         runner = lab.start(*launch.command, stdin=subprocess.PIPE, stderr=subprocess.STDOUT, bufsize=0)
         runners.append(runner)
-        runner.stdin.writelines(map(native.encode, (*launch.preface, {"nonce": challenge.nonce})))
+        runner.stdin.writelines(map(native.encode, (*launch.preface, {"nonce": granted.nonce})))
         evidence = Evidence.model_validate(json.loads(runner.stdout.readline())["evidence"])
         return evidence, lambda ticket: json.loads(
             runner.communicate(native.encode(ticket))[0].splitlines()[-1]
@@ -64,7 +57,7 @@ def test_the_receipt_is_an_in_toto_statement_that_another_library_verifies(host)
     envelope.verify([SSlibKey(keyid, "ed25519", "ed25519", {"public": evidence.signing_key})], 1)
     statement = json.loads(envelope.payload)
     assert statement["_type"] == "https://in-toto.io/Statement/v1"
-    assert {subject["name"] for subject in statement["subject"]} == {"out", "console"}
+    assert {subject["name"] for subject in statement["subject"]} == {"out", SPEC.console}
     assert list(statement["predicate"]["inputs"]) == ["in"]
 
 
@@ -86,7 +79,7 @@ def test_a_ticket_from_another_owner_is_refused(host):
     evidence, answer = host[1]()
     assert (
         "not signed by this job's owner"
-        in answer(tickets.issue(OwnerKey(), SPEC, {}, evidence, **GRANTED).ticket)["fault"]["detail"]
+        in answer(tickets.write(OwnerKey(), SPEC, None, {}, bytes(16), evidence))["fault"]["detail"]
     )
 
 

@@ -1,24 +1,23 @@
 """A project's archived steps, each checked by itself: the owner's grant, the quote, and the receipt."""
 
-import tempfile
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
+from snakemake_tee.backends import registry
 from snakemake_tee.core import stored
 from snakemake_tee.core.attestation_policy import AttestationPolicy
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.project import RECEIPT_FILE, Project
+from snakemake_tee.evidence.assurance import Assurance, attested, simulated, unchecked
 from snakemake_tee.evidence.collateral import Collateral
-from snakemake_tee.evidence.verifier import verify_quote
 from snakemake_tee.protocol.approval import Approval
 from snakemake_tee.protocol.grants import Grant
 from snakemake_tee.protocol.messages import Evidence, Receipt
 
 MAX_BYTES = 64 << 20
+_UNAPPROVED = AttestationPolicy(allow_simulated=True, allow_occlum=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,49 +63,23 @@ def _read_step(owner: bytes, path: Path) -> ArchivedStep | TeeError:
 class Protection:
     """Rechecks quotes under an approval's policy, each as of the time that the owner accepted it."""
 
-    def __init__(self, project: Project, policy: AttestationPolicy) -> None:
-        self._project, self._policy = project, policy
-        self._collateral = cache(self._read_collateral)
+    def __init__(self, project: Project, approval: Approval | None) -> None:
+        self._project, self._collateral = project, cache(self._read_collateral)
+        self._policy = approval.attestation if approval else _UNAPPROVED
+        root = approval.insecure_test_root if approval else None
+        self._test_root = bytes.fromhex(root) if root else None
 
-    @classmethod
-    @contextmanager
-    def under(cls, project: Project, approval: Approval | None) -> Iterator["Protection"]:
-        policy = (
-            approval.attestation if approval else AttestationPolicy(allow_simulated=True, allow_occlum=True)
-        )
-        with tempfile.NamedTemporaryFile() as root:
-            if approval and approval.insecure_test_root:
-                Path(root.name).write_bytes(bytes.fromhex(approval.insecure_test_root))
-                policy = policy.model_copy(update={"insecure_test_root": Path(root.name)})
-            yield cls(project, policy)
-
-    def weakness(self, step: ArchivedStep) -> str | None:
-        """Why no hardware protected the step, or None if it did. Raises if its evidence is bad."""
-        grant, quote = step.grant, step.evidence.quote
-        if grant.broker == "in-process":
-            return f"the broker ran in process, under {grant.backend}"
-        if grant.broker == "submit-host":
-            return f"the broker ran on the submit host and checked no quote, under {grant.backend}"
-        self._policy.admit(grant.backend)
-        is_occlum = grant.backend.startswith("occlum")
-        if not (grant.attested and quote):
-            if not self._policy.allow_simulated:
-                raise TeeError(
-                    "it was simulated, which this approval does not accept", "Run it again on hardware."
-                )
-            return f"simulated, under {grant.backend}"
-        verified = verify_quote(
-            bytes.fromhex(quote),
-            self._collateral(grant.attested.collateral),
-            policy=self._policy,
-            mrenclave=bytes.fromhex(grant.attested.mrenclave),
-            report_data=step.evidence.report_data,
-            at=grant.time,
-            require_exinfo=not is_occlum,
-        )
-        if not verified.intel_root:
-            return f"simulated, under {grant.backend}, with a quote from a test root"
-        return f"under {grant.backend}, whose quote does not prove which code ran" if is_occlum else None
+    def assurance(self, step: ArchivedStep) -> Assurance:
+        """Raises if its evidence is bad."""
+        grant, model = step.grant, registry.recorded(step.grant.backend)
+        if grant.broker != "remote":
+            return unchecked(grant.broker, grant.backend)
+        model.admit(self._policy)
+        if not (grant.attested and step.evidence.quote):
+            return simulated(self._policy, grant.backend)
+        expected = model.measurement(bytes.fromhex(grant.attested.mrenclave))
+        collateral = self._collateral(grant.attested.collateral)
+        return attested(step.evidence, expected, collateral, self._policy, grant.time, self._test_root)
 
     def _read_collateral(self, digest: str) -> Collateral:
         path = _small_file(self._project.collateral / f"{digest}.json")

@@ -5,21 +5,18 @@ Receipts name sealed versions and hold no hash of plaintext, so only the owner c
 
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, Self
 
-from snakemake_tee.audit.archive import ArchivedStep, Protection, read_steps
-from snakemake_tee.audit.chain import Chain
-from snakemake_tee.audit.trust import chain_of, copy_holding, owners_own
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from snakemake_tee.audit.chain import Chain, copy_holding
 from snakemake_tee.core import stored
 from snakemake_tee.core.errors import TeeError, combined
 from snakemake_tee.core.project import RECEIPT_FILE, Project
 from snakemake_tee.core.sealed import files_in, sha256_of
-from snakemake_tee.owner.keys import OwnerKey
-from snakemake_tee.protocol import approval as approvals
 from snakemake_tee.protocol import dsse
-from snakemake_tee.protocol.approval import Approval
+from snakemake_tee.protocol.approval import Approval, Trust, save_approval
 from snakemake_tee.protocol.messages import Hex32, Message
 
 BUNDLE_TYPE = "application/vnd.snakemake-tee.bundle.v1+json"
@@ -48,9 +45,6 @@ class Bundle(Message):
         with stored.reading(folder / LIST_FILE, "bundle") as fields:
             return cls.model_validate_json(dsse.verify(fields["list"], BUNDLE_TYPE, owner, "the bundle"))
 
-    def read_approval(self, folder: Path, owner: bytes) -> Approval | None:
-        return Approval.read(Project(folder).approvals, self.approval, owner) if self.approval else None
-
     def strays(self, folder: Path) -> list[str]:
         names = (str(file.relative_to(folder)) for file in files_in(folder))
         return [name for name in names if name not in self.files and not name.startswith(".tee/")]
@@ -59,21 +53,17 @@ class Bundle(Message):
 class BundleChain(Chain):
     """Starts from the owner's list, where a project's chain starts from sealed files."""
 
-    def __init__(
-        self,
-        folder: Path,
-        bundle: Bundle,
-        approval: Approval | None,
-        steps: list[ArchivedStep],
-        protection: Protection,
-    ) -> None:
-        super().__init__(Project(folder), approval, bundle.pinned, steps, protection)
+    def __init__(self, folder: Path, bundle: Bundle, owner: bytes) -> None:
+        approval = (
+            Approval.read(Project(folder).approvals, bundle.approval, owner) if bundle.approval else None
+        )
+        super().__init__(Project(folder), Trust(owner, approval, bundle.pinned))
         self._files = bundle.files
         self._versions = {file.name: file.version for file in bundle.files.values()}
 
     def problems(self) -> Iterator[TeeError]:
         for place, file in self._files.items():
-            path = self._project.path(place)
+            path = self.project.path(place)
             if not path.is_file():
                 yield TeeError(f"{place} is missing", _ASK_AGAIN)
             elif sha256_of(path) != file.sha256:
@@ -91,32 +81,21 @@ class BundleChain(Chain):
         return self._versions.get(name)
 
 
-@contextmanager
-def chain_in(
-    folder: Path, bundle: Bundle, owner: bytes, approval: Approval | None
-) -> Iterator[tuple[BundleChain, list[TeeError]]]:
-    """The chain, and why any archived step was rejected."""
-    steps, rejected = read_steps(Project(folder), owner)
-    with Protection.under(Project(folder), approval) as protection:
-        yield BundleChain(folder, bundle, approval, steps, protection), rejected
-
-
 class Packer:
     """Verifies the files first: the owner signs for none that lacks a receipt."""
 
-    def __init__(self, project: Project, identities: Mapping[Path, str | None]) -> None:
+    def __init__(self, project: Project, trust: Trust, identities: Mapping[Path, str | None]) -> None:
         """`identities` are those of the headers that were opened, and None for released files."""
-        self._owner, self._approval = owners_own(project)
+        self._owner, self._approval = trust.owner, trust.approval
         self._copy = copy_holding(next(iter(identities)), project)
         self._versions: dict[Path, str] = {}
-        problems = []
-        with chain_of(self._owner, self._copy, self._approval) as (chain, _):
-            for file, identity in identities.items():
-                try:
-                    chain.check_file(self._copy.name(file))
-                except TeeError as error:
-                    problems.append(error)
-                self._versions[file] = identity or chain.version(self._copy.name(file)) or ""
+        chain, problems = Chain(self._copy, trust), []
+        for file, identity in identities.items():
+            try:
+                chain.check_file(self._copy.name(file))
+            except TeeError as error:
+                problems.append(error)
+            self._versions[file] = identity or chain.version(self._copy.name(file)) or ""
         if problems:
             raise combined("only results that verify can be bundled:", problems)
 
@@ -129,7 +108,7 @@ class Packer:
         # A step that only made a link is not walked, but shows that the link is no forgery.
         self._steps = {*chain.verified, *(step for name in read for step in chain.linkers.get(name, ()))}
 
-    def finish(self, folder: Path, written: Mapping[Path, Path], key: OwnerKey) -> None:
+    def finish(self, folder: Path, written: Mapping[Path, Path], key: Ed25519PrivateKey) -> None:
         """Adds the receipts and the list to a folder that holds what was `written` for each file."""
         inside = Project(folder)
         needed = {self._copy.steps / step.id / RECEIPT_FILE for step in self._steps}
@@ -140,7 +119,7 @@ class Packer:
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, copy)
         if self._approval:
-            approvals.save(inside.approvals, self._approval.digest, self._approval.sign(key))
+            save_approval(inside.approvals, self._approval.digest, self._approval.sign(key))
 
         files = {
             str(target.relative_to(folder)): BundledFile(
@@ -151,12 +130,10 @@ class Packer:
         bundle = Bundle(
             files=files, pinned=self._pinned, approval=self._approval.digest if self._approval else None
         )
-        with chain_in(folder, bundle, self._owner, self._approval) as (chain, _):
-            problems = list(chain.broken_links())
-        if problems:
+        if problems := list(BundleChain(folder, bundle, self._owner).broken_links()):
             causes = "; ".join(problem.cause for problem in problems)
             raise TeeError(
                 f"the bundle would not verify: {causes}", "Make it while no run changes the project."
             )
-        envelope = dsse.sign(BUNDLE_TYPE, bundle.model_dump_json().encode(), key.signing_key)
+        envelope = dsse.sign(BUNDLE_TYPE, bundle.model_dump_json().encode(), key)
         stored.write(folder / LIST_FILE, "bundle", {"list": envelope})

@@ -7,16 +7,17 @@ are still here are the versions that it read.
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from functools import cache
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
-from snakemake_tee.audit.archive import ArchivedStep, Protection
+from snakemake_tee.audit.archive import ArchivedStep, Protection, read_steps
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.names import lies_in
-from snakemake_tee.core.project import Project
+from snakemake_tee.core.project import PUBLIC_KEY, Project
 from snakemake_tee.core.sealed import FOLDER_MARKER, files_in, identity_of, sha256_of
-from snakemake_tee.protocol.approval import Approval
+from snakemake_tee.evidence.assurance import Assurance
+from snakemake_tee.protocol.approval import Trust
 
 _RERUN = "Make it again with the broker, using --forcerun."
 
@@ -29,19 +30,13 @@ def _made_at(step: ArchivedStep, output: str | None) -> list[str]:
 class Chain:
     """Without an approval, `pinned` is the owner's inventory, and any job that the owner granted counts."""
 
-    def __init__(
-        self,
-        project: Project,
-        approval: Approval | None,
-        pinned: Mapping[str, str],
-        steps: list[ArchivedStep],
-        protection: Protection,
-    ) -> None:
-        self._project, self._approval, self._protection = project, approval, protection
-        self.pinned = pinned
-        self.verified: dict[ArchivedStep, str | None] = {}
-        """The steps that were walked, inputs first, with why no hardware protected each."""
-        self._pinned_identities = set(pinned.values())
+    def __init__(self, project: Project, trust: Trust) -> None:
+        self.project, self.approval, self.pinned = project, trust.approval, trust.pinned
+        steps, self.rejected = read_steps(project, trust.owner)
+        self.verified: dict[ArchivedStep, Assurance] = {}
+        """The steps that were walked, inputs first, with what protected each."""
+        self._protection = Protection(project, trust.approval)
+        self._pinned_identities = set(trust.pinned.values())
         self._failed: dict[ArchivedStep, TeeError] = {}
         self._makers: dict[str, list[tuple[str, ArchivedStep]]] = defaultdict(list)
         self._by_job: dict[str, list[ArchivedStep]] = defaultdict(list)
@@ -60,20 +55,20 @@ class Chain:
         for name, identity in self.pinned.items():
             if self.version(name) not in (None, identity):
                 yield TeeError(f"{name} is not the input that the owner sealed", "It is swapped or damaged.")
-        if self._approval:
-            expected = {key: (job.definition, job.temporary) for key, job in self._approval.jobs.items()}
+        if self.approval:
+            expected = {key: (job.definition, job.temporary) for key, job in self.approval.jobs.items()}
         else:
             expected = {key: (steps[-1].grant.definition, []) for key, steps in self._by_job.items()}
         for key, (definition, temporary) in expected.items():
             try:
-                if self._approval and not any(step.receipt.succeeded for step in self._by_job[key]):
+                if self.approval and not any(step.receipt.succeeded for step in self._by_job[key]):
                     raise TeeError(
                         f"{definition.label} has no receipt, so this step was skipped", "Run the workflow."
                     )
                 for output in definition.outputs:
-                    if self._project.path(output).exists():
+                    if self.project.path(output).exists():
                         self._check_output(key, output)
-                    elif self._approval and output not in temporary:
+                    elif self.approval and output not in temporary:
                         raise TeeError(f"{output} is missing", "Copy it here, or run the workflow.")
             except TeeError as error:
                 yield error
@@ -95,7 +90,7 @@ class Chain:
 
     def _check_output(self, key: str, output: str) -> None:
         """Whatever is there must be all that one step made there, and nothing else."""
-        path = self._project.path(output)
+        path = self.project.path(output)
         found = {
             str(PurePosixPath(output, file.relative_to(path)))
             for file in files_in(path)
@@ -104,7 +99,7 @@ class Chain:
         latest = next((step for step in reversed(self._by_job[key]) if step.receipt.succeeded), None)
         if latest and not _made_at(latest, output):
             # Snakemake makes an empty file for touch(), and a job may leave an empty folder.
-            found = {name for name in found if self._project.path(name).stat().st_size}
+            found = {name for name in found if self.project.path(name).stat().st_size}
         steps = {self._maker_of_file(name, key) for name in found} or ({latest} if latest else set())
         if len(steps) > 1:
             raise TeeError(f"{output} mixes the files of several runs", _RERUN)
@@ -119,7 +114,7 @@ class Chain:
 
     def _is_there(self, name: str, step: ArchivedStep) -> bool:
         return (
-            self._project.path(name).exists()
+            self.project.path(name).exists()
             if name in step.receipt.predicate.links
             else bool(self.version(name))
         )
@@ -181,8 +176,8 @@ class Chain:
 
     def _check_step(self, step: ArchivedStep) -> None:
         grant, label = step.grant, step.grant.definition.label
-        job = self._approval.jobs.get(grant.definition.key) if self._approval else None
-        if self._approval:
+        job = self.approval.jobs.get(grant.definition.key) if self.approval else None
+        if self.approval:
             if not job:
                 raise TeeError(f"{label} is not in the approval", "Its results do not belong to this plan.")
             difference = grant.definition.difference(job.definition) if not grant.approved_job else None
@@ -191,7 +186,7 @@ class Chain:
                     f"{label} is not as approved: {difference or 'it ran under an older approval'}", _RERUN
                 )
         try:
-            weakness = self._protection.weakness(step)
+            assurance = self._protection.assurance(step)
         except TeeError as error:
             raise error.about(label) from None
 
@@ -207,17 +202,34 @@ class Chain:
                 name in source.receipt.predicate.links for source in self._by_job.get(producer or "", [])
             )
             maker = self._maker(name, version, None if linked else producer, linked or not job)
-            source = self._approval.jobs[maker.grant.definition.key] if self._approval else None
+            source = self.approval.jobs[maker.grant.definition.key] if self.approval else None
             replaceable = name in source.temporary if source else False
             if self.version(name) not in (None, version) and not replaceable:
                 raise TeeError(
                     f"{name} is not the version that {label} read; one is from another run", _RERUN
                 )
-        self.verified[step] = weakness
+        self.verified[step] = assurance
 
     def _version(self, name: str) -> str | None:
         """A sealed file's header stands for all of it. Only a released file is read whole."""
-        path = self._project.path(name)
+        path = self.project.path(name)
         if not path.is_file():
             return None
         return identity_of(path) or sha256_of(path)
+
+
+def copy_holding(file: Path, default: Project) -> Project:
+    folders = Path(os.path.abspath(file)).parents
+    return next((Project(up.resolve()) for up in folders if (up / PUBLIC_KEY).exists()), default)
+
+
+def unverified(project: Project, trust: Trust, files: Sequence[Path]) -> Iterator[tuple[Path, str]]:
+    """Each file is judged by its name in the copy where it lies."""
+    chain_of = cache(lambda copy: Chain(copy, trust))
+    for file in files:
+        chain = chain_of(copy_holding(file, project))
+        try:
+            if not chain.is_log(chain.project.name(file)):
+                chain.check_file(chain.project.name(file))
+        except TeeError as error:
+            yield file, error.cause

@@ -5,11 +5,9 @@ import fcntl
 import os
 import re
 import subprocess
-from dataclasses import dataclass
 from pathlib import Path
 
-from snakemake_tee.backends.gramine.installation import find_gramine
-from snakemake_tee.backends.occlum.installation import find_occlum
+from snakemake_tee.backends.probes import Probe
 from snakemake_tee.core.errors import TeeError
 
 _DEVICE = "dev/sgx_enclave"
@@ -18,40 +16,23 @@ _SGX_IOC_ENCLAVE_REMOVE_PAGES = 0xC018A407
 _ROOT = Path("/")
 
 
-@dataclass(frozen=True)
-class Probe:
-    name: str
-    ok: bool
-    finding: str
-    #: Empty when `ok`.
-    remedy: str = ""
-
-
-def probe_node(root: Path = _ROOT) -> list[Probe]:
+def probe_node(libos: Probe, root: Path = _ROOT) -> list[Probe]:
     """Every probe. Enclaves run without the last two, but more slowly."""
-    return [*_essential(root), probe_edmm(root), probe_epc(root)]
+    return [*_essential(libos, root), probe_edmm(root), probe_epc(root)]
 
 
-def require_sgx(root: Path = _ROOT) -> None:
-    """Raise one error that lists all that is missing."""
-    _require(_essential(root))
+def _essential(libos: Probe, root: Path) -> list[Probe]:
+    return [probe_cpu(root), probe_device(root), probe_aesmd(root), libos]
 
 
-def require_occlum_sgx(root: Path = _ROOT) -> None:
-    _require([probe_cpu(root), probe_device(root), probe_aesmd(root), probe_occlum()])
-
-
-def _require(probes: list[Probe]) -> None:
-    failed = [probe for probe in probes if not probe.ok]
+def require_sgx(libos: Probe, root: Path = _ROOT) -> None:
+    """Raises one error that lists all that is missing."""
+    failed = [probe for probe in _essential(libos, root) if not probe.ok]
     if failed:
         raise TeeError(
             "This node cannot run SGX enclaves:\n" + "\n".join(f"  {p.name}: {p.finding}" for p in failed),
             "\n".join(f"{probe.name}: {probe.remedy}" for probe in failed),
         )
-
-
-def _essential(root: Path) -> list[Probe]:
-    return [probe_cpu(root), probe_device(root), probe_aesmd(root), probe_gramine()]
 
 
 def probe_cpu(root: Path = _ROOT) -> Probe:
@@ -93,24 +74,6 @@ def probe_aesmd(root: Path = _ROOT) -> Probe:
         f"there is no socket that this user may use at /{_AESM_SOCKET}",
         "Install sgx-aesm-service with its ECDSA and quote-ex plugins, and start aesmd. It makes the quotes.",
     )
-
-
-def probe_gramine(*, sgx: bool = True) -> Probe:
-    try:
-        gramine = find_gramine(sgx=sgx)
-    except TeeError as error:
-        return Probe("Gramine", False, error.cause, error.remedy)
-    return Probe("Gramine", True, f"version {gramine.version} in {gramine.commands}")
-
-
-def probe_occlum(*, sgx: bool = True) -> Probe:
-    name = "Occlum" if sgx else "Occlum in simulation mode"
-    try:
-        occlum = find_occlum(sgx=sgx)
-        glibc = max(occlum.runtime.symbol_versions, key=lambda text: [*map(int, re.findall(r"\d+", text))])
-    except TeeError as error:
-        return Probe(name, False, error.cause, error.remedy)
-    return Probe(name, True, f"version {occlum.version} in {occlum.root}, for tools that need up to {glibc}")
 
 
 def probe_edmm(root: Path = _ROOT) -> Probe:

@@ -8,9 +8,8 @@ from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.text import count
 from snakemake_tee.integration.approving import Draft, with_draft
-from snakemake_tee.owner import keystore
+from snakemake_tee.owner import approvals, keystore
 from snakemake_tee.owner.approving import lock_checks
-from snakemake_tee.protocol import approval as approvals
 from snakemake_tee.protocol.approval import Approval, ApprovedJob
 
 

@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from statistics import median
 
+from snakemake_tee.backends import DEFAULT
 from snakemake_tee.bench.qualifying import comparing, measuring
 from snakemake_tee.bench.qualifying.comparing import Regression
 from snakemake_tee.bench.qualifying.counters import EVENTS
@@ -46,7 +47,7 @@ def run(options: Namespace) -> None:
     epc_mb = baseline.epc_mb if baseline else options.epc_mb
     settings = measuring.Settings(options.rounds or ROUNDS, epc_mb, options.duration)
     tolerance = (TOLERANCE_PERCENT if options.tolerance is None else options.tolerance) / 100
-    backend = baseline.backend if baseline else options.profile or "sandbox"
+    backend = baseline.backend if baseline else options.profile or DEFAULT
 
     with scratch_project(backend, measuring.FILE_MB) as bench:
         results = measuring.measure(bench, settings, terminal.note)

@@ -5,13 +5,13 @@ from datetime import datetime
 from pathlib import Path
 
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.core.project import Project, secret_path
+from snakemake_tee.core.project import Project
 from snakemake_tee.core.text import printable
 from snakemake_tee.integration.approving import Draft, with_draft
-from snakemake_tee.owner import keystore
-from snakemake_tee.owner.broker.ledger import Ledger
-from snakemake_tee.owner.broker.service import Service
-from snakemake_tee.protocol import approval as approvals
+from snakemake_tee.owner import approvals, keystore
+from snakemake_tee.owner.broker.approved_plan import ApprovedPlan
+from snakemake_tee.owner.broker.audit_log import AuditLog, log_path
+from snakemake_tee.owner.broker.service import Broker
 from snakemake_tee.transport.folder import FolderMailbox
 from snakemake_tee.transport.server import Mailbox, serve
 from snakemake_tee.transport.ssh import SshMailbox
@@ -52,8 +52,8 @@ def run(options: Namespace) -> None:
             raise TeeError(
                 "this copy has changed since the approval", "`snakemake-tee approve` shows what did."
             )
-        with Ledger(secret_path(project.owner).with_suffix(".audit")) as ledger:
-            service = Service(key, approval, draft.policy, draft.cluster, draft.builder.job, ledger, _say)
+        with AuditLog(log_path(project.owner)) as ledger:
+            service = Broker(key, ApprovedPlan(approval, draft.cluster, draft.builder.job, ledger), _say)
             _say(f"approval {approval.digest}; the audit log is {ledger.path}; Ctrl-C stops the broker")
             serve(mailbox, service.answer, service.refuse, threading.Event(), _say)
 

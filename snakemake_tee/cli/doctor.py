@@ -1,12 +1,9 @@
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
-from snakemake_tee import backends
-from snakemake_tee.backends import namespaces, sgx
-from snakemake_tee.backends.occlum import probes
-from snakemake_tee.backends.sgx import Probe
+from snakemake_tee.backends import DEFAULT, registry
+from snakemake_tee.backends.launcher import launcher_for
+from snakemake_tee.backends.probes import Probe
 from snakemake_tee.cli.values import whole_number
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.policy import Policy
@@ -17,7 +14,7 @@ _BENCH_ONLY = ("save", "compare", "duration", "rounds", "tolerance", "epc_mb")
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--profile", choices=backends.NAMES, help="fail unless this one can run; by default sandbox"
+        "--profile", choices=registry.names(), help="fail unless this one can run; by default sandbox"
     )
     add = parser.add_argument_group("qualifying a node").add_argument
     add("--bench", action="store_true", help="time one program outside and inside that profile's backend")
@@ -29,25 +26,6 @@ def configure(parser: ArgumentParser) -> None:
     add("--epc-mb", type=whole_number(2, 1 << 24), metavar="MIB", help="size the working sets for this EPC")
 
 
-def _probe(name: str, found: str, attempt: Callable[[], None]) -> Probe:
-    try:
-        attempt()
-    except TeeError as error:
-        return Probe(name, False, error.cause, error.remedy)
-    return Probe(name, True, found)
-
-
-def _check_fuse() -> None:
-    if obstacle := namespaces.fuse_obstacle():
-        raise TeeError(
-            obstacle, "The sandbox holds files in memory instead. `sudo chmod 666 /dev/fuse` allows FUSE."
-        )
-
-
-def _can_run(name: str) -> bool:
-    return _probe(name, "", lambda: backends.create(name, Project(Path.cwd()), Policy()).check()).ok
-
-
 def run(options: Namespace) -> int:
     if options.bench:
         from snakemake_tee.cli import bench
@@ -57,16 +35,11 @@ def run(options: Namespace) -> int:
     for name in _BENCH_ONLY:
         if getattr(options, name) is not None:
             raise TeeError(f"--{name.replace('_', '-')} is an option of the benchmark", "Add --bench.")
-    for probe in (
-        _probe("Namespaces", "bubblewrap isolates jobs", namespaces.check),
-        _probe("FUSE", "it mounts in a private namespace", _check_fuse),
-        replace(sgx.probe_gramine(sgx=False), name="Gramine in direct mode"),
-        *sgx.probe_node(),
-        *probes.probe_all(Path.cwd()),
-    ):
+    launchers = [launcher_for(name, Project(Path.cwd()), Policy()) for name in registry.names()]
+    for probe in dict.fromkeys(probe for launcher in launchers for probe in launcher.probes()):
         print(f"{'ok     ' if probe.ok else 'missing'}  {probe.name}: {probe.finding}")
         if not probe.ok:
             print(f"         {probe.remedy}")
-    ready = list(filter(_can_run, backends.NAMES))
+    ready = [launcher.model.name for launcher in launchers if Probe.of("", launcher.check).ok]
     print(f"\nProfiles that can run here: {', '.join(ready) or 'none'}.")
-    return 0 if (options.profile or "sandbox") in ready else 1
+    return 0 if (options.profile or DEFAULT) in ready else 1

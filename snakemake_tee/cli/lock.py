@@ -2,7 +2,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from snakemake_tee import backends
+from snakemake_tee.backends import registry
+from snakemake_tee.backends.launcher import launcher_for
 from snakemake_tee.core import policy
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.project import Project
@@ -25,7 +26,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--tools", nargs="+", default=[], metavar="COMMAND", help="lock these, without a workflow"
     )
-    parser.add_argument("--backend", choices=backends.NAMES, default="gramine-sgx", help="with --tools")
+    parser.add_argument("--backend", choices=registry.names(), default="gramine-sgx", help="with --tools")
     parser.set_defaults(takes_snakemake_arguments=True)
 
 
@@ -35,10 +36,7 @@ def run(options: Namespace) -> None:
     if options.check:
         return _check(Lock.read(path), options.check)
     if options.tools:
-        settings = policy.load(project.root)
-        lock = make_lock(
-            project, settings, backends.create(options.backend, project, settings), [], options.tools
-        )
+        lock = make_lock(launcher_for(options.backend, project, policy.load(project.root)), [], options.tools)
     else:
         lock = _from_workflow(options.snakemake_arguments)
     lock.write(path)
@@ -53,7 +51,7 @@ def _from_workflow(arguments: list[str]) -> Lock:
 
     def look(workflow: Any, settings: Any) -> Lock:
         planner = Planner(workflow, settings)
-        return make_lock(planner.project, planner.policy, planner.backend, JobBuilder(planner).all_jobs())
+        return make_lock(planner.launcher, JobBuilder(planner).all_jobs())
 
     return inspect_workflow(arguments, look)
 

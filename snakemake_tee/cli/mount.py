@@ -5,13 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from snakemake_tee.audit.archive import read_steps
-from snakemake_tee.audit.trust import copy_holding, unverified
+from snakemake_tee.audit.chain import copy_holding, unverified
 from snakemake_tee.cli import terminal
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.sealed import is_sealed, project_files
 from snakemake_tee.core.text import printable
 from snakemake_tee.owner import inventory, keystore, viewing
+from snakemake_tee.owner.approvals import own_trust
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -52,5 +53,5 @@ def _warn_unless_verified(project: Project, folder: Path) -> None:
     made = {subject.name for step in steps for subject in step.receipt.subject}
     made.update(inventory.read(project.owner))
     files = [file for file in project_files(folder) if is_sealed(file) or copy.name(file) in made]
-    for path, cause in unverified(project, files):
+    for path, cause in unverified(project, own_trust(project), files):
         _warn(f"{path} does not verify: {cause}")

@@ -63,8 +63,8 @@ def _as_document(found: PortingReport, rules: Sequence[RuleReport]) -> dict[str,
         for job, reason in found.plan.reasons.items()
     ]
     fields = {
-        "backend": found.backend.name,
-        "hardware": found.backend.hardware and found.backend.name != "occlum-sgx",
+        "backend": found.launcher.model.name,
+        "hardware": found.launcher.model.can_protect,
         "blockers": [{"cause": error.cause, "remedy": error.remedy} for error in found.blockers],
         "warnings": found.warnings,
         "rules": list(map(asdict, rules)),
@@ -100,14 +100,13 @@ def _print_rules(found: PortingReport, rules: Sequence[RuleReport]) -> None:
     terminal.table(
         headings, ([row[name] for name in headings] for row in rows), ["jobs", "to run", "threads"]
     )
-    protection = (
-        "hardware protects confidential jobs, if the broker is remote"
-        if found.backend.hardware
-        else "no hardware protects the jobs, so the host's root can also read their data"
-    )
-    if found.backend.name == "occlum-sgx":
+    model = found.launcher.model
+    protection = "no hardware protects the jobs, so the host's root can also read their data"
+    if model.can_protect:
+        protection = "hardware protects confidential jobs, if the broker is remote"
+    elif model.hardware:
         protection = "hardware protects the jobs' memory, but does not prove which code runs"
-    print(f"\nBackend: {found.backend.name}; {protection}.")
+    print(f"\nBackend: {model.name}; {protection}.")
 
 
 def _some(names: Sequence[str]) -> str:

@@ -6,7 +6,7 @@ from itertools import dropwhile
 from pathlib import Path
 from statistics import mean
 
-from snakemake_tee import backends
+from snakemake_tee.backends import registry
 from snakemake_tee.bench.sweep import cells, summary
 from snakemake_tee.bench.sweep.cells import PLAIN, Grid
 from snakemake_tee.bench.sweep.digests import Digester
@@ -36,7 +36,7 @@ def _wildcard(text: str) -> tuple[str, str]:
 def configure(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s RULE [OPTIONS] [-- SNAKEMAKE ARGS]"
     parser.set_defaults(takes_snakemake_arguments=True)
-    add, names = parser.add_argument, [PLAIN, *backends.NAMES]
+    add, names = parser.add_argument, [PLAIN, *registry.names()]
     add("rule", metavar="RULE")
     add("--wildcard", type=_wildcard, action="append", default=[], metavar="NAME=VALUE", help="picks the job")
     add(
@@ -121,7 +121,7 @@ def _announce(subject: Subject, grid: Grid) -> None:
 
 def _on_hardware(grid: Grid, row: Row) -> bool:
     backend = grid.series[row.series]
-    return backend is not None and backend.hardware
+    return backend is not None and backend.model.hardware
 
 
 def _show(grid: Grid, rows: Sequence[Row]) -> None:

@@ -89,6 +89,7 @@ def _bundle(
     project: Project, key: OwnerKey, sources: Sequence[str], destination: str, recipients: Sequence[bytes]
 ) -> None:
     from snakemake_tee.audit.bundle import Packer
+    from snakemake_tee.owner.approvals import own_trust
 
     if destination == "-" or os.path.lexists(destination):
         raise TeeError(
@@ -104,15 +105,14 @@ def _bundle(
         raise TeeError(
             f"{clash[0]} would lie among the bundle's receipts", "Name the folders of results only."
         )
-    packer = Packer(
-        project, {transfer.source: opened.identity if opened else None for transfer, opened in planned}
-    )
+    identities = {transfer.source: opened.identity if opened else None for transfer, opened in planned}
+    packer = Packer(project, own_trust(project), identities)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with atomic.assembling(folder) as partial:
         partial.mkdir(mode=0o700)
         planned = [(Transfer(t.source, partial / t.target.relative_to(folder)), o) for t, o in planned]
         summary = _unseal(planned, recipients)
-        packer.finish(partial, {transfer.target: transfer.source for transfer, _ in planned}, key)
+        packer.finish(partial, {transfer.target: transfer.source for transfer, _ in planned}, key.signing_key)
     if Project(folder).approvals.exists():
         terminal.note("Warning: the bundle holds the approval, which names every job and file of the study.")
     check = shlex.join(["snakemake-tee", "verify", folder.name, "--owner", project.owner.hex()])
@@ -141,7 +141,8 @@ def _warn_unless_verified(project: Project | None, files: dict[Path, Opened | No
     ]
     if results:
         # Loaded late, since unsealing one's own inputs needs none of it.
-        from snakemake_tee.audit.trust import unverified
+        from snakemake_tee.audit.chain import unverified
+        from snakemake_tee.owner.approvals import own_trust
 
-        for path, cause in unverified(project, results):
+        for path, cause in unverified(project, own_trust(project), results):
             terminal.note(f"Warning: {path} does not verify: {cause}")

@@ -1,19 +1,16 @@
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections import Counter
-from contextlib import AbstractContextManager
 from pathlib import Path
 
-from snakemake_tee.audit.bundle import LIST_FILE, Bundle, chain_in
+from snakemake_tee.audit.bundle import LIST_FILE, Bundle, BundleChain
 from snakemake_tee.audit.chain import Chain
-from snakemake_tee.audit.trust import chain_of, owners_own
 from snakemake_tee.cli import terminal
 from snakemake_tee.core.errors import TeeError, combined
 from snakemake_tee.core.project import PUBLIC_KEY, Project
 from snakemake_tee.core.text import count
-from snakemake_tee.protocol.approval import Approval
-
-_Checking = tuple[Project, Approval | None, AbstractContextManager[tuple[Chain, list[TeeError]]]]
+from snakemake_tee.owner.approvals import own_trust
+from snakemake_tee.protocol.approval import Approval, Trust
 
 
 def _hexadecimal(text: str) -> str:
@@ -33,7 +30,7 @@ def configure(parser: ArgumentParser) -> None:
     )
 
 
-def _of_bundle(folder: Path, options: Namespace) -> _Checking:
+def _of_bundle(folder: Path, options: Namespace) -> Chain:
     if not options.owner:
         raise TeeError(
             "a bundle is checked with --owner KEY", "Get the key from the owner, not from the bundle."
@@ -44,40 +41,37 @@ def _of_bundle(folder: Path, options: Namespace) -> _Checking:
         raise TeeError("the bundle was not made under this approval", "Ask the owner which one is meant.")
     for name in bundle.strays(folder):
         terminal.note(f"Warning: {name} is not part of the bundle, and was not checked.")
-    approval = bundle.read_approval(folder, owner)
-    return Project(folder), approval, chain_in(folder, bundle, owner, approval)
+    return BundleChain(folder, bundle, owner)
 
 
-def _of_project(options: Namespace) -> _Checking:
+def _of_project(options: Namespace) -> Chain:
     if bool(options.owner) != bool(options.approval):
         raise TeeError("--owner and --approval go together", "Get both from the owner, not from the project.")
     results = Project(options.folder.resolve()) if options.folder else Project.find()
-    approval: Approval | None
     if options.owner:
         owner = bytes.fromhex(options.owner)
-        approval = Approval.read(results.approvals, options.approval, owner)
+        trust = Trust.in_approval(owner, Approval.read(results.approvals, options.approval, owner))
     else:
-        owner, approval = owners_own(Project.find(results.root))
-    if results.owner != owner:
+        trust = own_trust(Project.find(results.root))
+    if results.owner != trust.owner:
         raise TeeError(f"keys/owner.pub in {results.root} is not the owner's", "It has been replaced.")
-    return results, approval, chain_of(owner, results, approval)
+    return Chain(results, trust)
 
 
 def run(options: Namespace) -> None:
     folder = (options.folder or Path()).resolve()
     is_bundle = (folder / LIST_FILE).exists() and not (folder / PUBLIC_KEY).exists()
-    results, approval, checking = _of_bundle(folder, options) if is_bundle else _of_project(options)
-    with checking as (chain, rejected):
-        problems = list(chain.problems())
-    _print(chain, approval, results)
+    chain = _of_bundle(folder, options) if is_bundle else _of_project(options)
+    approval, problems = chain.approval, list(chain.problems())
+    _print(chain)
     if problems:
-        raise combined("the results do not verify:", [*problems, *rejected])
-    for error in rejected:
+        raise combined("the results do not verify:", [*problems, *chain.rejected])
+    for error in chain.rejected:
         terminal.note(f"Warning: no result depends on {error.cause}")
     if not chain.verified and not is_bundle:
         raise TeeError("there is no result to verify", "Run the workflow, or copy its results and .tee here.")
 
-    weaknesses = Counter(weakness for weakness in chain.verified.values() if weakness)
+    weaknesses = Counter(one.weakness for one in chain.verified.values() if not one.hardware)
     basis = (
         f"the approval {approval.digest}" if approval else "the owner's sealed inputs; no plan was approved"
     )
@@ -92,10 +86,11 @@ def run(options: Namespace) -> None:
         )
 
 
-def _print(chain: Chain, approval: Approval | None, results: Project) -> None:
+def _print(chain: Chain) -> None:
     lines = []
-    for step, weakness in chain.verified.items():
-        lines.append(f"{step.grant.definition.label}: {weakness or 'attested by SGX hardware'}")
+    for step, assurance in chain.verified.items():
+        protection = "attested by SGX hardware" if assurance.hardware else assurance.weakness
+        lines.append(f"{step.grant.definition.label}: {protection}")
         for name, identity in (step.receipt.predicate.inputs | step.grant.released_inputs).items():
             lines.append(
                 f"  from {name} {identity[:12]}{' (sealed by the owner)' if name in chain.pinned else ''}"
@@ -104,9 +99,9 @@ def _print(chain: Chain, approval: Approval | None, results: Project) -> None:
             if not subject.name.startswith(".tee/"):
                 released = "" if subject.annotations.key_id else " (released)"
                 lines.append(f"  made {subject.name} {next(iter(subject.digest.values()))[:12]}{released}")
-    if approval:
+    if approval := chain.approval:
         pinned = {name for job in approval.jobs.values() for name in job.public}
-        present = (name for name in approval.public_results if results.path(name).exists())
+        present = (name for name in approval.public_results if chain.project.path(name).exists())
         remark = "; jobs read the version that the owner pinned"
         lines += (f"{name}: public, unverified{remark if name in pinned else ''}" for name in present)
     else:

@@ -7,7 +7,6 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 
-from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.models import Frozen
 
 # `Revoked` is left out: no policy may accept it.
@@ -59,13 +58,6 @@ class AttestationPolicy(Frozen):
         if self.root_crl_url and not self.collateral_url:
             raise ValueError("`root_crl_url` is used only with `collateral_url`")
         return self
-
-    def admit(self, backend: str) -> None:
-        if backend.startswith("occlum") and not self.allow_occlum:
-            raise TeeError(
-                f"the owner's policy does not accept {backend}, whose quote does not prove which code runs",
-                "Use gramine-sgx, or read SECURITY.md and set `attestation.allow_occlum` in tee.yaml.",
-            )
 
     def resolved(self, folder: Path) -> Self:
         """The same policy, with relative paths starting from `folder`."""

@@ -3,11 +3,11 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from snakemake_tee.core.sizing import Sizing
-    from snakemake_tee.core.tools import ToolSet
+from snakemake_tee.core.project import console_name
+
+UNDECIDED = "<TBD>"
+"""What Snakemake puts for a value that depends on a file that is not there yet."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Payload:
 
 @dataclass(frozen=True)
 class DescribedJob:
-    """All that one attempt at a confidential job is given."""
+    """One attempt at a confidential job, with its command and its files. A backend prepares it next."""
 
     job: Job
     payload: Payload
@@ -116,9 +116,8 @@ class DescribedJob:
     """Whether the job is certain to need each, or it is only guessed from a name."""
     public_inputs: tuple[str, ...]
     released: frozenset[str]
-    console: str
-    tools: "ToolSet | None" = None
-    """For backends that measure them."""
-    sizing: "Sizing | None" = None
-    staging: Mapping[str, object] | None = None
-    """What the ticket tells a runner whose measurement covers nothing of the job."""
+    step: str
+
+    @property
+    def console(self) -> str:
+        return console_name(self.step)

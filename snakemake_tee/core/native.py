@@ -15,9 +15,13 @@ HOST = "snakemake-tee-host"
 Progress = Callable[[int], None]
 
 
+def _plain(value: object) -> object:
+    return sorted(value) if isinstance(value, frozenset) else str(value)
+
+
 def encode(message: object) -> bytes:
     try:
-        return json.dumps(message, default=str, ensure_ascii=False).encode() + b"\n"
+        return json.dumps(message, default=_plain, ensure_ascii=False).encode() + b"\n"
     except UnicodeEncodeError as error:
         raise TeeError(
             "a file name, command or environment variable is not valid UTF-8",

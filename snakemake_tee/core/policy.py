@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field, PositiveInt, ValidationError
 
 from snakemake_tee.core.attestation_policy import AttestationPolicy
 from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.jobs import Job
 from snakemake_tee.core.models import Frozen
 from snakemake_tee.core.recipe import Recipe
 from snakemake_tee.core.sizing import EnclaveSettings
@@ -82,6 +83,15 @@ class Policy(Frozen):
 
     def releases(self, name: str) -> bool:
         return matches(self.release, name)
+
+    def released_outputs(self, job: Job) -> frozenset[str]:
+        return frozenset(out.path for out in job.outputs if self.releases(job.policy_name(out.path)))
+
+    @property
+    def demands_edmm(self) -> bool:
+        return any(
+            one.edmm == "on" for one in (self.enclave, *(rule.enclave for rule in self.rules.values()))
+        )
 
     def allows_plain(self, name: str) -> bool:
         return self.releases(name) or matches(self.allow_plain, name)

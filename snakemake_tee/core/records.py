@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from hashlib import sha256
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.core.jobs import job_key
+from snakemake_tee.core.jobs import Job, job_key
 from snakemake_tee.core.models import Document, Strict
 from snakemake_tee.core.project import Project
 
@@ -97,3 +98,7 @@ def by_products(project: Project, rule: str, wildcards: Mapping[str, str]) -> fr
 def read_all(project: Project) -> Iterator[Record]:
     """Oldest first."""
     return map(Record.read, sorted(project.steps.glob(f"*/{FILE_NAME}")))
+
+
+def with_by_products(project: Project, job: Job) -> Job:
+    return replace(job, by_products=by_products(project, job.rule, job.wildcards))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from snakemake_tee.core.recipe import Shortcut
 
@@ -40,24 +40,24 @@ class ToolFile:
 class ToolSet:
     """Everything that a job's commands need. Mappings are keyed by the path that a PATH search gives."""
 
-    files: tuple[ToolFile, ...]
+    files: tuple[ToolFile, ...] = ()
     #: Folders that were taken whole, such as a Python library.
-    trees: tuple[str, ...]
+    trees: tuple[str, ...] = ()
     #: The value of LD_LIBRARY_PATH inside, in order.
-    library_folders: tuple[str, ...]
+    library_folders: tuple[str, ...] = ()
     #: Variables that recipes ask for and that the job does not set itself.
-    environment: Mapping[str, str]
+    environment: Mapping[str, str] = field(default_factory=dict)
     #: There are no links inside. Spawning the target, with argv[0] unchanged, lets a program find its home.
-    links: Mapping[str, str]
+    links: Mapping[str, str] = field(default_factory=dict)
     #: Tried in order at each spawn, before `links`.
-    shortcuts: Mapping[str, tuple[Shortcut, ...]]
+    shortcuts: Mapping[str, tuple[Shortcut, ...]] = field(default_factory=dict)
     #: The host paths of tools that are shell scripts.
-    shell_scripts: tuple[str, ...]
+    shell_scripts: tuple[str, ...] = ()
     #: Where tools expect a shell. The host's is never among `files`.
-    shells: tuple[str, ...]
+    shells: tuple[str, ...] = ()
     #: The most that any one tool adds to its process.
-    extra_threads: int
-    extra_memory_mb: int
+    extra_threads: int = 0
+    extra_memory_mb: int = 0
 
 
 def merged(sets: Iterable[ToolSet]) -> ToolSet:

@@ -43,6 +43,7 @@ def verify_quote(
     report_data: bytes,
     at: int,
     require_exinfo: bool = False,
+    approved_root: bytes | None = None,
 ) -> VerifiedQuote:
     """Raise `QuoteRefused` unless all of this holds at the Unix time `at`. Nothing is fetched.
 
@@ -54,6 +55,8 @@ def verify_quote(
     5. The enclave has no unexpected attribute.
     6. It has the expected measurement.
     7. It reported the expected 64 bytes.
+
+    An approval holds its test root's bytes, `approved_root`, where the owner's policy names a file.
     """
     # 1
     parsed = Quote.parse(quote)
@@ -61,6 +64,7 @@ def verify_quote(
     _check_collateral(parsed, collateral, policy, at)
     # 3
     test_root = _load_root(policy.insecure_test_root) if policy.insecure_test_root else None
+    test_root = _certificate(approved_root) if approved_root else test_root
     verifier = dcap_qvl.QuoteVerifier(test_root.public_bytes(Encoding.DER) if test_root else None)
     try:
         # dcap-qvl's own policy can only forbid advisories by name, which would let a new one pass.
@@ -117,18 +121,16 @@ def _check_collateral(quote: Quote, collateral: Collateral, policy: AttestationP
         )
 
 
+def _certificate(data: bytes) -> x509.Certificate:
+    return (x509.load_pem_x509_certificate if b"-----BEGIN" in data else x509.load_der_x509_certificate)(data)
+
+
 def _load_root(path: Path) -> x509.Certificate:
+    path = anchored(path)
     try:
-        data = anchored(path).read_bytes()
-    except OSError as error:
-        problem = error.strerror
-    else:
-        try:
-            return (
-                x509.load_pem_x509_certificate if b"-----BEGIN" in data else x509.load_der_x509_certificate
-            )(data)
-        except CERTIFICATE_ERRORS:
-            problem = "not a certificate in PEM or DER"
+        return _certificate(path.read_bytes())
+    except (OSError, *CERTIFICATE_ERRORS) as error:
+        problem = error.strerror if isinstance(error, OSError) else "not a certificate in PEM or DER"
     raise TeeError(f"{path}: {problem}", "Correct or remove `attestation.insecure_test_root` in tee.yaml.")
 
 

@@ -1,10 +1,10 @@
-"""The owner's view of a cluster run: the workflow planned in a stand-in, and fitted to the lock file."""
+"""The owner's view of a cluster run: the workflow planned among placeholders, and fitted to the lock file."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from snakemake_tee.core.policy import Policy
+from snakemake_tee.backends.model import Model
 from snakemake_tee.core.project import Project
 from snakemake_tee.integration.dispatch import Planner
 from snakemake_tee.integration.dryrun import inspect_workflow
@@ -22,10 +22,16 @@ Result = TypeVar("Result")
 MOST_CORES = 256
 
 
+class _OwnersPlanner(Planner):
+    @property
+    def backend(self) -> Model:
+        """No job will run on this machine."""
+        return self.model
+
+
 @dataclass(frozen=True)
 class Draft:
     approval: Approval
-    policy: Policy
     cluster: Cluster
     builder: JobBuilder
     warnings: Sequence[str]
@@ -37,23 +43,17 @@ def with_draft(project: Project, arguments: Sequence[str], use: Callable[[Draft]
     refuse_if_deceptive(lock)
 
     def look(workflow: Any, settings: Any) -> Result:
-        planner = Planner(workflow, replace(settings, backend=lock.backend))
+        planner = _OwnersPlanner(workflow, replace(settings, backend=lock.backend))
         policy = planner.policy.model_copy(
             update={"attestation": planner.policy.attestation.resolved(project.root)}
         )
         builder = JobBuilder(planner, lock.environment("", "any").variables.get("TMPDIR", "/tmp"))
         builder.refuse_what_cannot_be_approved()
-        cluster = Cluster(lock, policy, [planner.project.root, project.root])
+        cluster = Cluster(lock, project.owner, policy, [planner.project.root, project.root])
         approval = draft(
-            planner.project,
-            policy,
-            cluster,
-            sealed,
-            builder.all_jobs(),
-            builder.public_results,
-            arguments,
+            planner.project, cluster, sealed, builder.all_jobs(), builder.public_results, arguments
         )
-        return use(Draft(approval, policy, cluster, builder, planner.plan.warnings))
+        return use(Draft(approval, cluster, builder, planner.plan.warnings))
 
     with placeholder_project(project, sealed):
         return inspect_workflow(arguments, look, cores=MOST_CORES)

@@ -21,23 +21,23 @@ def run_confidential(run: Run, job: Any, described: Job, arguments: Sequence[Any
     started = []
 
     def start(payload: Payload) -> Process:
-        step = ExitStack()
+        resources = ExitStack()
         started.append(payload)
         try:
-            process, finish = step.enter_context(run.confidential_step(described, payload))
+            step = resources.enter_context(run.confidential_step(described, payload))
         except TeeError as error:
             failures.append(error)
             raise
 
         def wait() -> None:
             try:
-                with step:
-                    finish()
+                with resources:
+                    step.finish()
             except TeeError as error:
                 failures.append(error)
                 raise
 
-        return Process(process.pid, wait, process.kill, process.terminate)
+        return Process(step.process.pid, wait, step.process.kill, step.process.terminate)
 
     try:
         run_intercepted(job, arguments, start)

@@ -1,48 +1,81 @@
 """Keeps the plan current while Snakemake runs, and sends each job its way."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import snakemake
 
-from snakemake_tee import backends
+from snakemake_tee.backends import registry
+from snakemake_tee.backends.launcher import Launcher, launcher_for
+from snakemake_tee.backends.model import Model
 from snakemake_tee.core import policy
 from snakemake_tee.core.errors import combined
 from snakemake_tee.core.jobs import Job
-from snakemake_tee.core.project import Project
+from snakemake_tee.core.project import Project, secret_path
 from snakemake_tee.core.sealed import is_sealed
 from snakemake_tee.integration.describing import describe, describe_all
 from snakemake_tee.node import workfolder
+from snakemake_tee.node.broker_client import BrokerClient
+from snakemake_tee.node.recorder import Recorder
+from snakemake_tee.node.remote_client import RemoteClient
 from snakemake_tee.node.run import Run
 from snakemake_tee.node.slurm import site_defaults
+from snakemake_tee.owner import keystore
+from snakemake_tee.owner.broker.local_run import LocalRun
+from snakemake_tee.owner.broker.service import Broker
+from snakemake_tee.owner.keys import OwnerKey
+from snakemake_tee.owner.opening import log_tails
 from snakemake_tee.planning.discovery import Listing, declared_files, named_files
 from snakemake_tee.planning.plan import Plan, make_plan
+from snakemake_tee.protocol.messages import BrokerPlace
+
+VERSIONS = {"snakemake": snakemake.__version__}
+_KEY_PLACES = {
+    "remote": "The owner's broker holds the key.",
+    "submit-host": "The secret key is on the submit host, which checks no quote: whoever can read the key "
+    "there, or act as you on a node, can read the data.",
+    "in-process": "The secret key is on the machine that runs the jobs, so whoever can read it there can "
+    "read the data.",
+}
 
 
 class Planner:
-    def __new__(cls, workflow: Any, settings: Any) -> "Planner":
-        if settings.order:
-            from snakemake_tee.integration.slurm.node import NodePlanner
-
-            return super().__new__(NodePlanner)
-        return super().__new__(cls)
-
     def __init__(self, workflow: Any, settings: Any) -> None:
         self.workflow, self._settings = workflow, settings
         self.project = Project.find()
         # Under Slurm the scratch location is the nodes'.
         if settings.scratch and not settings.slurm:
             self.project = replace(self.project, scratch=workfolder.in_scratch(settings.scratch))
-        self.policy = policy.load(self.project.root)
-        self.backend = backends.create(settings.backend, self.project, self.policy, settings.staging)
-        if settings.slurm and workflow.dryrun and self.backend.hardware:
-            # `plan` and `lock` describe the nodes, whatever processor the submit host has.
-            enclaves = (self.policy.enclave, *(rule.enclave for rule in self.policy.rules.values()))
-            demanded = any(enclave.edmm == "on" for enclave in enclaves)
-            vars(self.backend)["has_edmm"] = site_defaults.load().edmm or demanded
+        self.policy, self.model = policy.load(self.project.root), registry.find(settings.backend)
         self.described: dict[Any, Job] = {}
         self.plan = self._replan()
+
+    @cached_property
+    def launcher(self) -> Launcher:
+        settings, edmm = self._settings, None
+        if settings.slurm and self.workflow.dryrun and self.model.hardware:
+            # `plan` and `lock` describe the nodes, whatever processor the submit host has.
+            edmm = site_defaults.load().edmm or self.policy.demands_edmm
+        return launcher_for(settings.backend, self.project, self.policy, settings.staging, edmm)
+
+    @property
+    def backend(self) -> Model | Launcher:
+        """What judges whether a job can run."""
+        return self.launcher
+
+    @cached_property
+    def key(self) -> OwnerKey:
+        return keystore.load(self.project)
+
+    @cached_property
+    def key_place(self) -> BrokerPlace:
+        choice = self._settings.broker
+        if choice == "remote" or (choice == "auto" and not os.path.exists(secret_path(self.project.owner))):
+            return "remote"
+        return "submit-host" if self._settings.slurm and choice == "auto" else "in-process"
 
     def _replan(self) -> Plan:
         self.described = describe_all(self.project, self.workflow.dag)
@@ -51,22 +84,30 @@ class Planner:
 
     def begin_run(self, say: Callable[[str], None]) -> Run:
         self._raise_blockers()
-        run = self._new_run(say)
+        recorder, connect = self._join_run(say), partial(self._connect, say)
+        run = Run(recorder, self.launcher, connect, self._settings.insecure_quote_command)
         # A submit host need not be able to run the jobs.
         if not self._settings.slurm and any(job.pending for job in self.plan.confidential):
             run.make_ready()
         return run
 
-    def _new_run(self, say: Callable[[str], None], make: Callable[..., Run] = Run) -> Run:
-        return make(
-            self.project,
-            self.policy,
-            self.backend,
-            {"snakemake": snakemake.__version__},
-            say,
-            self._settings.broker,
-            self._settings.insecure_quote_command,
-        )
+    def _join_run(self, say: Callable[[str], None]) -> Recorder:
+        return Recorder(self.project, VERSIONS)
+
+    def _connect(self, say: Callable[[str], None]) -> BrokerClient:
+        if self.key_place == "remote":
+            return RemoteClient(self.project, say)
+        broker = Broker(self.key, LocalRun(self.project, self.key))
+        return BrokerClient(broker.answer, partial(log_tails, self.key))
+
+    def announcement(self) -> list[str]:
+        pending = sum(job.pending for job in self.plan.reasons)
+        confidential = sum(job.pending for job in self.plan.confidential)
+        where, whose = (" on Slurm", "a node's") if self._settings.slurm else ("", "this machine's")
+        notes = [f"{confidential} of {pending} jobs are confidential, under {self.model.name}{where}."]
+        if not self.model.hardware:
+            notes.append(f"No hardware protects them: {whose} root can read their data.")
+        return [" ".join([*notes, _KEY_PLACES[self.key_place]]), *self.plan.warnings]
 
     def decide(self, job: Any) -> tuple[Job, bool]:
         """A job as it is now, and whether it is confidential. Checkpoints add jobs and files."""

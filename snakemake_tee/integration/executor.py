@@ -18,6 +18,7 @@ from snakemake_tee.core.errors import TeeError, explanation
 
 if TYPE_CHECKING:
     from snakemake_tee.core.jobs import Job
+    from snakemake_tee.integration.dispatch import Planner
 
 
 @contextmanager
@@ -31,30 +32,24 @@ def explained() -> Iterator[None]:
 
 class Executor(local.Executor):
     def __post_init__(self) -> None:
-        from snakemake_tee.integration.dispatch import Planner
         from snakemake_tee.integration.host_reads import leave_sealed_outputs_unread
 
         super().__post_init__()
         leave_sealed_outputs_unread(self.dag)
         with explained():
-            self._planner = Planner(self.workflow, self.executor_settings)
+            self._planner = self._make_planner()
             self._run = self._planner.begin_run(self._say)
         self._public: dict[Any, Job] = {}
         self._spooling: set[Any] = set()
         self._announce()
 
+    def _make_planner(self) -> "Planner":
+        from snakemake_tee.integration.dispatch import Planner
+
+        return Planner(self.workflow, self.executor_settings)
+
     def _announce(self) -> None:
-        plan, backend = self._planner.plan, self._planner.backend
-        pending = [job for job in plan.reasons if job.pending]
-        confidential = sum(job.pending for job in plan.confidential)
-        notes = [f"{confidential} of {len(pending)} jobs are confidential, under {backend.name}."]
-        if not backend.hardware:
-            notes.append("No hardware protects them: this machine's root can read their data.")
-        if self._run.is_remote:
-            notes.append("The owner's broker holds the key.")
-        else:
-            notes.append("The secret key is on this machine, so whoever can read it there can read the data.")
-        for line in (" ".join(notes), *plan.warnings):
+        for line in self._planner.announcement():
             self._say(line)
 
     def _say(self, line: str) -> None:
@@ -118,7 +113,7 @@ class Executor(local.Executor):
         if described is None:
             super().cached_or_run(job, run_func, *arguments)
             return
-        with self._run.recording(described, confidential=False) as record:
+        with self._run.recorder.recording(described, confidential=False) as record:
             super().cached_or_run(job, run_func, *arguments)
             record.exit_status = 0
 

@@ -44,7 +44,7 @@ def porting_report(planner: Planner) -> PortingReport:
     known = Workflow(
         needs, sorted(map(str, workflow.config)), sorted(workflow.envvars), as_pending, build, is_sized
     )
-    result = PortingReport(planner.project, planner.policy, planner.backend, planner.plan, known)
+    result = PortingReport(planner.project, planner.policy, planner.launcher, planner.plan, known)
     waiting = {job.rule for original, job in described.items() if original.is_checkpoint and job.pending}
     result.warnings += (
         f"the jobs that the checkpoint {rule} will add are not shown" for rule in sorted(waiting)

@@ -5,7 +5,7 @@ from typing import Optional
 
 from snakemake_interface_executor_plugins.settings import CommonSettings, ExecutorSettingsBase
 
-from snakemake_tee.backends import NAMES
+from snakemake_tee.backends import BUILT_IN, DEFAULT
 
 # As a local executor the plugin gets every job. Snakemake would run a remote one's local rules itself.
 # `--tee-slurm` changes this, and then takes those rules over.
@@ -20,7 +20,7 @@ common_settings = CommonSettings(
 @dataclass
 class ExecutorSettings(ExecutorSettingsBase):
     backend: str = field(
-        default="sandbox", metadata={"help": "What runs confidential jobs.", "choices": NAMES}
+        default=DEFAULT, metadata={"help": f"What runs confidential jobs: {', '.join(BUILT_IN)}."}
     )
     staging: bool = field(
         default=False,

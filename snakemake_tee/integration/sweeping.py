@@ -4,14 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import snakemake
-
-from snakemake_tee.backends import features
+from snakemake_tee.backends import DEFAULT, features
 from snakemake_tee.bench.sweep.subject import Subject
 from snakemake_tee.core.errors import TeeError, combined
 from snakemake_tee.core.jobs import DescribedJob
 from snakemake_tee.core.records import by_products
-from snakemake_tee.integration.dispatch import Planner
+from snakemake_tee.integration.dispatch import VERSIONS, Planner
 from snakemake_tee.integration.dryrun import inspect_workflow
 from snakemake_tee.integration.job_builder import JobBuilder
 from snakemake_tee.planning.specifying import specify
@@ -42,7 +40,7 @@ def find_subject(
     """The first of the rule's jobs that have these wildcards and whose inputs exist."""
 
     def look(workflow: Any, settings: Any) -> Subject:
-        planner = Planner(workflow, replace(settings, backend="sandbox"))
+        planner = Planner(workflow, replace(settings, backend=DEFAULT))
         jobs = _candidates(planner, rule, wildcards)
         described = planner.described[jobs[0]]
         # Building the command of a rule whose start cannot be taken over would run it.
@@ -56,7 +54,7 @@ def find_subject(
             {count: builder.with_threads(count) for count in {1, *threads}},
             planner.plan.reasons[described],
             other_jobs=len(jobs) - 1,
-            versions={"snakemake": snakemake.__version__},
+            versions=VERSIONS,
         )
 
     return inspect_workflow(arguments, look, cores=max(threads))

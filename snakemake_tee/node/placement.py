@@ -4,20 +4,55 @@ import os
 import shutil
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
-from snakemake_tee.core import atomic
+from snakemake_tee.core import atomic, stored
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob, Job
 from snakemake_tee.core.names import lies_in
-from snakemake_tee.core.project import Project
+from snakemake_tee.core.project import RECEIPT_FILE, Project
+from snakemake_tee.core.records import Record
 from snakemake_tee.core.sealed import is_sealed
 from snakemake_tee.planning import shadow
 from snakemake_tee.planning.discovery import INDEX_SUFFIXES, declared_files
 from snakemake_tee.protocol.messages import Receipt
 
 Staged = Mapping[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Products:
+    """What a step made, still in its own folder."""
+
+    project: Project
+    spec: DescribedJob
+    record: Record
+    archive: Mapping[str, Any]
+    """Its evidence, grant and signed receipt."""
+    receipt: Receipt
+    staged: Staged
+
+
+def into_project(made: Products) -> None:
+    project, spec, record, receipt = made.project, made.spec, made.record, made.receipt
+    stored.write(project.steps / record.id / RECEIPT_FILE, "receipt", made.archive)
+    declared = {spec.console, *(output.path for output in spec.job.outputs)}
+    names = [
+        name
+        for name in product_names(receipt)
+        if lies_in(name, declared) or is_kept_undeclared(project, spec.job, name)
+    ]
+    try:
+        check_nothing_is_lost(project, spec, receipt, names)
+    except TeeError:
+        logs = {spec.console, *record.logs} - spec.released
+        place(project, receipt, made.staged, [name for name in names if name in logs])
+        raise
+    undeclared = (name for name in names if not lies_in(name, declared))
+    record.by_products = [name for name in undeclared if not project.path(name).is_dir()]
+    place(project, receipt, made.staged, names)
 
 
 def product_names(receipt: Receipt) -> list[str]:

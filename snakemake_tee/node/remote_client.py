@@ -1,26 +1,24 @@
-"""The cluster's side of a remote broker. Its checks only explain early what the enclave would refuse."""
+"""A node's side of the broker on the owner's machine, which sends its own version of each job."""
 
-import json
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
-from typing import Any
+from hashlib import sha256
+from pathlib import Path
 
-from snakemake_tee.backends import Backend
-from snakemake_tee.backends.challenge import Challenge
+from snakemake_tee.backends.launcher import Launcher
+from snakemake_tee.backends.model import GrantedJob
 from snakemake_tee.core import atomic
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob
-from snakemake_tee.core.policy import Policy
 from snakemake_tee.core.project import Project
-from snakemake_tee.core.sealed import is_sealed, read_stamp
-from snakemake_tee.evidence.collateral import Collateral
-from snakemake_tee.protocol import approval, dsse, wire
-from snakemake_tee.protocol.digests import policy_digest
-from snakemake_tee.protocol.grants import Definition
-from snakemake_tee.protocol.messages import Evidence, Issued, Message
+from snakemake_tee.core.sealed import identity_of
+from snakemake_tee.node.broker_client import BrokerClient
+from snakemake_tee.protocol import wire
+from snakemake_tee.protocol.approval import save_approval
+from snakemake_tee.protocol.dsse import Envelope
+from snakemake_tee.protocol.messages import Evidence, Issued
 from snakemake_tee.toolset.cache import differing
 from snakemake_tee.transport.client import Client
 
@@ -31,91 +29,51 @@ _AWAY = (
 _REMINDER_SECONDS = 60
 
 
-class RemoteBroker:
-    location = "remote"
+class RemoteClient(BrokerClient):
+    place = "remote"
+    speaker = "the broker"
 
-    def __init__(self, project: Project, policy: Policy, say: Callable[[str], None]) -> None:
-        self._project, self._policy, self._say = project, policy_digest(policy), say
-        self._mail, self._cancelled = Client(project.root), threading.Event()
-        self._writing = threading.Lock()
-        self._under_occlum = False
+    def __init__(self, project: Project, say: Callable[[str], None]) -> None:
+        mail = Client(project.root)
+        super().__init__(lambda message: mail.ask(message, cancelled=self.cancelled, on_away=self._on_away))
+        self._project, self._say, self._writing = project, say, threading.Lock()
         self._said_at = -float(_REMINDER_SECONDS)
 
-    def begin(self, spec: DescribedJob, backend: Backend) -> Challenge:
-        job, self._under_occlum = spec.job, backend.name.startswith("occlum")
-        request = wire.Begin(
-            step=PurePosixPath(spec.console).parent.name,
-            definition=Definition.of(spec),
-            attempt=job.attempt,
-            threads=job.threads,
-            mem_mb=job.mem_mb,
-            edmm=job.edmm,
-            owner=self._project.owner.hex(),
-            backend=backend.name,
-            project=str(self._project.root),
-            policy=self._policy,
-        )
-        consent = wire.Consent.model_validate(self._ask(request))
-        self._check_files(consent)
+    def begin(self, spec: DescribedJob, launcher: Launcher) -> GrantedJob:
+        consent, project = self._ask_to_begin(spec, launcher, None), self._project
+        if not (terms := consent.terms):
+            raise TeeError("the broker that answered has no approval", "Start `snakemake-tee broker`.")
+        self._check_files(consent, terms)
         with self._writing:
-            if not (self._project.approvals / f"{consent.approval}.json").exists():
-                approval.save(
-                    self._project.approvals, consent.approval, self._ask(wire.AskApproval())["approval"]
-                )
-        spec = replace(
-            spec,
-            sealed_inputs={name: name in consent.required for name in consent.sealed},
-            public_inputs=(
-                *consent.public,
-                *filter(lambda name: self._project.path(name).is_dir(), consent.folders),
-            ),
-        )
-        if terms := consent.occlum:
-            spec = replace(spec, tools=terms.tools, sizing=terms.sizing, staging=terms.staging)
-        return Challenge(consent.nonce, spec, consent.sealed, consent.blueprint)
+            if not (project.approvals / f"{terms.approval}.json").exists():
+                save_approval(project.approvals, terms.approval, self._ask(wire.AskApproval())["approval"])
+        folders = (name for name in terms.folders if project.path(name).is_dir())
+        return self._granted(replace(spec, public_inputs=(*terms.public, *folders)), consent, terms.blueprint)
 
     def ticket(self, evidence: Evidence) -> Issued:
-        issued = Issued.model_validate(self._ask(wire.Attest(evidence=evidence)))
+        issued = super().ticket(evidence)
         if issued.collateral:
-            path = self._project.collateral / f"{Collateral.from_json(issued.collateral).digest}.json"
+            path = self._project.collateral / f"{sha256(issued.collateral.encode()).hexdigest()}.json"
             with self._writing:
                 if not path.exists():
                     atomic.write_text(path, issued.collateral)
-        # A record takes this for full protection, which no quote of Occlum's shows.
-        return issued.model_copy(update={"by_intel": issued.by_intel and not self._under_occlum})
+        return issued
 
-    def report(self, nonce: str, receipt: dsse.Envelope) -> None:
+    def report(self, nonce: str, receipt: Envelope) -> None:
         self._ask(wire.Report(nonce=nonce, receipt=receipt))
 
-    def peek(self, logs: Sequence[Path]) -> str:
-        return ""
-
-    def cancel(self) -> None:
-        self._cancelled.set()
-
-    def _check_files(self, consent: wire.Consent) -> None:
+    def _check_files(self, consent: wire.Consent, terms: wire.Terms) -> None:
         for name in consent.required:
-            path = self._project.path(name)
-            if not is_sealed(path) or read_stamp(path, name).identity != consent.sealed[name].identity:
+            if identity_of(self._project.path(name)) != consent.sealed[name].identity:
                 raise TeeError(
                     f"{name} is not the version that the owner sealed or that the last attested job made",
                     "It is missing, swapped, restamped or from an earlier run. Restore it, or make it again.",
                 )
-        public = {str(self._project.path(name)): sha256 for name, sha256 in consent.public.items()}
-        for what, hashes in (("public input", public), ("tool file", consent.tools)):
+        public = {str(self._project.path(name)): expected for name, expected in terms.public.items()}
+        for what, hashes in (("public input", public), ("tool file", terms.tools)):
             for file, exists in differing(hashes, Path("/")):
                 state = "is not the one that was approved" if exists else "is missing"
                 raise TeeError(f"the {what} {file} {state}", "Restore it, or lock and approve again.")
-
-    def _ask(self, request: Message) -> dict[str, Any]:
-        reply: dict[str, Any] = json.loads(
-            self._mail.ask(
-                request.model_dump_json().encode(), cancelled=self._cancelled, on_away=self._on_away
-            )
-        )
-        if refused := reply.get("refused"):
-            raise TeeError(f"the broker refused: {refused['cause']}", refused["remedy"])
-        return reply
 
     def _on_away(self) -> None:
         if time.monotonic() - self._said_at > _REMINDER_SECONDS:

@@ -1,5 +1,6 @@
 """Finds a sealed file's key, and proves it by opening the header."""
 
+import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,7 @@ from snakemake_tee.owner.keys import OwnerKey
 Keys = OwnerKey | bytes
 """The owner's secret, or one raw key as Gramine's tools use."""
 RAW_KEY_BYTES = 16
+_LARGEST_LOG = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -79,3 +81,13 @@ def open_all(keys: Keys, paths: Sequence[Path]) -> list[Opened]:
             raise result
         opened.append(result)
     return opened
+
+
+def log_tails(key: OwnerKey, logs: Sequence[Path]) -> str:
+    """The ends of a failed job's logs, to find the cause in. They must not be shown or stored."""
+    tails = []
+    for log in try_opening(key, logs):
+        if isinstance(log, Opened) and log.size <= _LARGEST_LOG:
+            with native.start("unseal", log.request, subprocess.PIPE) as reader:
+                tails.append(reader.stdout.read()[-(1 << 16) :] if reader.stdout else b"")
+    return b"\n".join(tails).decode(errors="replace")

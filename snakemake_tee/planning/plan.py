@@ -6,21 +6,17 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from snakemake_tee.backends.launcher import Launcher
+from snakemake_tee.backends.model import Model
 from snakemake_tee.core.errors import TeeError, distinct
-from snakemake_tee.core.jobs import Job
+from snakemake_tee.core.jobs import UNDECIDED, Job
 from snakemake_tee.core.names import folders_above, lies_in
 from snakemake_tee.core.policy import FILE_NAME, Policy, fixed_part, matches
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.sealed import check_name, files_in, is_sealed
 from snakemake_tee.planning import discovery
 
-if TYPE_CHECKING:
-    from snakemake_tee.backends import Backend
-
-UNDECIDED = "<TBD>"
-"""What Snakemake puts for a value that depends on a file that is not there yet."""
 _SEAL_IT = "Move it out of the project and `snakemake-tee seal` it, or list it under `allow_plain`."
 
 
@@ -37,9 +33,9 @@ class Plan:
 
 
 def make_plan(
-    project: Project, policy: Policy, backend: "Backend", jobs: Sequence[Job], rules: Collection[str]
+    project: Project, policy: Policy, backend: Model | Launcher, jobs: Sequence[Job], rules: Collection[str]
 ) -> Plan:
-    """`jobs` must come after the jobs that they depend on."""
+    """`jobs` come after those that they depend on. A launcher also refuses what its machine cannot run."""
     reasons = _classify(project, policy, jobs)
     pending = [job for job, reason in reasons.items() if reason and job.pending]
     unknown = _awaiting_storage(project, reasons)
@@ -51,8 +47,11 @@ def make_plan(
         *backend.refusals(list(map(with_undecided_masked, pending))),
     ]
     warnings = list(_idle_patterns(project, policy, jobs))
-    if backend.name == "occlum-sgx":
-        warnings.append("Occlum's quote does not prove which code runs: a root who alters a job can read it.")
+    model = backend if isinstance(backend, Model) else backend.model
+    if model.hardware and not model.can_protect:
+        warnings.append(
+            f"{model.name}'s quote does not prove which code runs: a root who alters a job can read it."
+        )
     if waiting := sum(job.pending for job in unknown):
         warnings.append(
             f"{waiting} jobs count as public until their files have come from storage. "

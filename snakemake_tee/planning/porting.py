@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from snakemake_tee.backends import Backend
+from snakemake_tee.backends.launcher import Launcher
 from snakemake_tee.core.errors import TeeError, explanation
-from snakemake_tee.core.jobs import DescribedJob, Job
+from snakemake_tee.core.jobs import UNDECIDED, DescribedJob, Job
 from snakemake_tee.core.policy import Policy
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.sealed import OWN_FOLDERS, is_sealed
 from snakemake_tee.core.sizing import Sizing
-from snakemake_tee.planning.plan import UNDECIDED, Plan, mask_undecided, with_undecided_masked
+from snakemake_tee.planning.plan import Plan, mask_undecided, with_undecided_masked
 from snakemake_tee.toolset import for_job
 from snakemake_tee.toolset.activation import activated
 from snakemake_tee.toolset.commands import analyse
@@ -74,7 +74,7 @@ class Workflow:
 class PortingReport:
     project: Project
     policy: Policy
-    backend: Backend
+    launcher: Launcher
     plan: Plan
     workflow: Workflow
     blockers: list[TeeError] = field(init=False)
@@ -104,10 +104,10 @@ class PortingReport:
 
     def _check_machine(self) -> None:
         try:
-            self.backend.check()
+            self.launcher.check()
         except TeeError as error:
             self._runs_here = False
-            self.warnings.append(f"this machine cannot run {self.backend.name}: {error.cause}")
+            self.warnings.append(f"this machine cannot run {self.launcher.model.name}: {error.cause}")
 
     def _detail(self, report: RuleReport, planned: Job) -> None:
         """Fills in what it can, and raises if the rest cannot be known yet."""
@@ -116,7 +116,7 @@ class PortingReport:
         if job.command:
             report.tools = _shown(analyse(job.command).commands)
         # A feature that the backend refuses might run for real if its command were built.
-        if not report.confidential or any(self.backend.refusals([replace(job, command=None)])):
+        if not report.confidential or any(self.launcher.refusals([replace(job, command=None)])):
             return
         spec = self.workflow.build(planned)
         is_certain = self._runs_here and planned.pending and UNDECIDED not in spec.payload.command
@@ -128,8 +128,8 @@ class PortingReport:
         )
         missing = self._find_tools(report, spec)
         try:
-            if not any(self.backend.refusals([job])):
-                report.enclave = self.backend.adapt(spec).sizing
+            if not any(self.launcher.refusals([job])):
+                report.enclave = self.launcher.prepare(spec).sizing
         except (TeeError, OSError) as caught:
             error = explanation(caught)
             if not is_certain:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob, Job, Payload
 from snakemake_tee.core.policy import FILE_NAME, Policy
-from snakemake_tee.core.project import Project, console_name
+from snakemake_tee.core.project import Project
 from snakemake_tee.planning import discovery, shadow
 
 
@@ -19,5 +19,4 @@ def specify(project: Project, policy: Policy, job: Job, payload: Payload, step: 
                 f"{job.stored[name]} is not sealed in its storage, but {FILE_NAME} says that it is",
                 "Seal it and upload it again, or list it under `allow_plain`.",
             )
-    released = frozenset(out.path for out in job.outputs if policy.releases(job.policy_name(out.path)))
-    return DescribedJob(job, payload, sealed, tuple(public), released, console_name(step))
+    return DescribedJob(job, payload, sealed, tuple(public), policy.released_outputs(job), step)

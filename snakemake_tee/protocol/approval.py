@@ -1,27 +1,24 @@
 """The plan that an owner signs: each job's command, tools, inputs and released outputs."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from snakemake_tee.core import atomic, stored
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from snakemake_tee.core import stored
 from snakemake_tee.core.attestation_policy import AttestationPolicy
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.models import Frozen
-from snakemake_tee.core.project import secret_path
-from snakemake_tee.owner.keys import OwnerKey
 from snakemake_tee.protocol import dsse
 from snakemake_tee.protocol.digests import job_digest
 from snakemake_tee.protocol.grants import Definition
-from snakemake_tee.protocol.messages import InputFacts
+from snakemake_tee.protocol.messages import InputFacts, PublicFile
 
 APPROVAL_TYPE = "application/vnd.snakemake-tee.approval.v1+json"
-
-
-class PublicFile(Frozen):
-    sha256: str
-    size: int
 
 
 class ApprovedJob(Frozen):
@@ -81,8 +78,8 @@ class Approval(Frozen):
     def same_plan(self, other: "Approval") -> bool:
         return self.model_dump(exclude={"time"}) == other.model_dump(exclude={"time"})
 
-    def sign(self, owner: OwnerKey) -> dsse.Envelope:
-        return dsse.sign(APPROVAL_TYPE, self._signed, owner.signing_key)
+    def sign(self, key: Ed25519PrivateKey) -> dsse.Envelope:
+        return dsse.sign(APPROVAL_TYPE, self._signed, key)
 
     @classmethod
     def read(cls, folder: Path, expected: str, owner: bytes) -> Self:
@@ -102,25 +99,20 @@ class Approval(Frozen):
         return approval
 
 
-def save(folder: Path, name: str, envelope: dict[str, Any]) -> None:
+def save_approval(folder: Path, name: str, envelope: dict[str, Any]) -> None:
     stored.write(folder / f"{name}.json", "approval", {"approval": envelope})
 
 
-def owners_folder(owner: bytes) -> Path:
-    """Beside the secret key, where the cluster cannot write."""
-    return secret_path(owner).with_suffix(".approvals")
+@dataclass(frozen=True)
+class Trust:
+    """What a check of results starts from. None of it comes from the folder that is being checked."""
 
+    owner: bytes
+    approval: Approval | None
+    pinned: Mapping[str, str]
+    """The identities of the owner's sealed inputs."""
 
-def current_digest(owner: bytes) -> str | None:
-    pointer = owners_folder(owner) / "current"
-    return pointer.read_text().strip() if pointer.exists() else None
-
-
-def current(owner: bytes) -> Approval | None:
-    digest = current_digest(owner)
-    return Approval.read(owners_folder(owner), digest, owner) if digest else None
-
-
-def make_current(approval: Approval, key: OwnerKey) -> None:
-    save(owners_folder(key.public_key), approval.digest, approval.sign(key))
-    atomic.write_text(owners_folder(key.public_key) / "current", approval.digest + "\n")
+    @classmethod
+    def in_approval(cls, owner: bytes, approval: Approval) -> Self:
+        sealed = {name: file.identity for job in approval.jobs.values() for name, file in job.sealed.items()}
+        return cls(owner, approval, sealed)

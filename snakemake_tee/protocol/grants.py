@@ -1,13 +1,15 @@
 """A grant: the owner's signed word on what one ticket was for. It is archived beside the receipt."""
 
+from dataclasses import dataclass
 from hashlib import sha256
 from typing import Literal, Self
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob, job_key, job_label
-from snakemake_tee.owner.keys import OwnerKey
 from snakemake_tee.protocol import dsse
-from snakemake_tee.protocol.messages import Evidence, Hex32, Message, Receipt
+from snakemake_tee.protocol.messages import BrokerPlace, Evidence, Hex32, Message, Receipt
 
 GRANT_TYPE = "application/vnd.snakemake-tee.grant.v1+json"
 
@@ -63,6 +65,16 @@ class Definition(Message):
         return next((text for text, differs in checks.items() if differs), None)
 
 
+@dataclass(frozen=True)
+class Measurement:
+    """The enclave that is expected, and what a quote of its backend can show."""
+
+    backend: str
+    mrenclave: bytes
+    proves_code: bool
+    requires_exinfo: bool
+
+
 class Attested(Message):
     """What the quote was checked against."""
 
@@ -71,9 +83,9 @@ class Attested(Message):
 
 
 class Grant(Message):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     time: int
-    broker: Literal["in-process", "submit-host", "remote"]
+    broker: BrokerPlace
     backend: str
     definition: Definition
     approved_job: Hex32 | None
@@ -88,9 +100,13 @@ class Grant(Message):
     batch_id: str
     report_data: str
     attested: Attested | None
+    approval: Hex32 | None = None
+    """The approval that the broker was serving. Version 1 does not say."""
+    hardware_protected: bool = False
+    """The broker's own verdict, for the step's record. `verify` checks the quote again instead."""
 
-    def sign(self, owner: OwnerKey) -> dsse.Envelope:
-        return dsse.sign(GRANT_TYPE, self.model_dump_json().encode(), owner.signing_key)
+    def sign(self, key: Ed25519PrivateKey) -> dsse.Envelope:
+        return dsse.sign(GRANT_TYPE, self.model_dump_json().encode(), key)
 
     @classmethod
     def verify(cls, envelope: dsse.Envelope, owner: bytes) -> Self:

@@ -25,16 +25,14 @@ class Environment(Strict):
     """By command, each with all that it needs."""
 
 
-class GraminePaths(Strict):
+class LibosPaths(Strict):
+    runner: str
+    edmm: bool
+
+
+class GraminePaths(LibosPaths):
     libsysdb: str
-    runner: str
     preload: str
-    edmm: bool
-
-
-class OcclumPaths(Strict):
-    runner: str
-    edmm: bool
 
 
 class Lock(Document):
@@ -44,13 +42,13 @@ class Lock(Document):
     project: str
     python: str
     python_path: list[str]
-    gramine: GraminePaths | None
-    occlum: OcclumPaths | None = None
+    gramine: GraminePaths | None = None
+    occlum: LibosPaths | None = None
     environments: dict[str, Environment]
     """By a rule's conda environment and modules. Rules with neither use the one called ``."""
 
     @property
-    def libos(self) -> GraminePaths | OcclumPaths | None:
+    def libos(self) -> LibosPaths | None:
         return self.gramine or self.occlum
 
     @classmethod

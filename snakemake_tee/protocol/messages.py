@@ -10,6 +10,9 @@ from snakemake_tee.core.models import Frozen
 from snakemake_tee.protocol import dsse
 
 Hex32 = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
+BrokerPlace = Literal["in-process", "submit-host", "remote"]
+Staging = dict[str, Any] | None
+"""What a ticket tells a runner whose measurement covers nothing of the job."""
 RECEIPT_TYPE = "application/vnd.in-toto+json"
 
 
@@ -25,6 +28,11 @@ class InputFacts:
 
 class Message(Frozen):
     model_config = ConfigDict(strict=True)
+
+
+class PublicFile(Frozen):
+    sha256: str
+    size: int
 
 
 class Evidence(Message):

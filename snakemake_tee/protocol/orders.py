@@ -1,8 +1,7 @@
 """An order: all that the submit host has decided about one Slurm job, whose node sees no other job."""
 
-from typing import Literal
-
 from snakemake_tee.core.models import Document
+from snakemake_tee.protocol.messages import BrokerPlace
 
 
 class Order(Document):
@@ -11,7 +10,7 @@ class Order(Document):
     run: str
     submitted: float
     command: list[str]
-    broker: Literal["submit-host", "in-process", "remote"]
+    broker: BrokerPlace
     confidential: dict[str, bool]
     """For the key of each job that may run."""
     files: dict[str, str | None]

@@ -1,34 +1,53 @@
-"""The requests that a cluster may send the broker, and the broker's replies."""
+"""What a node and the broker say to each other, over every transport."""
 
+import json
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, StringConstraints, TypeAdapter, ValidationError
+from pydantic import Field, StringConstraints, TypeAdapter, ValidationError
 
-from snakemake_tee.backends.gramine.blueprint import Blueprint
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.core.sizing import Sizing
-from snakemake_tee.core.tools import ToolSet
+from snakemake_tee.core.jobs import DescribedJob, Payload
+from snakemake_tee.core.models import Strict
 from snakemake_tee.protocol.grants import Definition
-from snakemake_tee.protocol.messages import Evidence, Hex32, InputFacts, Message
+from snakemake_tee.protocol.messages import Evidence, Hex32, InputFacts, Message, Staging
 
 StepId = Annotated[str, StringConstraints(pattern=r"^[0-9]{8}T[0-9]{9}-[0-9a-f]{8}$")]
 
 
+class LocalClaim(Message):
+    """A broker in the node's own process takes its word for the whole job."""
+
+    kind: Literal["local"] = "local"
+    job: DescribedJob
+    staging: Staging
+
+
+class OrderClaim(Message):
+    """A submit host takes the node's word for the command of a job that it has ordered."""
+
+    kind: Literal["order"] = "order"
+    order: str
+    payload: Payload
+    staging: Staging
+
+
 class Begin(Message):
-    """Only the job's name, attempt, threads, memory and EDMM are used. The rest is only compared."""
+    """Asks for a nonce."""
 
     kind: Literal["begin"] = "begin"
     version: Literal[1] = 1
     step: StepId
     definition: Definition
-    attempt: Annotated[int, Field(ge=1, le=1000)]
-    threads: Annotated[int, Field(ge=0, le=1 << 20)]
-    mem_mb: Annotated[int, Field(ge=0, le=1 << 40)] | None
+    attempt: int
+    threads: int
+    mem_mb: int | None
     edmm: bool | None = None
     owner: Hex32
     backend: str
     project: str
     policy: Hex32
+    claim: Annotated[LocalClaim | OrderClaim, Field(discriminator="kind")] | None = None
+    """The owner's broker takes none."""
 
 
 class Attest(Message):
@@ -47,6 +66,7 @@ class AskApproval(Message):
 
 
 Request = Begin | Attest | Report | AskApproval
+
 _REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="kind")])
 
 
@@ -56,27 +76,38 @@ def parse_request(message: bytes) -> Request:
     except ValidationError as error:
         problem = error.errors(include_input=False, include_context=False)[0]
         raise TeeError(
-            f"the request is malformed ({problem['type']})", "Use the same snakemake-tee on both machines."
+            f"the request is malformed ({problem['type']})", "Use the same snakemake-tee on every machine."
         ) from None
 
 
-class OcclumTerms(BaseModel):
-    """What a node needs to build the image that the owner expects, and to stage the job."""
+class Terms(Strict):
+    """The owner's own version of a job, which the node must run in place of its own."""
 
-    tools: ToolSet
-    sizing: Sizing
-    staging: dict[str, Any]
-
-
-class Consent(BaseModel):
-    """The reply to `Begin`: a nonce, and the files that the job must have."""
-
-    nonce: str
     approval: str
-    sealed: dict[str, InputFacts]
-    required: list[str]
     public: dict[str, str]
     folders: list[str]
     tools: dict[str, str]
-    blueprint: Blueprint | None
-    occlum: OcclumTerms | None = None
+    blueprint: Any
+
+
+class Consent(Strict):
+    """The reply to `Begin`: a nonce, and the files that the job is given. It holds no key."""
+
+    nonce: str
+    sealed: dict[str, InputFacts]
+    required: list[str]
+    unopened: list[str]
+    """Sealed files that were only guessed to be inputs, and did not open."""
+    terms: Terms | None
+
+
+def refusal(error: TeeError) -> bytes:
+    return json.dumps({"refused": {"cause": error.cause, "remedy": error.remedy}}).encode()
+
+
+def parse_reply(message: bytes, speaker: str | None) -> dict[str, Any]:
+    reply: dict[str, Any] = json.loads(message)
+    if refused := reply.get("refused"):
+        error = TeeError(refused["cause"], refused["remedy"])
+        raise error.about(f"{speaker} refused") if speaker else error
+    return reply

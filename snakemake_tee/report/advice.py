@@ -172,7 +172,7 @@ def _memory(
     """Returns the peak to expect. Where the backend hides it, steps under another stand in."""
     measured = [step for step in everywhere if step.memory_mib]
     own = [step for step in measured if step.backend == done[0].backend]
-    measured = own or [step for step in measured if step.backend == "sandbox"] or measured
+    measured = own or [step for step in measured if not step.model.has_enclaves] or measured
     peak = _expected(measured, threads, lambda step: step.memory_mib)
     if peak is None:
         advice.reasons.append(

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+from snakemake_tee.backends import DEFAULT, registry
+from snakemake_tee.backends.model import Model
 from snakemake_tee.core.records import Record
 
 PHASES = ("queue", "prepare", "start", "keys", "run", "commit")
@@ -46,6 +48,10 @@ class RecordedStep:
     def backend(self) -> str:
         return self.record.backend or PUBLIC
 
+    @cached_property
+    def model(self) -> Model:
+        return registry.recorded(self.record.backend or DEFAULT)
+
     @property
     def protection(self) -> str:
         if not self.record.confidential:
@@ -56,12 +62,12 @@ class RecordedStep:
 
     @property
     def on_sgx(self) -> bool:
-        return self.backend.endswith("-sgx")
+        return self.model.hardware
 
     @property
     def hides_memory(self) -> bool:
         """Linux counts none of an SGX enclave's pages as resident, and all of a simulated Occlum one's."""
-        return self.on_sgx or self.backend.startswith("occlum")
+        return self.model.commits_memory
 
     @property
     def succeeded(self) -> bool:

@@ -10,7 +10,7 @@ from snakemake_tee.core.records import Record
 from snakemake_tee.report.steps import RecordedStep, is_trial, job_of
 
 if TYPE_CHECKING:
-    from snakemake_tee.audit import archive
+    from snakemake_tee.audit.archive import ArchivedStep
     from snakemake_tee.audit.chain import Chain
 
 STATES = {
@@ -62,27 +62,27 @@ class Verification:
 
 def check(project: Project) -> Verification:
     """Like `verify`, it trusts the project's public key only if the secret one is here."""
-    from snakemake_tee.audit.trust import chain_of, owners_own
+    from snakemake_tee.audit.chain import Chain
+    from snakemake_tee.owner.approvals import own_trust
 
     try:
         if not secret_path(project.owner).exists():
             return Verification("the owner's key is not on this machine")
-        owner, approval = owners_own(project)
-        with chain_of(owner, project, approval) as (chain, rejected):
-            problems = list(chain.problems())
-            # One good result is enough to have a step walked, though another may be forged.
-            verified = {
-                step.id: weakness
-                for step, weakness in chain.verified.items()
-                if not problems or _is_intact(chain, step)
-            }
+        chain = Chain(project, own_trust(project))
+        problems = list(chain.problems())
+        # One good result is enough to have a step walked, though another may be forged.
+        verified = {
+            step.id: None if assurance.hardware else assurance.weakness
+            for step, assurance in chain.verified.items()
+            if not problems or _is_intact(chain, step)
+        }
     except (TeeError, OSError) as error:
         return Verification(problems=[explanation(error).cause])
-    causes = dict.fromkeys(error.cause for error in (*problems, *(rejected if problems else ())))
-    return Verification(None, approval.digest if approval else None, list(causes), verified)
+    causes = dict.fromkeys(error.cause for error in (*problems, *(chain.rejected if problems else ())))
+    return Verification(None, chain.approval.digest if chain.approval else None, list(causes), verified)
 
 
-def _is_intact(chain: "Chain", step: "archive.ArchivedStep") -> bool:
+def _is_intact(chain: "Chain", step: "ArchivedStep") -> bool:
     return all(
         chain.version(subject.name) in (None, *subject.digest.values())
         for subject in step.receipt.subject

@@ -4,12 +4,11 @@ import os
 import shutil
 import sysconfig
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from snakemake_tee.core.errors import TeeError, combined
-from snakemake_tee.core.jobs import DescribedJob, Payload
-from snakemake_tee.core.project import Project
+from snakemake_tee.core.jobs import Payload
 from snakemake_tee.core.recipe import Recipe
 from snakemake_tee.core.sealed import is_sealed
 from snakemake_tee.core.tools import Runtime, ToolFile, ToolSet
@@ -113,21 +112,6 @@ def find(
     )
 
 
-def equipped(
-    spec: DescribedJob, project: Project, environment: Mapping[str, str], tools: ToolSet
-) -> DescribedJob:
-    """The job as an enclave runs it: already activated, with its tools and a script's modules."""
-    payload = spec.payload
-    command = payload.command.removeprefix(payload.activation)
-    public = (*spec.public_inputs, *map(project.name, python_modules(payload)))
-    return replace(
-        spec,
-        payload=replace(payload, command=command, environment=environment, activation=""),
-        public_inputs=tuple(dict.fromkeys(public)),
-        tools=tools,
-    )
-
-
 def programs_only(needs: Needs, environment: Mapping[str, str], folder: Path) -> ToolSet:
     """For the sandbox, which measures nothing: enough to show the owner, and to notice an upgrade."""
     files = []
@@ -141,7 +125,7 @@ def programs_only(needs: Needs, environment: Mapping[str, str], folder: Path) ->
                 raise TeeError(
                     f"the command {name} was not found", "Install it, or put it on the job's PATH."
                 )
-    return ToolSet(tuple(files), (), (), {}, {}, {}, (), (), 0, 0)
+    return ToolSet(tuple(files))
 
 
 def python_modules(payload: Payload) -> Iterator[Path]:

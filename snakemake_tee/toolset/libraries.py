@@ -144,15 +144,15 @@ class Libraries:
             missing = set(versions) - self._runtime.symbol_versions
             if missing and library in self._runtime.libraries:
                 through = "" if os.path.samefile(tool, path) else f" through {path}"
-                newest = max(self._runtime.symbol_versions, key=_version_number)
+                newest = max(self._runtime.symbol_versions, key=version_number)
                 raise TeeError(
-                    f"{tool} needs {max(missing, key=_version_number)}{through}, "
+                    f"{tool} needs {max(missing, key=version_number)}{through}, "
                     f"but the enclave's glibc ends at {newest}.",
                     "Use a build for an older glibc, such as Bioconda's, or a LibOS with a newer one.",
                 )
 
 
-def _version_number(version: str) -> list[int]:
+def version_number(version: str) -> list[int]:
     return [int(part) for part in re.findall(r"[_.](\d+)", version)]
 
 

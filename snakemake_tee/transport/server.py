@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol
 
 from snakemake_tee.core.text import printable
@@ -84,3 +84,21 @@ def serve(
             say(f"{'lost' if connected else 'cannot reach'} {mailbox}: {error}; trying again in {delay:g} s")
             stop.wait(delay)
             delay = min(delay * 2, LONGEST_RETRY_SECONDS)
+
+
+@contextmanager
+def serving(
+    mailbox: Mailbox,
+    answer: Callable[[bytes], bytes],
+    refuse: Callable[[str], bytes],
+    on_status: Callable[[str], None],
+) -> Iterator[None]:
+    """As `serve`, on a thread that ends with the block."""
+    stop = threading.Event()
+    thread = threading.Thread(target=serve, args=(mailbox, answer, refuse, stop, on_status), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()

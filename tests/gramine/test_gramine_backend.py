@@ -6,20 +6,21 @@ import shutil
 import subprocess
 import sys
 import tomllib
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from handmade import needs
+from in_process import STEP, local_broker
 from lab import Lab, flip_byte, is_sealed, wait_until
 from machine import needs_root, on_small_disk
 
 from snakemake_tee.backends import namespaces, sgx
 from snakemake_tee.backends.gramine import blueprint, jobfolder
-from snakemake_tee.backends.gramine.blueprint import Site, TrustedFile
+from snakemake_tee.backends.gramine.blueprint import NodeFiles, TrustedFile
 from snakemake_tee.backends.gramine.installation import find_gramine
-from snakemake_tee.backends.gramine.launcher import Gramine
 from snakemake_tee.backends.gramine.signing import expected_mrenclave
+from snakemake_tee.backends.launcher import launcher_for
+from snakemake_tee.backends.libos.model import EnclaveJob
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob, Job, Output, Payload
 from snakemake_tee.core.policy import Policy
@@ -27,7 +28,6 @@ from snakemake_tee.core.project import Project
 from snakemake_tee.core.sizing import Sizing
 from snakemake_tee.core.tools import ToolFile, ToolSet
 from snakemake_tee.owner import keystore
-from snakemake_tee.owner.broker.local_run import LocalBroker
 from snakemake_tee.protocol.messages import InputFacts
 
 READS = random.Random(0).randbytes(1_000_000)
@@ -240,12 +240,12 @@ def test_a_jobs_sgx_manifest_is_accepted_and_measured_as_gramine_does(tmp_path, 
         monkeypatch.setenv(variable, lab.env[variable])
     project, job = Project(lab.project), Job("a", {}, (name,), (Output("out"),), mem_mb=100)
     spec = DescribedJob(
-        job, Payload("/bin/bash", command, {"PATH": "/usr/bin"}), {name: True}, (), frozenset(), "c"
+        job, Payload("/bin/bash", command, {"PATH": "/usr/bin"}), {name: True}, (), frozenset(), STEP
     )
-    sgx, direct = (Gramine(project, Policy(), sgx=flag) for flag in (True, False))
-    challenge = LocalBroker(project, keystore.load(project)).begin(spec, sgx)
+    sgx, direct = (launcher_for(f"gramine-{mode}", project, Policy()) for mode in ("sgx", "direct"))
+    granted = local_broker(project).begin(spec, sgx)
     (folder := tmp_path / "work").mkdir()
-    launch = sgx.launch(challenge, folder)
+    launch = sgx.launch(granted, folder)
 
     text = (folder / "job.manifest.sgx").read_text()
     assert launch.details["mrenclave"] == expected_mrenclave(text.encode(), find_gramine(sgx=True)).hex()
@@ -256,7 +256,8 @@ def test_a_jobs_sgx_manifest_is_accepted_and_measured_as_gramine_does(tmp_path, 
     lab.call("gramine-sgx-sign", *options, "--output", tmp_path / "theirs.manifest.sgx", cwd=folder / "job")
     assert (tmp_path / "theirs.sig").read_bytes()[960:992].hex() == launch.details["mrenclave"]
 
-    with_sgx, without = tomllib.loads(text), tomllib.loads(direct.draw(challenge).manifest)
+    drawn = direct.prepare(spec).draw(granted.nonce, granted.inputs).blueprint
+    with_sgx, without = tomllib.loads(text), tomllib.loads(drawn.manifest)
     assert with_sgx | {"sgx": {key: with_sgx["sgx"][key] for key in without["sgx"]}} == without
     assert keystore.load(project).file_key((lab.project / name).read_bytes()[4064:4096]).hex() not in text
 
@@ -271,12 +272,10 @@ def test_a_blueprint_needs_no_gramine_and_keeps_names_as_text(tmp_path):
     drawn = blueprint.draw(
         step="1",
         owner=bytes(32),
-        spec=replace(
-            spec, tools=ToolSet((), (), (), {}, {}, {}, (), (), 0, 0), sizing=Sizing(1024, 16, 1, False)
-        ),
+        fitted=EnclaveJob(spec, ToolSet(), sizing=Sizing(1024, 16, 1, False)),
         sealed={name: InputFacts(name, "1" * 64, "3" * 64, 4)},
         public={"ref.fa": TrustedFile("/project/ref.fa", "2" * 64)},
-        site=Site("/project", file, file, file),
+        site=NodeFiles("/project", file, file, file),
         sgx=True,
     )
     manifest = tomllib.loads(drawn.manifest)
@@ -298,15 +297,14 @@ def test_a_blueprint_needs_no_gramine_and_keeps_names_as_text(tmp_path):
 
 @pytest.mark.parametrize("path", ["/project/in", "/project/ref", "/project/out"])
 def test_a_tool_cannot_stand_in_for_a_jobs_file(path):
-    tools = ToolSet((ToolFile(path, "/usr/bin/sort", "9" * 64),), (), (), {}, {}, {}, (), (), 0, 0)
+    tools = ToolSet((ToolFile(path, "/usr/bin/sort", "9" * 64),))
     job, file = Job("a", {}, ("in", "ref"), (Output("out"),)), TrustedFile("/project/ref", "0" * 64)
-    spec = DescribedJob(
-        job, Payload("bash", "", {}), {"in": True}, (), frozenset(), "c", tools, Sizing(1024, 16, 1, False)
-    )
-    sealed, site = {"in": InputFacts("in", "1" * 64, "3" * 64, 4)}, Site("/project", file, file, file)
+    spec = DescribedJob(job, Payload("bash", "", {}), {"in": True}, (), frozenset(), "c")
+    fitted = EnclaveJob(spec, tools, sizing=Sizing(1024, 16, 1, False))
+    sealed, site = {"in": InputFacts("in", "1" * 64, "3" * 64, 4)}, NodeFiles("/project", file, file, file)
     with pytest.raises(TeeError, match="both in the tool set"):
         blueprint.draw(
-            step="1", owner=bytes(32), spec=spec, sealed=sealed, public={"ref": file}, site=site, sgx=True
+            step="1", owner=bytes(32), fitted=fitted, sealed=sealed, public={"ref": file}, site=site, sgx=True
         )
 
 

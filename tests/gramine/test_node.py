@@ -5,6 +5,7 @@ import stat
 import pytest
 
 from snakemake_tee.backends import sgx
+from snakemake_tee.backends.gramine.launcher import probe_gramine
 from snakemake_tee.core.errors import TeeError
 
 
@@ -35,8 +36,8 @@ def root(tmp_path, monkeypatch):
 
 
 def test_edmm_is_not_required(root):
-    sgx.require_sgx(root)
-    probes = {probe.name: probe for probe in sgx.probe_node(root)}
+    sgx.require_sgx(probe_gramine(sgx=True), root)
+    probes = {probe.name: probe for probe in sgx.probe_node(probe_gramine(sgx=True), root)}
     assert [name for name in probes if not probes[name].ok] == ["EDMM"]
     assert probes["EPC size"].finding == "2048 MiB"
 
@@ -53,9 +54,9 @@ def test_edmm_needs_the_driver_and_the_processor(root, monkeypatch):
 
 def test_one_error_lists_all_that_is_missing(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert all(probe.remedy and not probe.ok for probe in sgx.probe_node(tmp_path))
+    assert all(probe.remedy and not probe.ok for probe in sgx.probe_node(probe_gramine(sgx=True), tmp_path))
     with pytest.raises(TeeError, match=r"(?s)cpuinfo.*sgx_enclave.*aesm\.socket.*gramine-sgx"):
-        sgx.require_sgx(tmp_path)
+        sgx.require_sgx(probe_gramine(sgx=True), tmp_path)
 
 
 def test_device_permissions(root, monkeypatch):

@@ -6,14 +6,14 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from in_process import local_run
 from lab import PROFILES, SHARED, Lab
 from shell_generator import generate
 
-from snakemake_tee import backends
+from snakemake_tee.backends.launcher import launcher_for
 from snakemake_tee.core.jobs import Job, Output, Payload
 from snakemake_tee.core.policy import Policy
 from snakemake_tee.core.project import Project
-from snakemake_tee.node.run import Run
 
 EXAMPLES = Path("/usr/share/doc/bowtie2/examples")
 CASES_FILE = SHARED / "shell-cases.txt"
@@ -49,15 +49,15 @@ def compare(tmp_path_factory):
             ["rm", "-rf", "--", *set(os.listdir(lab.project)) - given], cwd=lab.project, check=True
         )
         job = Job("case", {}, tuple(sealed), (Output("out"),), command=command, threads=2)
-        with run.confidential_step(job, Payload("/bin/bash", command, environment)) as (_, finish):
-            finish()
+        with run.confidential_step(job, Payload("/bin/bash", command, environment)) as step:
+            step.finish()
         assert lab.unseal("out") == (folder / "plain/out").read_bytes()
 
     with pytest.MonkeyPatch.context() as patch:
         for name in ("XDG_CONFIG_HOME", "XDG_CACHE_HOME"):
             patch.setenv(name, lab.env[name])
         project = Project(lab.project)
-        run = Run(project, Policy(), backends.create(PROFILES["gramine"][1], project, Policy()), {})
+        run = local_run(launcher_for(PROFILES["gramine"][1], project, Policy()))
         yield compare
 
 

@@ -7,12 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from in_process import local_run
 from lab import Lab
 
-from snakemake_tee.backends import Launch, namespaces
+from snakemake_tee.backends import namespaces, registry
+from snakemake_tee.backends.launcher import Launch, launcher_for
+from snakemake_tee.backends.libos.files import LOADER
 from snakemake_tee.backends.occlum import building, layout
-from snakemake_tee.backends.occlum.installation import LOADER
-from snakemake_tee.backends.occlum.launcher import Occlum
+from snakemake_tee.backends.occlum.launcher import OcclumLauncher
 from snakemake_tee.backends.occlum.settings import occlum_json
 from snakemake_tee.core import native
 from snakemake_tee.core.jobs import Job, Output, Payload
@@ -21,7 +23,6 @@ from snakemake_tee.core.project import Project
 from snakemake_tee.core.resources import program
 from snakemake_tee.core.sizing import EnclaveSettings
 from snakemake_tee.core.tools import Runtime
-from snakemake_tee.node.run import Run
 from snakemake_tee.owner import keystore
 from snakemake_tee.owner.opening import try_opening
 from snakemake_tee.toolset.cache import FileCache
@@ -63,7 +64,7 @@ def hosts_glibc():
     return Runtime(folder, names, frozenset(versions), "", *data)
 
 
-class OnLinux(Occlum):
+class OnLinux(OcclumLauncher):
     """Starts the runner in a folder that holds what the image would. `meddle` plays a dishonest host."""
 
     calls = None
@@ -80,9 +81,9 @@ class OnLinux(Occlum):
     def meddle(self, root, raw):
         pass
 
-    def launch(self, challenge, folder):
+    def launch(self, granted, folder):
         root, raw = folder / "root", folder / "raw"
-        image = self.stage(challenge, raw)
+        image = self.stage(granted.blueprint, granted.inputs, raw)
         building.complete(root, image, {path: file.source for path, file in image.files.items()})
         self.meddle(root, raw)
         self.mounts = raw / "mounts"
@@ -96,7 +97,7 @@ class OnLinux(Occlum):
         command += ["--cap-drop", "ALL", "--bind", root, "/", "--bind", raw, layout.RAW]
         command += ["--dev", "/dev", "--proc", "/proc", "--ro-bind", self.calls, "/dev/calls.so"]
         command += ["--dev-bind", "/dev/null", "/dev/sgx"] if self.has_sgx_device else []
-        settings = occlum_json(challenge.spec.sizing)
+        settings = occlum_json(granted.blueprint.sizing)
         for variable in (*settings["env"]["default"], "LD_PRELOAD=/dev/calls.so"):
             command += ["--setenv", *variable.split("=")]
         command += settings["entry_points"]
@@ -114,8 +115,8 @@ class Jobs:
 
     def backend(self, policy=None, sgx=False):
         if not self.on_linux:
-            return Occlum(self.project, policy or SMALL, sgx=PROFILE == "occlum-sgx")
-        backend = OnLinux(self.project, policy or SMALL, sgx)
+            return launcher_for(PROFILE, self.project, policy or SMALL)
+        backend = OnLinux(registry.find("occlum-sgx" if sgx else "occlum-sim"), self.project, policy or SMALL)
         backend.calls = self.lab.root / "calls.so"
         return backend
 
@@ -128,15 +129,15 @@ class Jobs:
         self.clear()
         declared = (*map(Output, outputs), *(Output(log, required=False, log=True) for log in logs))
         job = Job("case", {}, tuple(inputs), declared, command=command, threads=2)
-        run = Run(self.project, policy or SMALL, backend or self.backend(policy), {})
+        run = local_run(backend or self.backend(policy))
         with run.confidential_step(
             job, Payload("/bin/bash", f"set -euo pipefail; {command}", ENVIRONMENT)
         ) as step:
             yield step
 
     def run(self, *arguments, **options):
-        with self.started(*arguments, **options) as (_, finish):
-            finish()
+        with self.started(*arguments, **options) as step:
+            step.finish()
 
     def read(self, name):
         """As `unseal` would, without starting Python again."""

@@ -11,7 +11,8 @@ from occlum_lab import OnLinux, hosts_glibc
 from snakemake_tee.backends import sgx
 from snakemake_tee.backends.occlum import layout
 from snakemake_tee.backends.occlum.installation import find_occlum
-from snakemake_tee.backends.occlum.launcher import fitted
+from snakemake_tee.backends.occlum.launcher import probe_occlum
+from snakemake_tee.backends.occlum.model import SGX, SIMULATION
 from snakemake_tee.backends.occlum.settings import bom, occlum_json
 from snakemake_tee.core.attestation_policy import AttestationPolicy
 from snakemake_tee.core.errors import TeeError
@@ -21,7 +22,7 @@ from snakemake_tee.core.project import Project
 from snakemake_tee.core.sizing import EnclaveSettings, Sizing
 from snakemake_tee.core.tools import ToolFile, ToolSet
 from snakemake_tee.owner.approving.lock_checks import refuse_if_deceptive
-from snakemake_tee.protocol.lock import Environment, Lock, OcclumPaths
+from snakemake_tee.protocol.lock import Environment, LibosPaths, Lock
 
 NOT_PIE = "is not a position-independent executable (PIE), so Occlum cannot load it"
 TOOLS = ToolSet(
@@ -35,17 +36,17 @@ TOOLS = ToolSet(
 def spec_of(inputs=("in",), outputs=("out",), tools=TOOLS, threads=1):
     job = Job("step", {}, inputs, tuple(map(Output, outputs)), threads=threads)
     return DescribedJob(
-        job, Payload("/bin/bash", "", {}), dict.fromkeys(inputs, True), (), frozenset(), "c", tools
-    )
+        job, Payload("/bin/bash", "", {}), dict.fromkeys(inputs, True), (), frozenset(), "c"
+    ), tools
 
 
 def drawn(spec, project="/study", public=None, owner=b"o" * 32, hardware=True):
-    return layout.draw_staging(spec, project, public or {}, [], owner, hardware)
+    return layout.draw_staging(*spec, project, public or {}, [], owner, hardware)
 
 
 def refusals(project, *commands, inputs=()):
     jobs = [Job(f"rule{n}", {}, inputs, (), command=command) for n, command in enumerate(commands)]
-    return "\n".join(error.cause for error in OnLinux(Project(project), Policy(), sgx=False).refusals(jobs))
+    return "\n".join(error.cause for error in OnLinux(SIMULATION, Project(project), Policy()).refusals(jobs))
 
 
 def test_plan_names_each_tool_that_occlum_cannot_run(tmp_path):
@@ -133,16 +134,16 @@ def test_settings_leave_the_host_no_way_in_and_follow_the_sizes():
 
 def test_edmm_is_required_on_hardware_and_left_out_in_simulation():
     policy = Policy(enclave=EnclaveSettings(edmm="on"))
-    assert fitted(spec_of(), policy, hardware=True, has_edmm=True).sizing.edmm
-    assert not fitted(spec_of(), policy, hardware=False, has_edmm=False).sizing.edmm
+    assert SGX.fit(*spec_of(), policy, has_edmm=True).sizing.edmm
+    assert not SIMULATION.fit(*spec_of(), policy, has_edmm=False).sizing.edmm
     with pytest.raises(TeeError, match="does not support EDMM"):
-        fitted(spec_of(), policy, hardware=True, has_edmm=False)
+        SGX.fit(*spec_of(), policy, has_edmm=False)
 
 
 def test_a_missing_occlum_or_processor_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path / "build/bin"))
     with pytest.raises(TeeError, match=r"(?s)SGX processor.*occlum is not on PATH"):
-        sgx.require_occlum_sgx(tmp_path)
+        sgx.require_sgx(probe_occlum(sgx=True), tmp_path)
     for folder in ("build/bin", "include"):
         (tmp_path / folder).mkdir(parents=True)
     (tmp_path / "build/bin/occlum").touch(0o755)
@@ -155,9 +156,9 @@ def test_a_missing_occlum_or_processor_is_named(tmp_path, monkeypatch):
 
 def test_an_owner_must_allow_occlum_and_a_lock_cannot_disguise_it():
     with pytest.raises(TeeError, match="allow_occlum"):
-        AttestationPolicy(allow_simulated=True).admit("occlum-sgx")
-    AttestationPolicy(allow_occlum=True).admit("occlum-sgx")
-    paths = OcclumPaths(runner="/runner", edmm=False)
+        SGX.admit(AttestationPolicy(allow_simulated=True))
+    SGX.admit(AttestationPolicy(allow_occlum=True))
+    paths = LibosPaths(runner="/runner", edmm=False)
     lock = Lock(
         backend="occlum-sgx",
         project="/p",

@@ -19,6 +19,7 @@ from test_leaks import MARKER, files_with_marker
 from test_variant_calling import assert_same_results, plain, sealed_project, with_workflow  # noqa: F401
 
 from snakemake_tee.backends.occlum.cache import CACHE, Enclave
+from snakemake_tee.backends.occlum.installation import find_occlum
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.resources import cache_folder
 
@@ -67,7 +68,8 @@ def scratch_bytes(lab):
 @pytest.mark.parametrize("ending", ["true", "false", "sleep 987"])
 def test_no_plaintext_reaches_the_host_however_a_job_ends(marked, ending):
     lab, error = marked.lab, None
-    with marked.started(f"{SPREAD}; {ending}\nexit; sleep", logs=["log"]) as (_, finish):
+    with marked.started(f"{SPREAD}; {ending}\nexit; sleep", logs=["log"]) as step:
+        finish = step.finish
         if ending.startswith("sleep"):
             waiting = ThreadPoolExecutor(1).submit(finish)
             wait_until(
@@ -135,7 +137,7 @@ class TestAsTheHost:
         enclave.instantiate(instance)
         (tmp_path / "raw/root").mkdir(parents=True)
         shutil.copy(enclave.folder / "Occlum.json", instance)
-        installation = marked.backend().installation
+        installation = find_occlum(sgx=marked.backend().model.hardware)
         (instance / "build/bin").symlink_to(installation.program("occlum").parent)
         (instance / ".__occlum_status").write_text("built")
         (instance / ".sgx_mode").write_text("HW" if installation.sgx else "SIM")

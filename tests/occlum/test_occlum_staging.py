@@ -149,8 +149,8 @@ def test_tools_tell_pipes_from_files_and_from_each_other(jobs):
 def test_an_input_that_the_host_changed_is_refused(jobs, name, offset, cause):
     backend = jobs.backend()
 
-    def stage(challenge, raw, honest=backend.stage):
-        image = honest(challenge, raw)
+    def stage(plan, sealed, raw, honest=backend.stage):
+        image = honest(plan, sealed, raw)
         flip_byte(raw / copy_name(name), offset)
         return image
 
@@ -177,8 +177,8 @@ def test_each_scratch_has_a_fresh_key(on_linux):
     keys = []
     for _ in range(2):
         backend = on_linux.backend()
-        with on_linux.started("cat in > out", backend=backend) as (_, finish):
-            finish()
+        with on_linux.started("cat in > out", backend=backend) as step:
+            step.finish()
             keys += re.findall(
                 r"^sefs \S+ dir=\S+,key=((?:\w\w-){15}\w\w)$", backend.mounts.read_text(), re.M
             )

@@ -214,11 +214,11 @@ def test_an_enclave_that_the_cluster_has_altered_gets_no_key(tmp_path):
     parties.approve()
     hostile = """
 from dataclasses import replace
-from snakemake_tee.backends.gramine.launcher import Gramine
-def launch(self, challenge, folder, launch=Gramine.launch):
-    manifest = challenge.blueprint.manifest.replace('MALLOC_ARENA_MAX = "1"', 'MALLOC_ARENA_MAX = "2"')
-    return launch(self, replace(challenge, blueprint=replace(challenge.blueprint, manifest=manifest)), folder)
-Gramine.launch = launch
+from snakemake_tee.backends.gramine.launcher import GramineLauncher
+def launch(self, granted, folder, launch=GramineLauncher.launch):
+    manifest = granted.blueprint["manifest"].replace('MALLOC_ARENA_MAX = "1"', 'MALLOC_ARENA_MAX = "2"')
+    return launch(self, replace(granted, blueprint=granted.blueprint | dict(manifest=manifest)), folder)
+GramineLauncher.launch = launch
 """
     parties.cluster.write("Snakefile", hostile + (parties.cluster.project / "Snakefile").read_text())
     assert "MRENCLAVE" in parties.run(ok=False)

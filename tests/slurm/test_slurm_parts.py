@@ -8,34 +8,41 @@ import shutil
 import sys
 import threading
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from in_process import STEP
 from lab import Lab
 from snakemake.scheduling.job_scheduler import JobScheduler
 
-from snakemake_tee.backends.sandbox.launcher import Sandbox
+from snakemake_tee.backends import registry
+from snakemake_tee.backends.launcher import launcher_for
 from snakemake_tee.cli import main
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import Job, Output, Payload, job_key
 from snakemake_tee.core.policy import Policy
 from snakemake_tee.core.project import Project
-from snakemake_tee.core.records import by_products
-from snakemake_tee.node import order_client, workfolder
-from snakemake_tee.node.run import Run
-from snakemake_tee.node.slurm import ended_jobs, queue, requests, site_defaults
+from snakemake_tee.core.records import by_products, with_by_products
+from snakemake_tee.node import workfolder
+from snakemake_tee.node.recorder import Recorder
+from snakemake_tee.node.slurm import ended_jobs, order_client, queue, requests, site_defaults
 from snakemake_tee.node.slurm.late_files import await_files, files_seen
+from snakemake_tee.node.slurm.order_client import OrderClient
 from snakemake_tee.node.slurm.site_defaults import SiteDefaults
 from snakemake_tee.owner import keystore
-from snakemake_tee.owner.broker.slurm_order import SubmitHostBroker
+from snakemake_tee.owner.broker.service import Broker
+from snakemake_tee.owner.broker.slurm_order import SlurmOrders
+from snakemake_tee.owner.opening import log_tails
 from snakemake_tee.planning.specifying import specify
 from snakemake_tee.protocol import dsse, orders, tickets
 from snakemake_tee.protocol.grants import Grant
 from snakemake_tee.protocol.messages import Evidence
+from snakemake_tee.transport.folder import FolderMailbox
+from snakemake_tee.transport.server import serving
 
 JOB = Job("copy", {}, ("in",), (Output("out"),), command="cat in > out", mem_mb=1000)
-STEP = "20260101T000000000-0123abcd"
 
 
 @pytest.fixture
@@ -55,30 +62,32 @@ def here(tmp_path, monkeypatch):
 def submit_host(here):
     """A serving broker that has admitted JOB, and a node's way to begin a job there."""
     project = Project(here.project)
-    broker = SubmitHostBroker(project, Policy(), keystore.load(project), "sandbox")
-    broker.admit("a-1.json", [JOB])
+    key = keystore.load(project)
+    ordered = SlurmOrders(project, Policy(), key, "sandbox")
+    ordered.add("a-1.json", [JOB])
+    broker = Broker(key, ordered)
 
     def begin(job=JOB, order="a-1.json", view=project, policy=None, latency=0):
-        client = order_client.NodeBroker(view, here.tmp / order, latency)
+        client = OrderClient(here.tmp / order, latency)
         spec = specify(view, policy or Policy(), job, Payload("/bin/sh", job.command, {}), STEP)
-        return client, client.begin(spec, Sandbox(view, staging=False))
+        return client, client.begin(spec, launcher_for("sandbox", view, Policy()))
 
-    with broker.serving(here.tmp, print):
-        yield broker, begin
+    with serving(FolderMailbox(here.tmp), broker.answer, broker.refuse, print):
+        yield broker, begin, ordered
 
 
-def evidence_for(challenge):
+def evidence_for(granted):
     key = X25519PrivateKey.generate()
     public = key.public_key().public_bytes_raw().hex()
     return key, Evidence(
-        version=1, nonce=challenge.nonce, encryption_key=public, signing_key=public, quote=None
+        version=1, nonce=granted.nonce, encryption_key=public, signing_key=public, quote=None
     )
 
 
 def test_the_submit_host_alone_decides_a_tickets_keys_and_releases(here, submit_host):
-    broker, begin = submit_host
-    client, challenge = begin(policy=Policy(release=["out"]))
-    key, evidence = evidence_for(challenge)
+    broker, begin, ordered = submit_host
+    client, granted = begin(policy=Policy(release=["out"]))
+    key, evidence = evidence_for(granted)
     issued, owner = client.ticket(evidence), Project(here.project).owner
     sealed = dsse.verify(issued.ticket, tickets.TICKET_TYPE, owner, "the ticket")
     ticket = json.loads(tickets.SUITE.decrypt(sealed, key, info=evidence.report_data))
@@ -87,24 +96,19 @@ def test_the_submit_host_alone_decides_a_tickets_keys_and_releases(here, submit_
     assert Grant.verify(issued.grant, owner).broker == "submit-host" and not issued.by_intel
 
     def attest(one):
-        request = {
-            "kind": "attest",
-            "order": "a-1.json",
-            "job": job_key("copy", {}),
-            "evidence": one.model_dump(),
-        }
+        request = {"kind": "attest", "evidence": one.model_dump()}
         return json.loads(broker.answer(json.dumps(request).encode()))
 
     assert attest(evidence)["ticket"] == issued.ticket
-    assert "used nonce" in attest(evidence_for(challenge)[1])["refused"]["cause"]
+    assert "used nonce" in attest(evidence_for(granted)[1])["refused"]["cause"]
     with pytest.raises(TeeError, match="other: this node and the submit host see it differently"):
         begin(replace(JOB, inputs=("in", "other")))
-    broker.withdraw("a-1.json")
+    ordered.withdraw("a-1.json")
     assert "no such confidential job" in attest(evidence)["refused"]["cause"]
 
 
 def test_the_submit_host_refuses_what_it_did_not_submit(submit_host):
-    broker, begin = submit_host
+    broker, begin, _ = submit_host
     for unknown in ({"order": "b-1.json"}, {"job": replace(JOB, wildcards={"sample": "x"})}):
         with pytest.raises(TeeError, match="no such confidential job"):
             begin(**unknown)
@@ -126,11 +130,11 @@ def test_a_node_waits_for_the_version_that_the_submit_host_sees(here, submit_hos
     arrive = SimpleNamespace(
         wait=lambda _: not shutil.copy(here.project / "in", behind.root), is_set=lambda: False
     )
-    client = order_client.NodeBroker(behind, here.tmp / "a-1.json", 60)
-    client._mail = SimpleNamespace(ask=lambda message, **_: submit_host[0].answer(message))
-    client._cancelled = arrive
+    client = OrderClient(here.tmp / "a-1.json", 60)
+    client._exchange = submit_host[0].answer
+    client.cancelled = arrive
     spec = specify(behind, Policy(), JOB, Payload("/bin/sh", JOB.command, {}), STEP)
-    assert client.begin(spec, Sandbox(behind, False)).inputs["in"].identity == seen["in"]
+    assert client.begin(spec, launcher_for("sandbox", behind, Policy())).inputs["in"].identity == seen["in"]
     threading.Timer(0.05, shutil.copy, (here.project / "in.fai", behind.root)).start()
     assert await_files(behind, seen, 60) == []
 
@@ -140,17 +144,21 @@ def test_a_node_gives_up_on_a_submit_host_that_is_gone(here, monkeypatch):
     project = Project(here.project)
     spec = specify(project, Policy(), JOB, Payload("/bin/sh", JOB.command, {}), STEP)
     with pytest.raises(TeeError, match="does not answer"):
-        order_client.NodeBroker(project, here.tmp / "a-1.json", 0).begin(spec, Sandbox(project, False))
+        OrderClient(here.tmp / "a-1.json", 0).begin(spec, launcher_for("sandbox", project, Policy()))
 
 
 def test_the_submit_host_finds_a_cause_in_logs_that_the_node_cannot_read(here):
     project = Project(here.project)
     backend = SimpleNamespace(
-        explain=lambda spec, log, console, status: TeeError(console.strip(), spec.payload.command)
+        project=project,
+        explain=lambda spec, log, console, status: TeeError(console.strip(), spec.payload.command),
     )
     job = replace(JOB, outputs=(Output("out"), Output("other", required=False, log=True)))
     spec = specify(project, Policy(), job, Payload("/bin/sh", "from the node", {}), STEP)
-    assert ended_jobs.diagnose(Run(project, Policy(), backend, {}), [spec]).args == ("ACGT", "")
+    assert ended_jobs.diagnose(backend, [spec], partial(log_tails, keystore.load(project))).args == (
+        "ACGT",
+        "",
+    )
 
 
 def test_a_node_runs_nothing_that_its_order_does_not_cover(here):
@@ -195,14 +203,25 @@ def test_the_processes_of_a_job_are_estimated(command, processes):
     ],
 )
 def test_what_a_confidential_job_asks_of_slurm(own, site, hardware, expected):
-    assert requests.confidential_resources(own, [[JOB]], Policy(), SiteDefaults(**site), hardware) == expected
+    model = registry.find("gramine-sgx" if hardware else "gramine-direct")
+    assert requests.confidential_resources(own, [[JOB]], Policy(), SiteDefaults(**site), model) == expected
 
 
 def test_a_group_asks_for_its_widest_levels_enclaves():
     asked = requests.confidential_resources(
-        {"mem_mb": 2000}, [[JOB, JOB], [JOB]], Policy(), SiteDefaults(), True
+        {"mem_mb": 2000}, [[JOB, JOB], [JOB]], Policy(), SiteDefaults(), registry.find("gramine-sgx")
     )
     assert asked == {"mem_mb": 4 * 2048 + 512}
+
+
+def test_a_recipe_in_the_policy_does_not_hide_the_built_in_one_from_slurm():
+    job = replace(JOB, command="java -jar x", mem_mb=1500)
+    alone = requests.enclave_memory_mb(job, Policy(), False, shared=True)
+    assert alone > requests.enclave_memory_mb(replace(job, command="cat"), Policy(), False, shared=True)
+    assert (
+        requests.enclave_memory_mb(job, Policy(tools={"java": {"commands": ["ls"]}}), False, shared=True)
+        == alone
+    )
 
 
 def test_another_machines_folder_goes_only_once_slurm_has_ended_its_job(tmp_path, monkeypatch):
@@ -240,12 +259,12 @@ def test_a_scratch_location_must_exist_and_be_the_users_own(tmp_path):
 
 def test_by_products_come_from_the_jobs_own_records_and_survive_a_damaged_one(here):
     project = Project(here.project)
-    run, steps = Run(project, Policy(), None, {}), []
+    run, steps = Recorder(project, {}), []
     for job, left in ((JOB, ["a"]), (JOB, ["b"]), (JOB, ["a", "b"]), (replace(JOB, rule="other"), ["c"])):
         with run.recording(job, confidential=True) as record:
             record.by_products = left
         steps.append(record.id)
-    assert run.with_by_products(JOB).by_products == {"a", "b"}
+    assert with_by_products(project, JOB).by_products == {"a", "b"}
     assert len(list(project.by_products.glob("*/*"))) == 3
     (project.steps / steps[0] / "record.json").write_text("{")
     assert by_products(project, "copy", {}) == {"b"}

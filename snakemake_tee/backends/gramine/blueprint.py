@@ -1,4 +1,4 @@
-"""One job's manifest, and the host folder that it expects, as data. Nothing here touches a file.
+"""One job's manifest, and the host folder that it expects, as data.
 
 The job's folder on the host holds `job/`, which is Gramine's working folder and the project's encrypted
 mount, the other encrypted mounts, and `raw/`, through which the runner reaches all their ciphertext.
@@ -15,8 +15,11 @@ from typing import Any
 
 import tomli_w
 
+from snakemake_tee.backends.gramine.installation import find_gramine
 from snakemake_tee.backends.gramine.mounts import plan_mounts
 from snakemake_tee.backends.gramine.safety import check_manifest
+from snakemake_tee.backends.gramine.signing import expected_mrenclave
+from snakemake_tee.backends.libos.model import SHELL_PATHS, EnclaveJob
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob
 from snakemake_tee.core.names import within
@@ -34,7 +37,6 @@ COMMON_LIBRARIES = "/.tee/lib"
 _IN_EVERY_PROCESS = ("libc.so.6", "ld-linux-x86-64.so.2")
 _RAW_URIS = ["file:../raw", "file:../raw/"]
 _JOB_KEY = "job"
-_SHELLS = ("/bin/sh", "/bin/bash", "/usr/bin/sh", "/usr/bin/bash")
 # Beyond this, public files that the rule does not declare are hashed only if a tool looks at them.
 _MAX_DESCRIPTORS = 65536
 _EAGER_BYTES = 32 << 20
@@ -48,7 +50,7 @@ class TrustedFile:
 
 
 @dataclass(frozen=True)
-class Site:
+class NodeFiles:
     """The node's paths, with the hashes that the files there must have."""
 
     project: str
@@ -68,21 +70,23 @@ class Blueprint:
     """Where each sealed input must appear. An absolute place is outside the job's folder."""
     sizing: Sizing
 
+    def mrenclave(self) -> bytes:
+        return expected_mrenclave(self.manifest.encode(), find_gramine(sgx=True))
+
 
 def draw(
     *,
     step: str,
     owner: bytes,
-    spec: DescribedJob,
+    fitted: EnclaveJob,
     sealed: Mapping[str, InputFacts],
     public: Mapping[str, TrustedFile],
-    site: Site,
+    site: NodeFiles,
     sgx: bool,
 ) -> Blueprint:
     """`sealed` and `public` are keyed by project name. Public inputs that are not in `public` are folders."""
 
-    tools, sizing = spec.tools, spec.sizing
-    assert tools and sizing
+    spec, tools, sizing = fitted.described, fitted.tools, fitted.sizing
 
     def inside(name: str) -> str:
         return str(PurePosixPath(site.project, name))
@@ -171,7 +175,7 @@ def draw(
         RAW: "../raw",
         "/.tee/runner": site.runner.path,
         **{common[file.path]: file.source for file in tools.files if file.path in common},
-        **dict.fromkeys((*_SHELLS, *tools.shells), f"../{SHELL_STUB}"),
+        **dict.fromkeys((*SHELL_PATHS, *tools.shells), f"../{SHELL_STUB}"),
     }
     mounts |= {path: {"uri": f"file:{source}"} for path, source in own.items()}
 
@@ -245,7 +249,7 @@ def _manifest(
     trusted: Mapping[str, str],
     spec: DescribedJob,
     sizing: Sizing,
-    site: Site,
+    site: NodeFiles,
     sgx: bool,
 ) -> dict[str, Any]:
     """The same for both profiles, apart from the settings that only SGX has."""

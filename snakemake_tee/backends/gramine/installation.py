@@ -7,15 +7,13 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from snakemake_tee.backends.libos.files import LOADER, glibc_in
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.tools import Runtime
-from snakemake_tee.toolset.cache import FileCache
 
 #: Earlier releases check trusted files only under SGX, and the list of safe settings is for this one.
 SUPPORTED_VERSION = "1.9"
 _INSTALL = f"Install Gramine {SUPPORTED_VERSION} from its own packages, and put its commands on PATH."
-_LOADER = "ld-linux-x86-64.so.2"
-_GLIBC_LIBRARY = re.compile(r"(ld-linux-x86-64|lib(c|m|mvec|dl|rt|pthread|util|resolv|anl|nsl))\.so\.\d")
 
 
 @dataclass(frozen=True)
@@ -40,17 +38,13 @@ class Installation:
     def runtime(self) -> Runtime:
         """Gramine's glibc. Where it looks for data depends on the prefix that it was built with."""
         folder = self.runtime_folder
-        if not (folder / _LOADER).is_file():
-            raise TeeError(f"Gramine has no glibc in {folder}.", _INSTALL)
-        libraries = frozenset(filter(_GLIBC_LIBRARY.fullmatch, os.listdir(folder)))
-        with FileCache() as cache:
-            parsed = [cache.facts(str(folder / name)).elf for name in libraries]
+        libraries, versions = glibc_in(folder, "Gramine", _INSTALL)
         libc = (folder / "libc.so.6").read_bytes()
         return Runtime(
             folder=str(folder),
             libraries=libraries,
-            symbol_versions=frozenset(name for elf in parsed if elf for name in elf.glibc_defined),
-            loader_cache=_compiled_path((folder / _LOADER).read_bytes(), "/ld.so.cache"),
+            symbol_versions=versions,
+            loader_cache=_compiled_path((folder / LOADER).read_bytes(), "/ld.so.cache"),
             locale_folder=os.path.dirname(_compiled_path(libc, "/locale-archive")),
             gconv_folder=os.path.dirname(_compiled_path(libc, "/gconv-modules.cache")),
             zoneinfo_folder=_compiled_path(libc, "/zoneinfo"),

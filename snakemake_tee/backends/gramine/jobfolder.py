@@ -1,12 +1,11 @@
 """Builds on the host the folder that a blueprint describes."""
 
 import os
-import shutil
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from snakemake_tee.backends.gramine.blueprint import SHELL_STUB, Blueprint
+from snakemake_tee.backends.libos.files import private_copy
 from snakemake_tee.core.project import Project
 
 LENT = "lent"
@@ -43,14 +42,3 @@ def build(
                 (folder / place).parent.mkdir(parents=True, exist_ok=True)
                 (folder / place).symlink_to(copy)
     return binds
-
-
-def private_copy(source: Path, copy: Path) -> Path:
-    """A LibOS opens such a file for writing, so it must never have the original."""
-    with source.open("rb") as original, copy.open("xb") as new:
-        # This shares blocks where the file system can, and on NFS copies within the server.
-        with suppress(OSError):
-            while os.copy_file_range(original.fileno(), new.fileno(), 1 << 30):
-                pass
-        shutil.copyfileobj(original, new)
-    return copy

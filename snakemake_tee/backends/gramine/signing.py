@@ -4,16 +4,13 @@ The manifest's bytes are used as they are: no trusted file is opened, and nothin
 demands a signature, but trust rests on MRENCLAVE alone, so the key is made in memory and thrown away.
 """
 
-import functools
 import os
 import subprocess
 import tempfile
 from pathlib import Path
 
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import rsa
-
 from snakemake_tee.backends.gramine.installation import Installation
+from snakemake_tee.backends.libos.files import throwaway_key
 from snakemake_tee.core.errors import TeeError
 
 _ENCLAVE_HASH = slice(960, 992)
@@ -34,15 +31,6 @@ def sign(manifest: bytes, application: Path, gramine: Installation) -> bytes:
     sigstruct = _run_signer(gramine, "sign", path, throwaway_key())
     Path(f"{application}.sig").write_bytes(sigstruct)
     return sigstruct[_ENCLAVE_HASH]
-
-
-@functools.cache
-def throwaway_key() -> bytes:
-    """One for each process, since finding the primes takes longer than signing. SGX fixes both numbers."""
-    key = rsa.generate_private_key(public_exponent=3, key_size=3072)
-    return key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
 
 
 def _run_signer(gramine: Installation, action: str, manifest: Path, key: bytes) -> bytes:

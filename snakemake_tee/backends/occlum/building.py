@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from snakemake_tee.backends.gramine.signing import throwaway_key
+from snakemake_tee.backends.libos.files import throwaway_key
 from snakemake_tee.backends.occlum.installation import Installation
 from snakemake_tee.backends.occlum.layout import Image
 from snakemake_tee.backends.occlum.settings import bom

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
-from snakemake_tee.backends.gramine.jobfolder import private_copy
+from snakemake_tee.backends.libos.files import private_copy
 from snakemake_tee.backends.occlum import building
 from snakemake_tee.backends.occlum.installation import Installation
 from snakemake_tee.backends.occlum.layout import Image

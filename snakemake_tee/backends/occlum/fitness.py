@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from snakemake_tee.core.errors import TeeError
+from snakemake_tee.toolset.collection import SHELLS
 from snakemake_tee.toolset.elf import parse_program
 from snakemake_tee.toolset.scripts import shebang_commands
 
@@ -18,7 +19,6 @@ _INSTEAD_OF_FORK = {
     "flock": "Leave it out: a job's files are its own",
 }
 _OTHER_PROFILE = "or run this workflow under a Gramine profile."
-_SHELLS = ("sh", "bash", "dash")
 _MB = 1 << 20
 #: An image of a few tools, with the scratch's own files.
 IMAGE_BYTES = 64 * _MB
@@ -29,7 +29,7 @@ def unfit_programs(commands: Iterable[str], variables: Mapping[str, str], folder
     names = list(dict.fromkeys(commands))
     for name in names:
         path = shutil.which(str(folder / name) if "/" in name else name, path=variables.get("PATH"))
-        if not path or os.path.basename(path) in _SHELLS or not os.access(path, os.R_OK):
+        if not path or os.path.basename(path) in SHELLS or not os.access(path, os.R_OK):
             continue
         program = parse_program(path)
         if program is None:
@@ -47,10 +47,6 @@ def unfit_programs(commands: Iterable[str], variables: Mapping[str, str], folder
             )
         elif "fork" in program.imports and (instead := _INSTEAD_OF_FORK.get(os.path.basename(path))):
             yield TeeError(f"{path} needs fork, and Occlum has none", f"{instead}, {_OTHER_PROFILE}")
-
-
-def in_rule(rule: str, errors: Iterable[TeeError]) -> list[TeeError]:
-    return [TeeError(f"rule {rule}: {error.cause}", error.remedy) for error in errors]
 
 
 def too_little_space(inputs: Iterable[Path], work: Path) -> Iterator[TeeError]:

@@ -6,15 +6,13 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from snakemake_tee.backends.libos.files import glibc_in
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.tools import Runtime
-from snakemake_tee.toolset.cache import FileCache
 
 SUPPORTED_VERSIONS = ("0.30", "0.31")
-LOADER = "ld-linux-x86-64.so.2"
 # Compiled into Occlum's glibc, and written into its `occlum` command.
 _GLIBC = Path("/opt/occlum/glibc")
-_GLIBC_LIBRARY = re.compile(r"(ld-linux-x86-64|lib(c|m|mvec|dl|rt|pthread|util|resolv|anl|nsl))\.so\.\d")
 _INSTALL = (
     f"Install Occlum {' or '.join(SUPPORTED_VERSIONS)} with its glibc toolchain, "
     "and put /opt/occlum/build/bin on PATH."
@@ -45,15 +43,11 @@ class Installation:
     def runtime(self) -> Runtime:
         """The host's `ld.so.cache` stays out, since an owner's machine must build the very same image."""
         folder = _GLIBC / "lib"
-        if not (folder / LOADER).is_file():
-            raise TeeError(f"Occlum has no glibc in {folder}.", _INSTALL)
-        libraries = frozenset(path.name for path in folder.iterdir() if _GLIBC_LIBRARY.fullmatch(path.name))
-        with FileCache() as cache:
-            parsed = [cache.facts(str(folder / name)).elf for name in libraries]
+        libraries, versions = glibc_in(folder, "Occlum", _INSTALL)
         return Runtime(
             folder=str(folder),
             libraries=libraries,
-            symbol_versions=frozenset(name for elf in parsed if elf for name in elf.glibc_defined),
+            symbol_versions=versions,
             loader_cache="",
             locale_folder=str(folder / "locale"),
             gconv_folder=str(folder / "gconv"),

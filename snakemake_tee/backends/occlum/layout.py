@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import PurePosixPath
 
-from snakemake_tee.backends.occlum.installation import LOADER
+from snakemake_tee.backends.libos.files import LOADER
+from snakemake_tee.backends.libos.model import SHELL_PATHS
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob
 from snakemake_tee.core.names import is_regular, within
@@ -23,7 +24,6 @@ RAW = "/.tee/raw"
 ROOT_LAYER = "root"
 _DESCRIPTION = "/.tee/image.json"
 _COVERED = "/.tee/covered"
-_SHELLS = ("/bin/sh", "/bin/bash", "/usr/bin/sh", "/usr/bin/bash")
 _MOUNT_POINTS = ("/dev", "/proc", "/tmp", RAW, "/.tee/private")
 # The runner needs these, and glibc, before and after it has mounted the scratch.
 _NEVER_COVERED = ("/.tee", "/dev", "/proc", "/etc/ld.so.preload", "/lib64")
@@ -74,7 +74,7 @@ def draw_image(
             links[stored(file.path)] = in_glibc[file.source]
         else:
             files[stored(file.path)] = file
-    links |= dict.fromkeys(map(stored, (*_SHELLS, *tools.shells)), ENTRY_POINT)
+    links |= dict.fromkeys(map(stored, (*SHELL_PATHS, *tools.shells)), ENTRY_POINT)
     files = {path: file for path, file in files.items() if path not in links} | {f.path: f for f in own}
 
     texts = {"/etc/ld.so.preload": f"{PRELOADED}\n"}
@@ -92,6 +92,7 @@ def draw_image(
 
 def draw_staging(
     spec: DescribedJob,
+    tools: ToolSet,
     project: str,
     public: Mapping[str, str],
     own: Iterable[ToolFile],
@@ -99,12 +100,11 @@ def draw_staging(
     hardware: bool,
 ) -> tuple[dict[str, object], Image]:
     """What the ticket says, and the image that it names. Public inputs that have no hash are folders."""
-    assert spec.tools
 
     def inside(name: str) -> str:
         return os.path.normpath(PurePosixPath(project, name))
 
-    hashes = {file.path: file.sha256 for file in spec.tools.files}
+    hashes = {file.path: file.sha256 for file in tools.files}
     outputs = [output.path for output in spec.job.outputs]
     # A tool set may come from the cluster's lock file, and must not stand in for the job's data.
     for name in (*spec.sealed_inputs, *outputs, *public):
@@ -113,7 +113,7 @@ def draw_staging(
                 f"{name} is both in the tool set and one of the job's files",
                 "A tool must be a public file. If the tool set comes from a lock file, distrust it.",
             )
-    needed = (*_NEVER_COVERED, _glibc_folder(spec.tools))
+    needed = (*_NEVER_COVERED, _glibc_folder(tools))
 
     def is_mountable(folder: str) -> bool:
         return not (within(folder, needed) or any(within(path, [folder]) for path in needed))
@@ -139,7 +139,7 @@ def draw_staging(
                 f"rule {spec.job.rule} has files in {area}, where Occlum cannot mount a job's scratch",
                 "Keep the job's inputs, outputs and TMPDIR in a folder of their own.",
             )
-    image = draw_image(spec.tools, own, areas, owner, hardware)
+    image = draw_image(tools, own, areas, owner, hardware)
     staging: dict[str, object] = {
         "image": image.digest,
         "project": project,

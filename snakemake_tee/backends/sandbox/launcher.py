@@ -1,20 +1,21 @@
-"""Namespaces and a private decrypting mount. The machine's root can still read everything."""
+"""Starts the sandbox, and decides which of the host's software it shows."""
 
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import psutil
 
-from snakemake_tee.backends import Launch, features, namespaces
-from snakemake_tee.backends.challenge import Challenge
+from snakemake_tee.backends import namespaces
+from snakemake_tee.backends.launcher import Launch, Launcher
+from snakemake_tee.backends.model import GrantedJob
+from snakemake_tee.backends.probes import Probe
 from snakemake_tee.core import native
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.core.jobs import DescribedJob, Job
-from snakemake_tee.core.project import Project
+from snakemake_tee.core.jobs import DescribedJob
 from snakemake_tee.core.resources import key_folder, program
 from snakemake_tee.core.sealed import is_sealed
 from snakemake_tee.toolset.activation import activated
@@ -24,25 +25,20 @@ from snakemake_tee.toolset.for_job import python_modules
 _NOT_FOUND = 127
 
 
-class Sandbox:
-    name = "sandbox"
-    hardware = False
-
-    def __init__(self, project: Project, staging: bool) -> None:
-        self._project = project
-        self._staging = staging
+class SandboxLauncher(Launcher):
+    @cached_property
+    def _in_memory(self) -> bool:
+        return self.staging or namespaces.fuse_obstacle() is not None
 
     def check(self) -> None:
         namespaces.check()
-        self._staging = self._staging or namespaces.fuse_obstacle() is not None
+        _ = self._in_memory
 
-    def refusals(self, jobs: Sequence[Job]) -> Iterator[TeeError]:
-        return (
-            refusal for job in jobs for refusal in features.refuse(job, self.name, {features.OTHER_SCRIPT})
-        )
-
-    def adapt(self, spec: DescribedJob) -> DescribedJob:
-        return spec
+    def probes(self) -> list[Probe]:
+        return [
+            Probe.of("Namespaces", namespaces.check, "bubblewrap isolates jobs"),
+            Probe.of("FUSE", _check_fuse, "it mounts in a private namespace"),
+        ]
 
     def explain(self, spec: DescribedJob, log: str, console: str, status: int) -> TeeError | None:
         if status != _NOT_FOUND:
@@ -54,25 +50,25 @@ class Sandbox:
         cause = f"the command {', '.join(missing)} was not found" if missing else "a tool was not found"
         return TeeError(cause, "Install it, or activate the environment that puts it on the job's PATH.")
 
-    def launch(self, challenge: Challenge, folder: Path) -> Launch:
-        spec = challenge.spec
+    def launch(self, granted: GrantedJob, folder: Path) -> Launch:
+        spec = granted.described
         scratch = _real_folders("/tmp", "/var/tmp", spec.payload.environment.get("TMPDIR", "/tmp"))
         software, loose_files = self._software(spec, scratch)
         request = {
-            "owner": self._project.owner.hex(),
-            "project": self._project.root,
+            "owner": self.project.owner.hex(),
+            "project": self.project.root,
             "job_folder": folder.resolve(),
             "isolate": [*namespaces.isolation(), "--tmpfs", "/run"],
             "scratch": scratch,
             "software": software,
             "hidden": _real_folders(key_folder()),
             "by_products": [
-                path.parent.resolve() / path.name for path in map(self._project.path, spec.job.by_products)
+                path.parent.resolve() / path.name for path in map(self.project.path, spec.job.by_products)
             ],
             "public_inputs": [*spec.public_inputs, *loose_files],
-            "staging_bytes": free_memory() if self._staging else None,
+            "staging_bytes": free_memory() if self._in_memory else None,
         }
-        details = {"files": "memory" if self._staging else "fuse"}
+        details = {"files": "memory" if self._in_memory else "fuse"}
         return Launch([program(native.HOST), "sandbox"], [request], details)
 
     def _software(self, spec: DescribedJob, scratch: list[Path]) -> tuple[list[Path], list[Path]]:
@@ -82,20 +78,27 @@ class Sandbox:
         prefixes = [Path(entry).parent for entry in path if os.path.isdir(Path(entry).parent / "conda-meta")]
         prefixes += [Path(payload.prefix)] if payload.prefix else []
         names = (spec.job.folder, *spec.sealed_inputs, *(output.path for output in spec.job.outputs))
-        data = {*scratch, *(self._project.path(name).resolve() for name in names)}
+        data = {*scratch, *(self.project.path(name).resolve() for name in names)}
         holding_data = {folder for place in data for folder in (place, *place.parents)}
-        outside = [entry for entry in path if not self._project.contains(Path(entry))]
+        outside = [entry for entry in path if not self.project.contains(Path(entry))]
         folders = [
             f
             for f in _real_folders(sys.prefix, sys.base_prefix, *prefixes, *outside)
             if f not in holding_data
         ]
         folders = [folder for folder in folders if not set(folder.parents).intersection(folders)]
-        if not self._staging:
+        if not self._in_memory:
             return folders, []
         loose = [f for f in _real_folders(*path, *payload.sources) if not any(map(f.is_relative_to, folders))]
         files = {*python_modules(payload), *(file for folder in loose for file in folder.iterdir())}
         return folders, sorted(file for file in files if file.is_file() and not is_sealed(file))
+
+
+def _check_fuse() -> None:
+    if obstacle := namespaces.fuse_obstacle():
+        raise TeeError(
+            obstacle, "The sandbox holds files in memory instead. `sudo chmod 666 /dev/fuse` allows FUSE."
+        )
 
 
 def _real_folders(*paths: str | Path) -> list[Path]:

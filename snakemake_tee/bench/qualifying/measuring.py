@@ -31,9 +31,9 @@ class Settings:
 def measure(bench: ScratchProject, settings: Settings, say: Callable[[str], None]) -> Results:
     results = Results(
         measured=datetime.now(UTC),
-        backend=bench.backend.name,
-        hardware=bench.backend.hardware,
-        epc_mb=settings.epc_mb or (bench.backend.hardware and sgx.epc_mb()) or NOMINAL_EPC_MB,
+        backend=bench.backend.model.name,
+        hardware=bench.backend.model.hardware,
+        epc_mb=settings.epc_mb or (bench.backend.model.hardware and sgx.epc_mb()) or NOMINAL_EPC_MB,
         machine=describe_machine(sgx.epc_mb()),
     )
     counters = Counters(bench.folder / "counts")

@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from snakemake_tee import backends
-from snakemake_tee.backends import Backend
+from snakemake_tee.backends.launcher import Launcher, launcher_for
 from snakemake_tee.bench.qualifying.results import INSIDE
 from snakemake_tee.bench.trials.running import Trials
 from snakemake_tee.core import native, stored
@@ -37,7 +36,7 @@ class Load:
 @dataclass(frozen=True)
 class ScratchProject:
     trials: Trials
-    backend: Backend
+    backend: Launcher
 
     @property
     def folder(self) -> Path:
@@ -82,7 +81,7 @@ def scratch_project(backend_name: str, file_mb: int) -> Iterator[ScratchProject]
         folder, key = Path(name).resolve(), OwnerKey()
         project = Project(folder / "project")
         stored.write(project.root / PUBLIC_KEY, "public key", {"ed25519": key.public_key.hex()})
-        backend = backends.create(backend_name, project, Policy())
+        backend = launcher_for(backend_name, project, Policy())
         backend.check()
         copies = {name: folder / name for name in INPUTS}
         for name, copy in copies.items():

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from snakemake_tee import backends
-from snakemake_tee.backends import Backend, sgx
+from snakemake_tee.backends import sgx
+from snakemake_tee.backends.launcher import Launcher, launcher_for
 from snakemake_tee.bench.sweep.subject import Subject
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.policy import Policy, RuleSettings
@@ -35,7 +35,7 @@ class Cell(NamedTuple):
 
 @dataclass
 class Grid:
-    series: dict[Series, Backend | None] = field(default_factory=dict)
+    series: dict[Series, Launcher | None] = field(default_factory=dict)
     threads: list[int] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """What was asked for and is left out, with the reason."""
@@ -72,11 +72,11 @@ def lay_out(
 
 
 def _add_backend(grid: Grid, subject: Subject, name: str, edmm: Sequence[str]) -> None:
-    backend = backends.create(name, subject.project, subject.policy)
+    backend = launcher_for(name, subject.project, subject.policy)
     backend.check()
     for refusal in backend.refusals([subject.job]):
         raise refusal
-    if not backend.hardware:
+    if not backend.model.hardware:
         grid.series[Series(name)] = backend
         if edmm:
             grid.skipped[f"EDMM under {name}"] = (
@@ -87,7 +87,7 @@ def _add_backend(grid: Grid, subject: Subject, name: str, edmm: Sequence[str]) -
         if setting == "on" and not (probe := sgx.probe_edmm()).ok:
             grid.skipped[str(Series(name, setting))] = probe.finding
         else:
-            backend = backends.create(name, subject.project, _with_edmm(subject, setting))
+            backend = launcher_for(name, subject.project, _with_edmm(subject, setting))
             backend.check()
             grid.series[Series(name, setting)] = backend
 

@@ -4,22 +4,25 @@ import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
-from snakemake_tee.backends import Backend
-from snakemake_tee.backends.sandbox.launcher import Sandbox
+from snakemake_tee.backends.launcher import Launcher
 from snakemake_tee.bench.trials.plain import run_plain
-from snakemake_tee.bench.trials.sealed import run_sealed
+from snakemake_tee.bench.trials.sealed import into_scratch
 from snakemake_tee.core.atomic import remove_if_empty
 from snakemake_tee.core.errors import from_os_error
 from snakemake_tee.core.jobs import DescribedJob
-from snakemake_tee.core.policy import Policy
-from snakemake_tee.core.project import Project, console_name
+from snakemake_tee.core.project import Project
 from snakemake_tee.core.records import Record
-from snakemake_tee.node.run import Run
-from snakemake_tee.node.workfolder import work_folder
-from snakemake_tee.owner.broker.local_run import LocalBroker
+from snakemake_tee.node import workfolder
+from snakemake_tee.node.broker_client import BrokerClient
+from snakemake_tee.node.recorder import Recorder
+from snakemake_tee.node.step import Step, note_setting
+from snakemake_tee.owner.broker.local_run import LocalRun
+from snakemake_tee.owner.broker.service import Broker
 from snakemake_tee.owner.keys import OwnerKey
+from snakemake_tee.owner.opening import log_tails
 
 
 @dataclass(frozen=True)
@@ -40,34 +43,42 @@ class Trials:
     """Added to each record's `backend_details`."""
 
     def __post_init__(self) -> None:
-        # The run only writes the records: each trial names its own backend.
-        self._run = Run(self.project, Policy(), Sandbox(self.project, staging=False), self.versions)
-        self._broker = LocalBroker(self.project, self.key)
+        self._recorder = Recorder(self.project, self.versions)
+        broker = Broker(self.key, LocalRun(self.project, self.key))
+        self._broker = BrokerClient(broker.answer, partial(log_tails, self.key))
+        workfolder.sweep(self.project.work)
 
     @contextmanager
     def attempt(
-        self, spec: DescribedJob, backend: Backend | None, prefix: Sequence[str] = ()
+        self, spec: DescribedJob, backend: Launcher | None, prefix: Sequence[str] = ()
     ) -> Iterator[Trial]:
         """Plain if there is no backend. `prefix` wraps the launch. The products last until the block ends."""
-        with work_folder(self.project, f"trial-{secrets.token_hex(8)}") as scratch:
+        with workfolder.work_folder(self.project, f"trial-{secrets.token_hex(8)}") as scratch:
             with self._output_folders(spec), self._recording(spec, backend) as record:
                 spec = self._afresh(spec, record.id)
                 if backend:
-                    products = run_sealed(self.project, backend, self._broker, spec, record, scratch, prefix)
+                    products = self._run_sealed(backend, spec, record, scratch, prefix)
                 else:
                     products = run_plain(self.project, spec, self.plain_copies, record, scratch, prefix)
             yield Trial(record, products)
 
+    def _run_sealed(
+        self, launcher: Launcher, spec: DescribedJob, record: Record, scratch: Path, prefix: Sequence[str]
+    ) -> dict[str, Path]:
+        places: dict[str, Path] = {}
+        note_setting(record, launcher, self._broker)
+        with ExitStack() as resources:
+            deliver = partial(into_scratch, scratch, places)
+            Step(spec, launcher, self._broker, record, resources, deliver=deliver, prefix=prefix).finish()
+        return places
+
     @contextmanager
-    def _recording(self, spec: DescribedJob, backend: Backend | None) -> Iterator[Record]:
-        with self._run.recording(spec.job, confidential=backend is not None) as record:
+    def _recording(self, spec: DescribedJob, backend: Launcher | None) -> Iterator[Record]:
+        with self._recorder.recording(spec.job, confidential=backend is not None) as record:
             try:
                 yield record
             except OSError as error:
                 raise from_os_error(error) from error
-            except KeyboardInterrupt:
-                record.status = "cancelled"
-                raise
             finally:
                 record.backend_details |= self.labels
                 # The logs in the project are those of a real run.
@@ -85,7 +96,7 @@ class Trials:
             if not any(other.startswith(f"{name}/") for other in outputs)
         }
         job = replace(spec.job, by_products=frozenset(hidden))
-        return replace(spec, job=job, released=frozenset(), console=console_name(step))
+        return replace(spec, job=job, released=frozenset(), step=step)
 
     @contextmanager
     def _output_folders(self, spec: DescribedJob) -> Iterator[None]:

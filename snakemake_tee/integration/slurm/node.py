@@ -4,54 +4,31 @@ import os
 import signal
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from snakemake.exceptions import WorkflowError
 
-from snakemake_tee.backends.challenge import Broker
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import Job
-from snakemake_tee.core.records import Record
+from snakemake_tee.core.project import secret_path
 from snakemake_tee.integration.describing import describe, describe_all
-from snakemake_tee.integration.dispatch import Planner
+from snakemake_tee.integration.dispatch import VERSIONS, Planner
 from snakemake_tee.integration.executor import Executor
-from snakemake_tee.node.run import Run
+from snakemake_tee.node.broker_client import BrokerClient
+from snakemake_tee.node.recorder import Recorder
 from snakemake_tee.node.slurm import launch
 from snakemake_tee.node.slurm.late_files import await_files
+from snakemake_tee.node.slurm.order_client import OrderClient
 from snakemake_tee.planning.plan import Plan
+from snakemake_tee.protocol.messages import BrokerPlace
 from snakemake_tee.protocol.orders import Order
-
-
-class NodeRun(Run):
-    """One Slurm job's part of the submit host's run."""
-
-    def __init__(self, order: Order, path: Path, latency: float, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._order, self._path, self._latency = order, path, latency
-        self.id, self.is_remote = order.run, order.broker == "remote"
-        started = float(os.environ.get(launch.START_TIME, time.time()))
-        self._queue_seconds = round(max(started - order.submitted, 0), 3)
-        if self._has_key and order.broker != "in-process":
-            launch.leave_note(path, launch.SAW_KEY)
-
-    def _open_broker(self) -> Broker:
-        if self._order.broker != "submit-host":
-            return super()._open_broker()
-        from snakemake_tee.node.order_client import NodeBroker
-
-        return NodeBroker(self.project, self._path, self._latency)
-
-    def new_record(self, job: Job, confidential: bool) -> Record:
-        record = super().new_record(job, confidential)
-        record.seconds.queue = self._queue_seconds
-        return record
 
 
 class NodePlanner(Planner):
     def __init__(self, workflow: Any, settings: Any) -> None:
-        self._path = Path(settings.order)
+        self._path, self._latency = Path(settings.order), workflow.execution_settings.latency_wait
         self._order = Order.read(self._path)
         super().__init__(workflow, settings)
 
@@ -61,14 +38,25 @@ class NodePlanner(Planner):
         reasons = {job: ordered.get(job.key) for job in self.described.values()}
         return Plan(reasons, [], [])
 
-    def _new_run(self, say: Callable[[str], None], make: Callable[..., Run] = Run) -> Run:
-        latency = self.workflow.execution_settings.latency_wait
+    @cached_property
+    def key_place(self) -> BrokerPlace:
+        return self._order.broker
+
+    def _join_run(self, say: Callable[[str], None]) -> Recorder:
         if late := await_files(self.project, self._order.files, 0):
-            say(f"waiting up to {latency} s to see {late[0]} as the submit host did")
+            say(f"waiting up to {self._latency} s to see {late[0]} as the submit host did")
             # The broker stops a job that cannot do without a sealed one.
-            for name in await_files(self.project, self._order.files, latency):
+            for name in await_files(self.project, self._order.files, self._latency):
                 say(f"this node still does not see that version of {name}")
-        return super()._new_run(say, partial(NodeRun, self._order, self._path, latency))
+        if self.key_place != "in-process" and os.path.exists(secret_path(self.project.owner)):
+            launch.leave_note(self._path, launch.SAW_KEY)
+        queued = float(os.environ.get(launch.START_TIME, time.time())) - self._order.submitted
+        return Recorder(self.project, VERSIONS, self._order.run, round(max(queued, 0), 3))
+
+    def _connect(self, say: Callable[[str], None]) -> BrokerClient:
+        if self.key_place == "submit-host":
+            return OrderClient(self._path, self._latency)
+        return super()._connect(say)
 
     def decide(self, job: Any) -> tuple[Job, bool]:
         described = describe(self.project, job)
@@ -96,6 +84,9 @@ class NodeExecutor(Executor):
         except WorkflowError as error:
             self._note(error)
             raise
+
+    def _make_planner(self) -> Planner:
+        return NodePlanner(self.workflow, self.executor_settings)
 
     def _announce(self) -> None:
         """The submit host has."""

@@ -9,33 +9,34 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import Job
+from snakemake_tee.core.records import with_by_products
 from snakemake_tee.integration.executor import Executor, explained
 from snakemake_tee.integration.slurm.official import OfficialExecutor, Submission
 from snakemake_tee.node import workfolder
 from snakemake_tee.node.slurm import ended_jobs, launch, queue, requests, site_defaults
 from snakemake_tee.node.slurm.late_files import files_seen
-from snakemake_tee.owner.broker.slurm_order import SubmitHostBroker
+from snakemake_tee.owner.broker.service import Broker
+from snakemake_tee.owner.broker.slurm_order import SlurmOrders
+from snakemake_tee.owner.opening import log_tails
 from snakemake_tee.protocol.orders import Order
 from snakemake_tee.transport.client import Client
+from snakemake_tee.transport.folder import FolderMailbox
+from snakemake_tee.transport.server import serving
 
+# A run lasts for days, on a file system that many share.
+_IDLE_PAUSE_SECONDS = 0.25
 _AWAY = (
     "waiting for the owner's broker. No job is submitted until `snakemake-tee broker` serves this project."
 )
-_KEY_PLACES = {
-    "remote": "The owner's broker holds the key.",
-    "submit-host": "The secret key is on the submit host, which checks no quote: whoever can read the key "
-    "there, or act as you on a node, can read the data.",
-    "in-process": "Each node reads the secret key, so whoever can read it there can read the data.",
-}
 
 
 class _LocalRules(Executor):
@@ -47,11 +48,12 @@ class SubmittingExecutor(OfficialExecutor):
     def __init__(self, workflow: Any, logger: Any) -> None:
         self._settings = workflow.executor_settings
         self._local = _LocalRules(workflow, logger)
-        self._planner, self._run, self._say = self._local._planner, self._local._run, self._local._say
-        self._project, self._backend = self._planner.project, self._planner.backend
+        self._planner, self._say = self._local._planner, self._local._say
+        self._recorder = self._local._run.recorder
+        self._project, self._model = self._planner.project, self._planner.model
         self._members: dict[Submission, list[tuple[Job, bool]]] = {}
         self._key_was_seen = False
-        self._broker: SubmitHostBroker | None = None
+        self._orders: SlurmOrders | None = None
         self._mail = Client(self._project.root)
         self._resources = ExitStack()
         # Snakemake does not shut down an executor that had nothing to do.
@@ -59,7 +61,9 @@ class SubmittingExecutor(OfficialExecutor):
         with explained():
             self._site = self._site_settings()
             workfolder.sweep(self._project.work, queue.has_left())
-            self._folder = self._resources.enter_context(workfolder.held(self._project.work / self._run.id))
+            self._folder = self._resources.enter_context(
+                workfolder.held(self._project.work / self._recorder.id)
+            )
             if any(job.pending for job in self._planner.plan.confidential):
                 self._start_broker()
         super().__init__(workflow, logger)
@@ -71,7 +75,7 @@ class SubmittingExecutor(OfficialExecutor):
 
     def _site_settings(self) -> site_defaults.SiteDefaults:
         site = site_defaults.load()
-        if self._backend.name == "sandbox":
+        if not self._model.has_enclaves:
             site = site.model_copy(update={"partition": None, "constraint": None})
         given = {name: getattr(self._settings, name) for name in ("partition", "constraint", "scratch")}
         return site.model_copy(update={name: value for name, value in given.items() if value is not None})
@@ -87,42 +91,33 @@ class SubmittingExecutor(OfficialExecutor):
 
         plugins["local"] = replace(stock, executor=this_one)
 
-    @property
-    def _key_place(self) -> Literal["remote", "in-process", "submit-host"]:
-        if self._run.is_remote:
-            return "remote"
-        return "in-process" if self._settings.broker == "in-process" else "submit-host"
-
     def _start_broker(self) -> None:
-        if self._key_place == "submit-host" and not self._broker:
-            self._broker = SubmitHostBroker(
-                self._project, self._planner.policy, self._run.key, self._backend.name
-            )
-            self._resources.enter_context(self._broker.serving(self._folder, self._say))
+        def on_status(status: str) -> None:
+            if not status.startswith("serving "):
+                self._say(f"the broker: {status}")
+
+        if self._planner.key_place == "submit-host" and not self._orders:
+            key = self._planner.key
+            self._orders = SlurmOrders(self._project, self._planner.policy, key, self._model.name)
+            broker, mailbox = Broker(key, self._orders), FolderMailbox(self._folder, _IDLE_PAUSE_SECONDS)
+            self._resources.enter_context(serving(mailbox, broker.answer, broker.refuse, on_status))
 
     @cached_property
     def _can_protect_here(self) -> bool:
         try:
-            self._backend.check()
+            self._planner.launcher.check()
         except TeeError:
             self._say(
-                f"this host cannot run {self._backend.name}, so confidential local rules are submitted too."
+                f"this host cannot run {self._model.name}, so confidential local rules are submitted too."
             )
             return False
         return True
 
     def _announce(self) -> None:
-        plan, backend = self._planner.plan, self._backend
-        pending = sum(job.pending for job in plan.reasons)
-        confidential = sum(job.pending for job in plan.confidential)
-        notes = [f"{confidential} of {pending} jobs are confidential, under {backend.name} on Slurm."]
-        if not backend.hardware:
-            notes.append("No hardware protects them: a node's root can read their data.")
-        lines = [" ".join([*notes, _KEY_PLACES[self._key_place]]), *plan.warnings]
-        if backend.hardware and not (self._site.partition or self._site.constraint):
-            lines.append("a job will fail on a node without SGX. Give --tee-partition or --tee-constraint.")
-        for line in lines:
+        for line in self._planner.announcement():
             self._say(line)
+        if self._model.hardware and not (self._site.partition or self._site.constraint):
+            self._say("a job will fail on a node without SGX. Give --tee-partition or --tee-constraint.")
 
     def run_jobs(self, jobs: Sequence[Any]) -> None:
         here, submissions = [], []
@@ -151,25 +146,20 @@ class SubmittingExecutor(OfficialExecutor):
 
     def _request(self, job: Any, confidential: list[list[Job]]) -> dict[str, Any]:
         self._start_broker()
-        if self._run.is_remote:
+        if self._planner.key_place == "remote":
             # A job would wait on its node, where nobody sees why, and use up its time.
             self._mail.await_broker(lambda: self._say(_AWAY))
         return requests.confidential_resources(
-            dict(job.resources.items()),
-            confidential,
-            self._planner.policy,
-            self._site,
-            self._backend.hardware,
-            self._backend.name.startswith("occlum"),
+            dict(job.resources.items()), confidential, self._planner.policy, self._site, self._model
         )
 
     def _order(self, submission: Submission, path: Path) -> None:
         members = self._members[submission]
-        secret = [self._run.with_by_products(job) for job, confidential in members if confidential]
+        secret = [with_by_products(self._project, job) for job, confidential in members if confidential]
         made = {output.path for job, _ in members for output in job.outputs}
         files = {name: seen for job in secret for name, seen in files_seen(self._project, job).items()}
         options = {
-            "--tee-backend": self._backend.name,
+            "--tee-backend": self._model.name,
             "--tee-order": path,
             "--tee-scratch": secret and self._site.scratch,
             "--tee-insecure-quote-command": self._settings.insecure_quote_command,
@@ -177,16 +167,16 @@ class SubmittingExecutor(OfficialExecutor):
         arguments = ["--executor=tee", *(f"{flag}={value}" for flag, value in options.items() if value)]
         arguments += ["--tee-staging"] if self._settings.staging else []
         Order(
-            run=self._run.id,
+            run=self._recorder.id,
             submitted=time.time(),
             command=self.node_command(submission.real, arguments),
-            broker=self._key_place,
+            broker=self._planner.key_place,
             confidential={job.key: confidential for job, confidential in members},
             files={name: seen for name, seen in files.items() if name not in made},
         ).write(path)
         submission.order = path
-        if self._broker:
-            self._broker.admit(path.name, secret)
+        if self._orders:
+            self._orders.add(path.name, secret)
 
     def report_job_success(self, job_info: Any) -> None:
         self._withdraw(job_info.job)
@@ -196,13 +186,16 @@ class SubmittingExecutor(OfficialExecutor):
         submission, slurm_job, order = job_info.job, job_info.external_jobid, job_info.job.order
         node, state = ended_jobs.node_of(order), re.search(r"SLURM status is: '(\w+)", msg or "")
         if errors := ended_jobs.note(order, launch.ERRORS):
-            cause = self._broker and ended_jobs.diagnose(self._run, self._broker.begun(order.name))
-            errors += f"\n  By its logs: {cause}" if cause else ""
+            if self._orders:
+                begun, read_logs = self._orders.begun(order.name), partial(log_tails, self._planner.key)
+                cause = ended_jobs.diagnose(self._planner.launcher, begun, read_logs)
+                errors += f"\n  By its logs: {cause}" if cause else ""
             self.logger.error(
                 f"snakemake-tee: job {submission.jobid} of {submission.name} failed on {node}: {errors}"
             )
         elif node and state and state[1] != "FAILED":
-            ended_jobs.record_loss(self._run, self._members[submission], slurm_job, node, state[1])
+            members = self._members[submission]
+            ended_jobs.record_loss(self._recorder, self._model.name, members, slurm_job, node, state[1])
         self._withdraw(submission)
         if slurm_job:
             workfolder.sweep(self._project.work, lambda holder: holder.slurm_job == slurm_job)
@@ -212,8 +205,8 @@ class SubmittingExecutor(OfficialExecutor):
         """A copy that Slurm starts again after this finds no order, and gets no key."""
         order = submission.order
         self._members.pop(submission, None)
-        if self._broker:
-            self._broker.withdraw(order.name)
+        if self._orders:
+            self._orders.withdraw(order.name)
         if not self._key_was_seen and os.path.exists(order.with_suffix(launch.SAW_KEY)):
             self._key_was_seen = True
             self._say(

@@ -1,16 +1,17 @@
 """What the submit host can tell of a Slurm job that has ended. All that a node wrote is untrusted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from snakemake_tee.backends.launcher import Launcher
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob, Job, Payload
+from snakemake_tee.core.project import Project
 from snakemake_tee.core.text import printable
-from snakemake_tee.node.run import Run
+from snakemake_tee.node.recorder import Recorder
 from snakemake_tee.node.slurm import launch
-from snakemake_tee.owner.broker.local_run import LocalBroker
 
 _NOTE_CHARACTERS = 4096
 
@@ -26,26 +27,29 @@ def node_of(order: Path) -> str:
     return note(order, launch.STARTED).rpartition("\n")[2]
 
 
-def diagnose(run: Run, specs: Sequence[DescribedJob]) -> TeeError | None:
+def diagnose(
+    launcher: Launcher, specs: Sequence[DescribedJob], read_logs: Callable[[Sequence[Path]], str]
+) -> TeeError | None:
     """The cause in a failed job's sealed logs, which its node could not read."""
     for spec in specs:
-        if not _is_finished(run, spec.job):
-            names = (spec.console, *(output.path for output in spec.job.outputs if output.log))
+        if not _is_finished(launcher.project, spec.job):
             with suppress(TeeError, OSError):
-                console = LocalBroker(run.project, run.key).peek(list(map(run.project.path, names)))
+                console = read_logs(list(map(launcher.project.path, (spec.console, *spec.job.logs))))
                 # Without the node's command and environment, which must not be acted on here.
-                if cause := run.backend.explain(replace(spec, payload=Payload("", "", {})), "", console, 1):
+                if cause := launcher.explain(replace(spec, payload=Payload("", "", {})), "", console, 1):
                     return cause
     return None
 
 
-def record_loss(run: Run, members: Sequence[tuple[Job, bool]], slurm_job: str, node: str, state: str) -> None:
+def record_loss(
+    run: Recorder, backend: str, members: Sequence[tuple[Job, bool]], slurm_job: str, node: str, state: str
+) -> None:
     """For a job that Slurm ended before it could write its record."""
     for job, confidential in members:
-        if not _is_finished(run, job):
+        if not _is_finished(run.project, job):
             record = run.new_record(job, confidential)
             record.host, record.slurm_job, record.threads.available = node, slurm_job, None
-            record.backend = run.backend.name if confidential else None
+            record.backend = backend if confidential else None
             record.error = f"Slurm ended the job with the state {state}"
             with suppress(OSError):
                 record.save(run.project)
@@ -58,5 +62,5 @@ def forget(order: Path) -> None:
             order.with_suffix(kind).unlink()
 
 
-def _is_finished(run: Run, job: Job) -> bool:
-    return all(run.project.path(output.path).exists() for output in job.outputs if output.required)
+def _is_finished(project: Project, job: Job) -> bool:
+    return all(project.path(output.path).exists() for output in job.outputs if output.required)

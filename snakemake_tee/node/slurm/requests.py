@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from snakemake_tee.backends.model import Model
 from snakemake_tee.core.jobs import Job
 from snakemake_tee.core.policy import Policy
 from snakemake_tee.core.recipe import builtin_recipe
@@ -44,7 +45,9 @@ def enclave_memory_mb(job: Job, policy: Policy, nodes_have_edmm: bool, shared: b
     """Each process is an enclave, unless `shared`. Without EDMM it takes its whole size at its start."""
     names = {os.path.basename(token) for token in _tokens(job.command or "")}
     # Only a short word can name a recipe's file.
-    found = (policy.tools.get(name) or builtin_recipe(name) for name in names if len(name) < 64)
+    found = (
+        one for name in names if len(name) < 64 for one in (policy.tools.get(name), builtin_recipe(name))
+    )
     recipes = [recipe for recipe in found if recipe]
     settings = policy.enclave_of(job.rule, job.edmm)
     size = size_enclave(
@@ -67,13 +70,11 @@ def confidential_resources(
     levels: Sequence[Sequence[Job]],
     policy: Policy,
     site: SiteDefaults,
-    hardware: bool,
-    occlum: bool = False,
+    model: Model,
 ) -> dict[str, Any]:
     """The changes to a Slurm job's resources. The confidential jobs of one level may run side by side."""
     changes: dict[str, Any] = {}
-    # Occlum takes its enclave's whole size in simulation too.
-    hardware |= occlum
+    committed = model.commits_memory
     if site.partition:
         changes["slurm_partition"] = site.partition
     if site.constraint:
@@ -88,13 +89,15 @@ def confidential_resources(
 
     def beyond_own(job: Job) -> int:
         return (
-            max(enclave_memory_mb(job, policy, site.edmm, occlum) - (job.mem_mb or 0), 0) if hardware else 0
+            max(enclave_memory_mb(job, policy, site.edmm, model.shares_enclave) - (job.mem_mb or 0), 0)
+            if committed
+            else 0
         )
 
     cpus = max(number("cpus_per_task"), 0) or max(number("_cores"), 1)
     # An enclave is sized from `mem_mb`, even where Slurm is asked for memory by the CPU.
-    own = max(number("mem_mb_per_cpu") * cpus, number("mem_mb") if hardware else 0) or number("mem_mb")
-    if own or hardware or number("tee_mem_mb"):
+    own = max(number("mem_mb_per_cpu") * cpus, number("mem_mb") if committed else 0) or number("mem_mb")
+    if own or committed or number("tee_mem_mb"):
         enclaves = max(sum(map(beyond_own, level)) for level in levels)
         total = number("tee_mem_mb") or own + enclaves + site.overhead_mb
         changes |= {"mem_mb_per_cpu": -(-total // cpus)} if number("mem_mb_per_cpu") else {"mem_mb": total}

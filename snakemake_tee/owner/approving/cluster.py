@@ -5,25 +5,21 @@ import pickletools
 import re
 import sys
 from ast import literal_eval
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from snakemake_tee.backends.gramine.blueprint import Site, TrustedFile
-from snakemake_tee.backends.gramine.installation import Installation, find_gramine
-from snakemake_tee.backends.gramine.launcher import PRELOAD, RUNNER, fitted
-from snakemake_tee.backends.occlum import layout
-from snakemake_tee.backends.occlum.installation import Installation as OcclumInstallation
-from snakemake_tee.backends.occlum.installation import find_occlum
-from snakemake_tee.backends.occlum.launcher import fitted as occlum_fitted
-from snakemake_tee.core.jobs import DescribedJob, Payload
+from snakemake_tee.backends import registry
+from snakemake_tee.backends.model import PreparedJob, Site
+from snakemake_tee.core.jobs import DescribedJob, Job, Payload
 from snakemake_tee.core.policy import Policy
-from snakemake_tee.core.resources import program
 from snakemake_tee.core.tools import ToolSet, merged, with_hashes
+from snakemake_tee.protocol.grants import Definition
 from snakemake_tee.protocol.lock import Lock
+from snakemake_tee.protocol.messages import PublicFile
 from snakemake_tee.toolset import for_job
-from snakemake_tee.toolset.cache import FileCache
+from snakemake_tee.toolset.cache import hashes_of
 
 _PREAMBLE = re.compile(
     r"(?s)(.*?sys\.path\.extend\()(\[.*?\])(\);.*?pickle\.loads\()(b(['\"]).*?(?<!\\)\5)(\);.*)"
@@ -33,46 +29,23 @@ _PREAMBLE = re.compile(
 class Cluster:
     """`roots` are the paths of the owner's copy; the first is where its files are read."""
 
-    def __init__(self, lock: Lock, policy: Policy, roots: list[Path]) -> None:
-        self.lock, self._policy, self._roots = lock, policy, roots
+    def __init__(self, lock: Lock, owner: bytes, policy: Policy, roots: list[Path]) -> None:
+        self.lock, self.owner, self.policy, self._roots = lock, owner, policy, roots
+        self.model = registry.find(lock.backend)
+        self.model.admit(policy.attestation)
 
     @cached_property
-    def installation(self) -> Installation:
-        return find_gramine(sgx=True)
+    def _site(self) -> Site:
+        """The LibOS, its glibc and the runner are the owner's, whatever the lock says."""
+        own = self.model.own_files(self.lock.libos, for_sgx=True) | self.model.runtime_files(for_sgx=True)
+        return Site(self.lock.project, self.owner, self.lock.libos, hashes_of(own), for_sgx=True)
 
-    @cached_property
-    def occlum(self) -> OcclumInstallation:
-        return find_occlum(sgx=self.lock.backend == "occlum-sgx")
+    def definition(self, spec: DescribedJob) -> Definition:
+        return Definition.of(replace(spec, job=self._moved_job(spec.job)))
 
-    @cached_property
-    def _own_hashes(self) -> dict[str, str]:
-        """By file name. The LibOS, its glibc and the runner are the owner's, whatever the lock says."""
-        if paths := self.lock.gramine:
-            runtime = self.installation.runtime
-            own = {
-                paths.libsysdb: self.installation.libsysdb,
-                paths.runner: program(RUNNER),
-                paths.preload: program(PRELOAD),
-            }
-        elif self.lock.occlum:
-            runtime, own = self.occlum.runtime, {self.lock.occlum.runner: program(layout.RUNNER)}
-        else:
-            return {}
-        own |= {name: Path(runtime.folder, name) for name in runtime.libraries}
-        with FileCache() as cache:
-            return {os.path.basename(theirs): cache.facts(str(ours)).sha256 for theirs, ours in own.items()}
-
-    @cached_property
-    def site(self) -> Site:
-        paths = self.lock.gramine
-        assert paths
-        files = (
-            TrustedFile(path, self._own_hashes[os.path.basename(path)])
-            for path in (paths.libsysdb, paths.runner, paths.preload)
-        )
-        return Site(self.lock.project, *files)
-
-    def fit(self, spec: DescribedJob) -> tuple[DescribedJob, Mapping[str, ToolSet]]:
+    def prepare(
+        self, spec: DescribedJob, public: Mapping[str, PublicFile], folders: Sequence[str]
+    ) -> tuple[PreparedJob, Mapping[str, ToolSet]]:
         """The job as the cluster will run it, and its tools by command."""
         job, environment = spec.job, self.lock.environment(spec.job.environment, spec.job.rule)
         python = "python" if job.environment and "python" in environment.tools else self.lock.python
@@ -85,7 +58,7 @@ class Cluster:
             config=spec.payload.config,
         )
         needs = for_job.needs_of(
-            job.rule, payload, self._roots[0] / job.folder, enclave=bool(self.lock.libos)
+            job.rule, payload, self._roots[0] / job.folder, enclave=self.model.has_enclaves
         )
         needs = replace(
             needs,
@@ -93,19 +66,13 @@ class Cluster:
             optional=tuple(map(self._moved, needs.optional)),
         )
         by_command = self.lock.tools(job.environment, job.rule, needs.required, needs.optional)
-        tools = with_hashes(merged(by_command.values()), self._own_hashes)
-        params = job.params_text.replace(str(self._roots[-1]), "{project}")
-        spec = replace(
-            spec,
-            job=replace(job, params_text=params),
-            payload=replace(payload, command=self._moved(payload.command)),
-            tools=tools,
-        )
-        if self.lock.gramine:
-            spec = fitted(spec, self._policy, self.lock.gramine.edmm)
-        elif self.lock.occlum:
-            spec = occlum_fitted(spec, self._policy, self.occlum.sgx, self.lock.occlum.edmm)
-        return spec, by_command
+        tools = with_hashes(merged(by_command.values()), self._site.hashes)
+        payload = replace(payload, command=self._moved(payload.command))
+        spec = replace(spec, job=self._moved_job(job), payload=payload, public_inputs=(*public, *folders))
+        return self.model.prepare(spec, tools, public, self._site, self.policy), by_command
+
+    def _moved_job(self, job: Job) -> Job:
+        return replace(job, params_text=job.params_text.replace(str(self._roots[-1]), "{project}"))
 
     def _moved(self, text: str) -> str:
         roots = "|".join(re.escape(str(root)) for root in self._roots)

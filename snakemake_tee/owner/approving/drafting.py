@@ -8,24 +8,22 @@ from pathlib import PurePosixPath
 
 from snakemake_tee.core.attestation_policy import PATHS
 from snakemake_tee.core.errors import TeeError, combined
-from snakemake_tee.core.jobs import DescribedJob, Job, Payload
-from snakemake_tee.core.policy import Policy
+from snakemake_tee.core.jobs import UNDECIDED, DescribedJob, Job, Payload
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.tools import ToolSet
 from snakemake_tee.owner.approving.cluster import Cluster
 from snakemake_tee.owner.inventory import Entry
 from snakemake_tee.planning import discovery
-from snakemake_tee.protocol.approval import Approval, ApprovedJob, PublicFile
+from snakemake_tee.protocol.approval import Approval, ApprovedJob
 from snakemake_tee.protocol.digests import digest, lock_digest, policy_digest, tools_digest
 from snakemake_tee.protocol.grants import Definition
-from snakemake_tee.protocol.messages import InputFacts
+from snakemake_tee.protocol.messages import InputFacts, PublicFile
 from snakemake_tee.toolset.cache import FileCache
 from snakemake_tee.toolset.for_job import python_modules
 
 
 def draft(
     project: Project,
-    policy: Policy,
     cluster: Cluster,
     inventory: Mapping[str, Entry],
     specs: Sequence[DescribedJob],
@@ -33,18 +31,18 @@ def draft(
     arguments: Sequence[str],
 ) -> Approval:
     """`specs` are the confidential jobs at their most threads, each after those that it depends on."""
-    policy.attestation.admit(cluster.lock.backend)
+    policy, problems = cluster.policy, []
     with FileCache() as cache:
-        drafter = _Drafter(project, inventory, cache, cluster.lock.project)
+        drafter = _Drafter(project, inventory, cache, cluster)
         for spec in specs:
-            drafter.outputs.update((output.path, Definition.of(spec).key) for output in spec.job.outputs)
+            drafter.outputs.update((output.path, spec.job.key) for output in spec.job.outputs)
         for spec in specs:
             try:
-                drafter.add(spec, *cluster.fit(spec))
+                drafter.add(spec)
             except TeeError as error:
-                drafter.problems.setdefault(error.cause, error)
-    if drafter.problems:
-        raise combined("this plan cannot be approved:", list(drafter.problems.values()))
+                problems.append(error)
+    if problems:
+        raise combined("this plan cannot be approved:", problems)
 
     root = policy.attestation.insecure_test_root
     return Approval(
@@ -67,33 +65,32 @@ class _Drafter:
     project: Project
     inventory: Mapping[str, Entry]
     cache: FileCache
-    cluster_root: str
+    cluster: Cluster
     outputs: dict[str, str] = field(default_factory=dict)
     """The confidential jobs' outputs, with those jobs' keys."""
     jobs: dict[str, ApprovedJob] = field(default_factory=dict)
     ancestors: dict[str, set[str]] = field(default_factory=dict)
-    problems: dict[str, TeeError] = field(default_factory=dict)
 
-    def add(self, original: DescribedJob, spec: DescribedJob, by_command: Mapping[str, ToolSet]) -> None:
-        job, definition = spec.job, Definition.of(spec)
-        if "<TBD>" in spec.payload.command + job.params_text:
+    def add(self, spec: DescribedJob) -> None:
+        job = spec.job
+        if UNDECIDED in spec.payload.command + job.params_text:
             raise TeeError(
                 f"the command or params of rule {job.rule} depend on files that do not exist yet",
                 "Compute them within the command.",
             )
-        made_by, may_read = self._from_other_jobs(original.job, definition.key)
-        modules = [self.project.name(file) for file in python_modules(original.payload)]
+        made_by, may_read = self._from_other_jobs(job, job.key)
+        modules = [self.project.name(file) for file in python_modules(spec.payload)]
         sealed, public, folders = {}, {}, []
         for name in job.inputs:
             if name not in made_by and not self.project.path(name).exists():
                 raise self._unpinned(name, job.rule)
-        for name, declared in original.sealed_inputs.items():
+        for name, declared in spec.sealed_inputs.items():
             if not self._producer(name) and (entry := self._entry(name)):
                 sealed[name] = entry
             elif declared and not self._producer(name):
                 raise TeeError(f"{name} is sealed, but was not sealed on this machine", "Seal it here again.")
-        declared_files = set(discovery.declared_files(self.project, original.job))
-        for name in (*original.public_inputs, *modules):
+        declared_files = set(discovery.declared_files(self.project, job))
+        for name in (*spec.public_inputs, *modules):
             path = self.project.path(name)
             if self._producer(name) or (os.path.isabs(name) and name not in declared_files):
                 continue
@@ -104,18 +101,18 @@ class _Drafter:
                     sha256=self.cache.facts(str(path.resolve())).sha256, size=path.stat().st_size
                 )
 
-        assert spec.tools
+        prepared, by_command = self.cluster.prepare(spec, public, folders)
+        payload, folder = prepared.described.payload, f"{self.cluster.lock.project}/{job.folder}"
         programs = {
-            command: _program_hash(command, spec.tools, spec.payload, f"{self.cluster_root}/{job.folder}")
-            for command in by_command
+            command: _program_hash(command, prepared.tools, payload, folder) for command in by_command
         }
-        self.jobs[definition.key] = ApprovedJob(
-            definition=definition,
-            command=spec.payload.command,
-            config=spec.payload.config and digest(spec.payload.config),
+        self.jobs[job.key] = ApprovedJob(
+            definition=Definition.of(prepared.described),
+            command=payload.command,
+            config=payload.config and digest(payload.config),
             max_threads=job.threads,
             programs={command: sha256 for command, sha256 in programs.items() if sha256},
-            tools=tools_digest(spec.tools, spec.payload.environment),
+            tools=tools_digest(prepared.tools, payload.environment),
             sealed=sealed,
             public=public,
             made_by=made_by,

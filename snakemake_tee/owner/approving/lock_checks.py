@@ -1,4 +1,4 @@
-"""The owner's scrutiny of a lock file, which the cluster wrote and which decides what sees the plaintext."""
+"""The owner's checks on a lock file, which the cluster wrote and which decides what sees the plaintext."""
 
 import json
 import os
@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from snakemake_tee.backends import registry
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.names import is_regular
 from snakemake_tee.core.tools import merged
-from snakemake_tee.protocol.lock import Environment, Lock
+from snakemake_tee.protocol.lock import Environment, LibosPaths, Lock
 from snakemake_tee.toolset.cache import differing
 
 # Inside an enclave, the host can write whatever it likes under /.tee.
@@ -24,7 +25,8 @@ def refuse_if_deceptive(lock: Lock) -> None:
 
     if _OWN_FOLDER.search(json.dumps(lock.model_dump(mode="json"))):
         raise refuse("names a path in .tee, which nothing measures")
-    if bool(lock.occlum) != lock.backend.startswith("occlum") or (lock.occlum and lock.gramine):
+    sections = [name for name, value in lock if isinstance(value, LibosPaths)]
+    if sections != list(filter(None, [registry.find(lock.backend).lock_section])):
         raise refuse(f"is for {lock.backend}, but describes another LibOS")
     hashes: dict[str, str] = {}
     for tools in (

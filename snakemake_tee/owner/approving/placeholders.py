@@ -1,4 +1,4 @@
-"""A stand-in for the project, in which Snakemake can plan although the owner no longer has the reads."""
+"""A copy of the project with placeholders for sealed files, so that the owner can plan without the reads."""
 
 import os
 import tempfile

@@ -1,35 +1,24 @@
 """Which version of each input a job is given: the approval's, or that of its producer's latest receipt."""
 
 import posixpath
-from dataclasses import dataclass, field
 
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.names import lies_in
-from snakemake_tee.owner.broker.ledger import Attempt, Ledger
-from snakemake_tee.protocol.approval import Approval, ApprovedJob, PublicFile
-from snakemake_tee.protocol.messages import InputFacts, Receipt, Subject
+from snakemake_tee.owner.broker.ledger import Attempt, Inputs, Ledger
+from snakemake_tee.protocol.approval import Approval, ApprovedJob
+from snakemake_tee.protocol.messages import InputFacts, PublicFile, Receipt, Subject
 
 
-@dataclass
-class Inputs:
-    sealed: dict[str, InputFacts]
-    required: list[str]
-    released: dict[str, PublicFile] = field(default_factory=dict)
-    sources: dict[str, str] = field(default_factory=dict)
-
-
-def resolve(approval: Approval, job: ApprovedJob, ledger: Ledger) -> Inputs:
-    inputs = Inputs(dict(job.sealed), list(job.sealed))
+def resolve_inputs(approval: Approval, job: ApprovedJob, ledger: Ledger) -> Inputs:
+    inputs = Inputs(approved_job=job.digest, sealed=dict(job.sealed), required=list(job.sealed))
     accepts_simulation = approval.attestation.allow_simulated or approval.insecure_test_root
     for name, key in (job.may_read | job.made_by).items():
         producer = approval.jobs[key]
         attempt, declared = ledger.latest.get(producer.digest), name in job.made_by
-        if attempt and not (accepts_simulation or (attempt.issued and attempt.issued.by_intel)):
+        if attempt and not (accepts_simulation or (attempt.ticket and attempt.ticket[1].by_intel)):
             attempt = None
         if declared:
-            _check_current(approval, producer, attempt, ledger, name)
-            assert attempt
-            inputs.sources[key] = attempt.nonce
+            inputs.sources[key] = _current(approval, producer, attempt, ledger, name).nonce
         if attempt and attempt.receipt:
             for subject in attempt.receipt.subject:
                 if lies_in(subject.name, [name]):
@@ -40,9 +29,9 @@ def resolve(approval: Approval, job: ApprovedJob, ledger: Ledger) -> Inputs:
     return inputs
 
 
-def _check_current(
+def _current(
     approval: Approval, producer: ApprovedJob, attempt: Attempt | None, ledger: Ledger, name: str
-) -> None:
+) -> Attempt:
     rerun = f"Make it again with `--forcerun {producer.definition.rule}`."
     if not attempt:
         raise TeeError(
@@ -52,10 +41,13 @@ def _check_current(
         )
     for source_name, key in producer.made_by.items():
         latest, source = ledger.latest.get(approval.jobs[key].digest), approval.jobs[key]
-        if source_name not in source.temporary and (not latest or attempt.sources.get(key) != latest.nonce):
+        if source_name not in source.temporary and (
+            not latest or attempt.inputs.sources.get(key) != latest.nonce
+        ):
             raise TeeError(
                 f"{name} was made from a version of {source_name} that has since been replaced", rerun
             )
+    return attempt
 
 
 def _add(inputs: Inputs, name: str, subject: Subject, declared: bool) -> None:
@@ -77,8 +69,8 @@ def _add_link(
     target = target.removeprefix(f"{project}/")
     if subject := next((subject for subject in receipt.subject if subject.name == target), None):
         _add(inputs, link, subject, declared)
-    elif target in attempt.sealed:
-        inputs.sealed[link] = attempt.sealed[target]
+    elif target in attempt.inputs.sealed:
+        inputs.sealed[link] = attempt.inputs.sealed[target]
         inputs.required += [link] if declared else []
     elif declared:
         raise TeeError(

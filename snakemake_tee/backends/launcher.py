@@ -1,0 +1,82 @@
+"""The node's half of a backend: probe the machine, describe it, launch a job, explain a failure."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from pkgutil import resolve_name
+
+from snakemake_tee.backends import registry
+from snakemake_tee.backends.model import GrantedJob, Model, PreparedJob, unmeasured
+from snakemake_tee.backends.probes import Probe
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.jobs import DescribedJob, Job
+from snakemake_tee.core.policy import Policy
+from snakemake_tee.core.project import Project
+from snakemake_tee.core.tools import ToolSet
+from snakemake_tee.protocol.lock import LibosPaths
+from snakemake_tee.toolset import for_job
+from snakemake_tee.toolset.for_job import Needs
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A program that speaks the job protocol on its standard input and output."""
+
+    command: Sequence[str | Path]
+    preface: Sequence[object] = ()
+    """Messages that it expects before the broker's nonce."""
+    details: Mapping[str, object] = field(default_factory=dict)
+    """For the step's record."""
+    locate: Callable[[str], Path] = Path
+    """The host's path for a file that the runner names."""
+    measure: Callable[[str], bytes] = unmeasured
+    """What a processor would measure, given the nonce."""
+
+
+@dataclass(frozen=True, eq=False)
+class Launcher(ABC):
+    model: Model
+    project: Project
+    policy: Policy
+    staging: bool = False
+    """Hold a job's files in memory, if the backend has that choice."""
+    edmm: bool | None = None
+    """Whether the nodes have EDMM, if this machine is not one of them."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raises unless this machine can run jobs."""
+
+    @abstractmethod
+    def launch(self, granted: GrantedJob, folder: Path) -> Launch: ...
+
+    def probes(self) -> list[Probe]:
+        """What `doctor` shows."""
+        return []
+
+    def refusals(self, jobs: Sequence[Job]) -> Iterator[TeeError]:
+        """Why these confidential jobs could not run here."""
+        return self.model.refusals(jobs)
+
+    def describe_libos(self) -> LibosPaths | None:
+        """The backend's section of a lock file."""
+        return None
+
+    def find_tools(self, needs: Needs, environment: Mapping[str, str], folder: Path) -> ToolSet:
+        return for_job.programs_only(needs, environment, folder)
+
+    def prepare(self, spec: DescribedJob) -> PreparedJob:
+        return PreparedJob(spec, ToolSet())
+
+    def explain(self, spec: DescribedJob, log: str, console: str, status: int) -> TeeError | None:
+        """The cause of a failure, from the launcher's log and the command's output. It quotes no data."""
+        return None
+
+
+def launcher_for(
+    name: str, project: Project, policy: Policy, staging: bool = False, edmm: bool | None = None
+) -> Launcher:
+    model = registry.find(name)
+    launcher: Launcher = resolve_name(model.launcher)(model, project, policy, staging, edmm)
+    return launcher

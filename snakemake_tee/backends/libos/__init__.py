@@ -1,0 +1,1 @@
+"""What the backends with a library operating system share. It is no backend itself."""

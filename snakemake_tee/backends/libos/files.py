@@ -1,0 +1,47 @@
+"""The files that either LibOS needs: its glibc, private copies of inputs, and a key to sign with."""
+
+import functools
+import os
+import re
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.toolset.cache import FileCache
+
+LOADER = "ld-linux-x86-64.so.2"
+_GLIBC_LIBRARY = re.compile(r"(ld-linux-x86-64|lib(c|m|mvec|dl|rt|pthread|util|resolv|anl|nsl))\.so\.\d")
+
+
+def glibc_in(folder: Path, libos: str, remedy: str) -> tuple[frozenset[str], frozenset[str]]:
+    """Its libraries, and the symbol versions that they define."""
+    if not (folder / LOADER).is_file():
+        raise TeeError(f"{libos} has no glibc in {folder}.", remedy)
+    libraries = frozenset(filter(_GLIBC_LIBRARY.fullmatch, os.listdir(folder)))
+    with FileCache() as cache:
+        parsed = [cache.facts(str(folder / name)).elf for name in libraries]
+    return libraries, frozenset(name for elf in parsed if elf for name in elf.glibc_defined)
+
+
+def private_copy(source: Path, copy: Path) -> Path:
+    """A LibOS opens such a file for writing, so it must never have the original."""
+    with source.open("rb") as original, copy.open("xb") as new:
+        # This shares blocks where the file system can, and on NFS copies within the server.
+        with suppress(OSError):
+            while os.copy_file_range(original.fileno(), new.fileno(), 1 << 30):
+                pass
+        shutil.copyfileobj(original, new)
+    return copy
+
+
+@functools.cache
+def throwaway_key() -> bytes:
+    """One for each process, since finding the primes takes longer than signing. SGX fixes both numbers."""
+    key = rsa.generate_private_key(public_exponent=3, key_size=3072)
+    return key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )

@@ -1,0 +1,122 @@
+"""The portable half of a backend: what it promises, how it prepares a job, and what that must measure."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import ClassVar
+
+from snakemake_tee.backends.features import refuse
+from snakemake_tee.core.attestation_policy import AttestationPolicy
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.jobs import DescribedJob, Job
+from snakemake_tee.core.policy import Policy
+from snakemake_tee.core.sizing import Sizing
+from snakemake_tee.core.tools import ToolSet
+from snakemake_tee.protocol.grants import Measurement
+from snakemake_tee.protocol.messages import InputFacts, PublicFile, Staging
+
+
+def unmeasured(nonce: str) -> bytes:
+    """Stands for the measurement of a backend that has none. No real enclave can have it."""
+    return sha256(f"snakemake-tee/1 unmeasured {nonce}".encode()).digest()
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a job will run, as the node's launcher or its lock file describes it."""
+
+    project: str
+    owner: bytes
+    libos: object
+    """The backend's section of a lock file."""
+    hashes: Mapping[str, str]
+    """Of this machine's copies of the backend's own files, by file name."""
+    for_sgx: bool
+    """An owner always draws for SGX, so that a simulation can show a test quote of the same enclave."""
+
+
+@dataclass(frozen=True)
+class Drawing:
+    blueprint: object
+    """What the backend's launcher builds the attempt from. It can travel as JSON."""
+    measure: Callable[[Path | None], bytes]
+    """Works out the MRENCLAVE, given the folder with the owner's copies of the tools. It may take long."""
+
+
+@dataclass(frozen=True)
+class PreparedJob:
+    described: DescribedJob
+    """With the command and the environment that the ticket will hold."""
+    tools: ToolSet
+    sizing: Sizing | None = None
+    """None under a backend without enclaves."""
+    staging: Staging = None
+
+    def draw(self, nonce: str, sealed: Mapping[str, InputFacts]) -> Drawing:
+        return Drawing(None, lambda _: unmeasured(nonce))
+
+
+@dataclass(frozen=True)
+class GrantedJob:
+    """The broker has consented to this attempt, and it can be launched. It holds no key."""
+
+    described: DescribedJob
+    nonce: str
+    inputs: Mapping[str, InputFacts]
+    blueprint: object
+
+
+@dataclass(frozen=True)
+class Model:
+    """The defaults promise nothing, and leave a job as it is."""
+
+    name: str
+    launcher: str
+    """Its class, as `module:name`. Only a node imports it."""
+    hardware: bool = False
+
+    proves_code: ClassVar[bool] = False
+    """Whether its measurement settles which code runs."""
+    requires_exinfo: ClassVar[bool] = True
+    has_enclaves: ClassVar[bool] = False
+    shares_enclave: ClassVar[bool] = False
+    """Whether all of a job's processes are in one."""
+    lock_section: ClassVar[str | None] = None
+    features: ClassVar[frozenset[str]] = frozenset()
+    """What it supports among the parts of Snakemake that a backend may have to refuse."""
+
+    @property
+    def can_protect(self) -> bool:
+        """Only a checked quote says that it did."""
+        return self.hardware and self.proves_code
+
+    @property
+    def commits_memory(self) -> bool:
+        """Whether an enclave takes its whole size, so that Linux cannot tell how much a job uses."""
+        return self.hardware
+
+    def measurement(self, mrenclave: bytes) -> Measurement:
+        return Measurement(self.name, mrenclave, self.proves_code, self.requires_exinfo)
+
+    def admit(self, policy: AttestationPolicy) -> None:
+        """Raises unless an owner with this policy accepts the backend."""
+
+    def refusals(self, jobs: Sequence[Job]) -> Iterator[TeeError]:
+        """Why these confidential jobs could not run on any node."""
+        for job in jobs:
+            yield from refuse(job, self.name, self.features)
+
+    def own_files(self, libos: object, for_sgx: bool) -> dict[str, Path]:
+        """This machine's copies of the runner and the LibOS, by their file names on the node."""
+        return {}
+
+    def runtime_files(self, for_sgx: bool) -> dict[str, Path]:
+        """The same for the LibOS's glibc."""
+        return {}
+
+    def prepare(
+        self, spec: DescribedJob, tools: ToolSet, public: Mapping[str, PublicFile], site: Site, policy: Policy
+    ) -> PreparedJob:
+        """Those of the job's public inputs that are not in `public` are folders."""
+        return PreparedJob(spec, tools)

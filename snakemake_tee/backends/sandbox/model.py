@@ -1,0 +1,11 @@
+"""The sandbox measures nothing, so it runs a job as it is, with any interpreter."""
+
+from snakemake_tee.backends.features import OTHER_SCRIPT
+from snakemake_tee.backends.model import Model
+
+
+class SandboxModel(Model):
+    features = frozenset({OTHER_SCRIPT})
+
+
+SANDBOX = SandboxModel("sandbox", "snakemake_tee.backends.sandbox.launcher:SandboxLauncher")

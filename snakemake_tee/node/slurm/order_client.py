@@ -1,0 +1,65 @@
+"""A node's side of the broker on the submit host."""
+
+import time
+from pathlib import Path
+
+from snakemake_tee.backends.launcher import Launcher
+from snakemake_tee.backends.model import PreparedJob
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.jobs import Job
+from snakemake_tee.core.project import Project
+from snakemake_tee.core.sealed import identity_of
+from snakemake_tee.node.broker_client import BrokerClient
+from snakemake_tee.node.slurm.late_files import LATE_FILE_PAUSE_SECONDS
+from snakemake_tee.planning import discovery
+from snakemake_tee.protocol import wire
+from snakemake_tee.transport.client import Cancelled, Client
+
+# A job must not hold its node for a Snakemake that was killed.
+_AWAY_SECONDS = 300
+
+
+class OrderClient(BrokerClient):
+    place = "submit-host"
+    speaker = "the submit host"
+
+    def __init__(self, order: Path, latency: float) -> None:
+        mail = Client(order.parent, away_after=_AWAY_SECONDS + latency)
+        super().__init__(lambda message: mail.ask(message, cancelled=self.cancelled, on_away=_give_up))
+        self._order, self._latency = order, latency
+
+    def _consent(self, prepared: PreparedJob, launcher: Launcher) -> wire.Consent:
+        """Asks until both machines see the same inputs. Either may be behind, as within a group."""
+        spec, deadline = prepared.described, time.monotonic() + self._latency
+        claim = wire.OrderClaim(order=self._order.name, payload=spec.payload, staging=prepared.staging)
+        while True:
+            consent = self._ask_to_begin(spec, launcher, claim)
+            differing = _differing(launcher.project, spec.job, consent)
+            if not differing or time.monotonic() >= deadline:
+                break
+            if self.cancelled.wait(4 * LATE_FILE_PAUSE_SECONDS):
+                raise Cancelled
+        if needed := [name for name, is_needed in differing.items() if is_needed]:
+            raise TeeError(
+                f"{needed[0]}: this node and the submit host see it differently after {self._latency:g} s",
+                "Raise --latency-wait, and check that both share its folder.",
+            )
+        return consent
+
+
+def _differing(project: Project, job: Job, consent: wire.Consent) -> dict[str, bool]:
+    """The inputs on which the two disagree, and whether the job cannot start without each."""
+    here, _ = discovery.inputs_of(project, job)
+    there = {*consent.sealed, *consent.unopened}
+    return {name: certain for name, certain in here.items() if name not in there} | {
+        name: True
+        for name, file in consent.sealed.items()
+        if identity_of(project.path(name)) != file.identity
+    }
+
+
+def _give_up() -> None:
+    raise TeeError(
+        "the broker on the submit host does not answer",
+        "Snakemake must keep running there until its last job ends, as under tmux.",
+    )

@@ -1,0 +1,43 @@
+"""The approvals that this owner has signed, and what else a check on this machine may start from."""
+
+from pathlib import Path
+
+from snakemake_tee.core import atomic
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import Project, secret_path
+from snakemake_tee.owner import inventory
+from snakemake_tee.owner.keys import OwnerKey
+from snakemake_tee.protocol.approval import Approval, Trust, save_approval
+
+
+def owners_folder(owner: bytes) -> Path:
+    """Beside the secret key, where the cluster cannot write."""
+    return secret_path(owner).with_suffix(".approvals")
+
+
+def current_digest(owner: bytes) -> str | None:
+    pointer = owners_folder(owner) / "current"
+    return pointer.read_text().strip() if pointer.exists() else None
+
+
+def current(owner: bytes) -> Approval | None:
+    digest = current_digest(owner)
+    return Approval.read(owners_folder(owner), digest, owner) if digest else None
+
+
+def make_current(approval: Approval, key: OwnerKey) -> None:
+    save_approval(owners_folder(key.public_key), approval.digest, approval.sign(key.signing_key))
+    atomic.write_text(owners_folder(key.public_key) / "current", approval.digest + "\n")
+
+
+def own_trust(project: Project) -> Trust:
+    """A public key counts only if its secret is here."""
+    if not secret_path(project.owner).exists():
+        raise TeeError(
+            "keys/owner.pub is not a key of this machine, so it proves nothing",
+            "If you are the owner, it has been replaced. An auditor gives --owner and --approval.",
+        )
+    if approval := current(project.owner):
+        return Trust.in_approval(project.owner, approval)
+    sealed = {name: entry.identity for name, entry in inventory.read(project.owner).items()}
+    return Trust(project.owner, None, sealed)

@@ -1,0 +1,146 @@
+"""The authority of the owner's approval, for a broker on the owner's machine.
+
+A job begins only if (1) it is in the approval, (2) its threads and memory are within bounds, and (3) each
+input is pinned or has a receipt. Its evidence is cleared only if (4) its quote shows the enclave that the
+owner drew, on an acceptable platform. Of a request, only the job's name, attempt, threads, memory and EDMM
+are used. The rest is only compared.
+"""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+from snakemake_tee.backends.model import Drawing, PreparedJob
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.jobs import DescribedJob
+from snakemake_tee.evidence.assurance import attested, simulated
+from snakemake_tee.evidence.collateral_source import CollateralSource
+from snakemake_tee.owner import approvals
+from snakemake_tee.owner.approving.cluster import Cluster
+from snakemake_tee.owner.broker.authority import Authority, Clearance, wrong_claim
+from snakemake_tee.owner.broker.inputs import resolve_inputs
+from snakemake_tee.owner.broker.ledger import Attempt, Inputs, Ledger
+from snakemake_tee.protocol.approval import Approval
+from snakemake_tee.protocol.grants import Definition
+from snakemake_tee.protocol.messages import Evidence
+from snakemake_tee.protocol.wire import Begin, Terms
+
+_MOST_ATTEMPTS = 1000
+_DRAWN_JOBS = 256
+_APPROVE_AGAIN = "Restore the cluster's copy, or make the change in the owner's copy and approve again."
+
+BuildJob = Callable[[str, int, int | None, int], DescribedJob]
+"""The owner's own version of a job, by its key, threads, memory and attempt."""
+
+
+@dataclass(frozen=True)
+class _Drawn:
+    job: PreparedJob
+    drawing: Drawing
+    terms: Terms
+    mrenclave: "Future[bytes] | None"
+
+
+class ApprovedPlan(Authority):
+    place = "remote"
+    approval: Approval
+
+    def __init__(self, approval: Approval, cluster: Cluster, build: BuildJob, ledger: Ledger) -> None:
+        super().__init__(ledger)
+        self.approval, self._cluster, self._build = approval, cluster, build
+        self._attestation = cluster.policy.attestation
+        self._collateral = CollateralSource(self._attestation)
+        self._drawn: dict[str, _Drawn] = {}
+        # Measuring takes as long as the enclave's start, and runs beside it.
+        self._measuring = ThreadPoolExecutor(2)
+
+    def check_in_force(self) -> None:
+        if approvals.current_digest(self._cluster.owner) != self.approval.digest:
+            raise TeeError("the owner has made a new approval", "Restart the broker, and run again.")
+
+    def admit(self, request: Begin) -> Inputs:
+        approval, label = self.approval, request.definition.label
+        if request.claim:
+            raise wrong_claim()
+        if request.owner != self._cluster.owner.hex():
+            raise TeeError(
+                "the cluster's keys/owner.pub is not this owner's", "Restore it from the owner's copy."
+            )
+        for what, theirs, ours in (
+            ("backend", request.backend, approval.backend),
+            ("folder", request.project, approval.project),
+        ):
+            if theirs != ours:
+                raise TeeError(
+                    f"the run's {what} is {theirs}, and {ours} was approved", "Lock and approve again."
+                )
+        if not (job := approval.jobs.get(request.definition.key)):
+            raise TeeError(f"{label} is not in the approval", _APPROVE_AGAIN)
+        for asked, least, most, what, limit in (
+            (request.threads, 0, job.max_threads, "threads", "the approval"),
+            (request.mem_mb or 0, 0, approval.max_mem_mb, "MB", "`max_mem_mb`"),
+            (request.attempt, 1, _MOST_ATTEMPTS, "attempts", "the broker"),
+        ):
+            if not least <= asked <= most:
+                raise TeeError(f"{label} asks for {asked} {what}, and {limit} allows {most}", _APPROVE_AGAIN)
+        if difference := request.definition.difference(
+            self._cluster.definition(self._owners_version(request))
+        ):
+            raise TeeError(f"{label} is not as approved: {difference}", _APPROVE_AGAIN)
+        if request.policy != approval.policy:
+            raise TeeError("the cluster's tee.yaml is not the one that was approved", _APPROVE_AGAIN)
+        return resolve_inputs(approval, job, self.ledger)
+
+    def terms(self, attempt: Attempt) -> Terms:
+        return self._draw(attempt).terms
+
+    def clear(self, attempt: Attempt, evidence: Evidence) -> Clearance:
+        drawn, model, policy = self._draw(attempt), self._cluster.model, self._attestation
+        if evidence.quote is None:
+            cleared = Clearance(drawn.job.described, drawn.job.staging, simulated(policy, model.name))
+        else:
+            collateral = self._collateral.get(bytes.fromhex(evidence.quote))
+            mrenclave = (
+                drawn.mrenclave.result() if drawn.mrenclave else drawn.drawing.measure(policy.tool_root)
+            )
+            now = int(time.time())
+            assurance = attested(evidence, model.measurement(mrenclave), collateral, policy, now)
+            cleared = Clearance(drawn.job.described, drawn.job.staging, assurance, now, collateral.to_json())
+        del self._drawn[attempt.nonce]
+        return cleared
+
+    def _owners_version(self, request: Begin) -> DescribedJob:
+        key = request.definition.key
+        spec = self._build(key, request.threads, request.mem_mb, request.attempt)
+        if Definition.of(spec).code != self.approval.jobs[key].definition.code:
+            raise TeeError(
+                f"the owner's script for {spec.job.label} has changed since the approval", "Approve again."
+            )
+        return replace(spec, job=replace(spec.job, edmm=request.edmm), step=request.step)
+
+    def _draw(self, attempt: Attempt) -> _Drawn:
+        """Depends only on the log and the approval, so a restarted broker expects the same enclave."""
+        if attempt.nonce in self._drawn:
+            return self._drawn[attempt.nonce]
+        job, inputs = self.approval.jobs.get(attempt.request.definition.key), attempt.inputs
+        if not job or job.digest != inputs.approved_job:
+            raise TeeError("the job began under an approval that has been replaced", "Run it again.")
+        spec = replace(self._owners_version(attempt.request), sealed_inputs=inputs.certainty)
+        public = job.public | inputs.released
+        prepared, _ = self._cluster.prepare(spec, public, job.folders)
+        drawing, mrenclave = prepared.draw(attempt.nonce, inputs.sealed), None
+        if self._cluster.model.hardware or not self._attestation.allow_simulated:
+            mrenclave = self._measuring.submit(drawing.measure, self._attestation.tool_root)
+        if len(self._drawn) >= _DRAWN_JOBS and (
+            evicted := self._drawn.pop(next(iter(self._drawn))).mrenclave
+        ):
+            evicted.cancel()
+        terms = Terms(
+            approval=self.approval.digest,
+            public={name: file.sha256 for name, file in public.items()},
+            folders=job.folders,
+            tools={file.source: file.sha256 for file in prepared.tools.files},
+            blueprint=drawing.blueprint,
+        )
+        return self._drawn.setdefault(attempt.nonce, _Drawn(prepared, drawing, terms, mrenclave))

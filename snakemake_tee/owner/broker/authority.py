@@ -1,0 +1,55 @@
+"""An authority tells the broker which jobs it may serve: the local run, a Slurm order, or an approval."""
+
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.jobs import DescribedJob
+from snakemake_tee.evidence.assurance import Assurance
+from snakemake_tee.owner.broker.ledger import Attempt, Inputs, Ledger
+from snakemake_tee.protocol.approval import Approval
+from snakemake_tee.protocol.messages import BrokerPlace, Evidence, Staging
+from snakemake_tee.protocol.wire import Begin, Terms
+
+
+@dataclass(frozen=True)
+class Clearance:
+    """All that a ticket is made from."""
+
+    job: DescribedJob
+    staging: Staging
+    assurance: Assurance
+    time: int = field(default_factory=lambda: int(time.time()))
+    collateral: str | None = None
+
+
+class Authority(ABC):
+    place: ClassVar[BrokerPlace]
+    repeats_tickets: ClassVar[bool] = True
+    """Whether a reply can be lost on its way, so that the same evidence must get the same ticket again."""
+    approval: Approval | None = None
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+
+    def check_in_force(self) -> None:
+        """Raises if it may serve nothing any more."""
+        return
+
+    @abstractmethod
+    def admit(self, request: Begin) -> Inputs:
+        """Raises unless this job may begin."""
+
+    def terms(self, attempt: Attempt) -> Terms | None:
+        """None if the node runs its own version of the job."""
+        return None
+
+    @abstractmethod
+    def clear(self, attempt: Attempt, evidence: Evidence) -> Clearance:
+        """Raises unless this evidence may have the attempt's keys."""
+
+
+def wrong_claim() -> TeeError:
+    return TeeError("the request is malformed for this broker", "It was meant for another. Run again.")
