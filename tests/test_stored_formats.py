@@ -112,7 +112,7 @@ def test_the_audit_log_still_vouches_for_the_approved_job(old):
     project = Project(old.project)
     [job] = Approval.read(project.approvals, APPROVAL, project.owner).jobs.values()
     with AuditLog(shutil.copy(V1 / "owner/test-only.audit", old.root)) as ledger:
-        assert ledger.latest[job.digest].request.step == STEP.name
+        assert ledger.latest([job.digest]).request.step == STEP.name
 
 
 def test_a_job_reads_the_old_input(old):

@@ -175,13 +175,13 @@ class Chain:
             del self._failed[step]
 
     def _check_step(self, step: ArchivedStep) -> None:
-        grant, label = step.grant, step.grant.definition.label
-        job = self.approval.jobs.get(grant.definition.key) if self.approval else None
+        grant, key, label = step.grant, step.grant.definition.key, step.grant.definition.label
+        job = self.approval.jobs.get(key) if self.approval else None
         if self.approval:
             if not job:
                 raise TeeError(f"{label} is not in the approval", "Its results do not belong to this plan.")
             difference = grant.definition.difference(job.definition) if not grant.approved_job else None
-            if difference or grant.approved_job not in (None, job.digest):
+            if difference or grant.approved_job not in (None, *self.approval.accepted_digests(key)):
                 raise TeeError(
                     f"{label} is not as approved: {difference or 'it ran under an older approval'}", _RERUN
                 )

@@ -1,7 +1,6 @@
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from itertools import chain
 
 from snakemake_tee.cli import terminal
 from snakemake_tee.core.errors import TeeError
@@ -10,12 +9,18 @@ from snakemake_tee.core.text import count
 from snakemake_tee.integration.approving import Draft, with_draft
 from snakemake_tee.owner import approvals, keystore
 from snakemake_tee.owner.approving import lock_checks
+from snakemake_tee.owner.approving.finished_work import Kept, already_kept, have_run, keepable
 from snakemake_tee.protocol.approval import Approval, ApprovedJob
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.usage = "%(prog)s [--yes] [SNAKEMAKE ARGS]"
+    parser.usage = "%(prog)s [--yes] [--keep-finished | --redo-finished] [SNAKEMAKE ARGS]"
     parser.add_argument("--yes", action="store_true", help="sign without asking")
+    choice = parser.add_argument_group(
+        "when only tools or the environment changed"
+    ).add_mutually_exclusive_group()
+    choice.add_argument("--keep-finished", action="store_true", help="keep the results of the earlier tools")
+    choice.add_argument("--redo-finished", action="store_true", help="keep none, not even those kept before")
     parser.set_defaults(takes_snakemake_arguments=True)
 
 
@@ -24,24 +29,50 @@ def run(options: Namespace) -> None:
     keystore.locate(project)
     draft = with_draft(project, options.snakemake_arguments, lambda draft: draft)
     new, old = draft.approval, approvals.current(project.owner)
-    if old and new.same_plan(old):
+    kept = already_kept(new, old) if old and not options.redo_finished else {}
+    offered = _offered(draft, old, options.keep_finished)
+    if old and new.same_plan(old) and kept | (offered if options.keep_finished else {}) == old.kept:
         print(f"Nothing has changed since the approval {old.digest}.")
         return
     print("Changes since the last approval:" if old else "The plan:")
-    for line in chain(_setting_lines(draft, old), _job_lines(new, old)):
-        terminal.show(line)
+    terminal.show(*_setting_lines(draft, old), *_job_lines(new, old, offered))
     for warning in draft.warnings:
         terminal.note(f"Warning: {warning}")
-    if not options.yes:
-        if not sys.stdin.isatty():
-            raise TeeError(
-                "nothing was signed, since there is no terminal to ask on", "Read the plan, and add --yes."
-            )
-        if input("Sign this plan? [y/N] ").strip().lower() not in ("y", "yes"):
-            raise TeeError("nothing was signed", "The last approval, if there is one, still holds.")
+    if not (options.yes or sys.stdin.isatty()):
+        raise TeeError(
+            "nothing was signed, since there is no terminal to ask on", "Read the plan, and add --yes."
+        )
+    if _wants_kept({key: earlier for key, earlier in offered.items() if key not in kept}, project, options):
+        kept |= offered
+    if not (options.yes or _agrees("Sign this plan?")):
+        raise TeeError("nothing was signed", "The last approval, if there is one, still holds.")
+    new = new.model_copy(update={"previous": old and old.digest, "kept": kept})
     approvals.make_current(new, keystore.load(project))
     print(f"\nApproved {count(len(new.jobs), 'job')}. An auditor needs these two values:")
     print(f"  --owner {project.owner.hex()}\n  --approval {new.digest}")
+
+
+def _agrees(question: str) -> bool:
+    return input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
+
+
+def _offered(draft: Draft, old: Approval | None, keep: bool) -> Kept:
+    """Right after an approval that kept nothing, --keep-finished can still take that back."""
+    if keep and old and old.previous and draft.approval.same_plan(old):
+        old = approvals.signed(draft.cluster.owner, old.previous)
+    return keepable(draft.approval, old, draft.cluster.lock.python) if old else {}
+
+
+def _wants_kept(offered: Kept, project: Project, options: Namespace) -> bool:
+    if not (finished := offered and have_run(offered, project.owner)):
+        return bool(options.keep_finished)
+    print(f"\n{count(len(finished), 'job')} already ran, and only tools or the environment changed since.")
+    asks = not (options.yes or options.keep_finished or options.redo_finished)
+    if options.keep_finished or (asks and _agrees("Keep their results, as made by the earlier tools?")):
+        print("Their results are kept. `verify` will name the approval that each ran under.")
+        return True
+    print("They must run again, with --forcerun. `approve --keep-finished` would keep their results.")
+    return False
 
 
 def _settings(approval: Approval) -> dict[str, object]:
@@ -86,7 +117,7 @@ def _facts(job: ApprovedJob) -> list[str]:
     ]
 
 
-def _job_lines(new: Approval, old: Approval | None) -> Iterator[str]:
+def _job_lines(new: Approval, old: Approval | None, same_work: Kept) -> Iterator[str]:
     earlier = old.jobs if old else {}
     for key, job in new.jobs.items():
         before, now = _facts(earlier[key]) if key in earlier else [], _facts(job)
@@ -94,7 +125,8 @@ def _job_lines(new: Approval, old: Approval | None) -> Iterator[str]:
             yield f"+ {job.definition.label}"
             yield from (f"    {fact}" for fact in now)
         elif job.digest != earlier[key].digest:
-            yield f"~ {job.definition.label}{'' if before != now else ': only its sources changed'}"
+            what = "tools or the environment" if key in same_work else "its sources" if before == now else ""
+            yield f"~ {job.definition.label}{what and f': only {what} changed'}"
             yield from (f"  - {fact}" for fact in before if fact not in now)
             yield from (f"  + {fact}" for fact in now if fact not in before)
     yield from (f"- {job.definition.label}" for key, job in earlier.items() if key not in new.jobs)

@@ -11,6 +11,7 @@ from snakemake_tee.core.project import PUBLIC_KEY, Project
 from snakemake_tee.core.text import count
 from snakemake_tee.owner.approvals import own_trust
 from snakemake_tee.protocol.approval import Approval, Trust
+from snakemake_tee.protocol.grants import Grant
 
 
 def _hexadecimal(text: str) -> str:
@@ -86,11 +87,22 @@ def run(options: Namespace) -> None:
         )
 
 
+def _ran_under(grant: Grant, approval: Approval) -> str:
+    if not grant.approved_job:
+        return "ran under no approval, as the same job"
+    kept = approval.kept.get(grant.definition.key, {}).get(grant.approved_job)
+    # A grant of version 1 names only its job's digest, which several approvals may share.
+    which = grant.approval or f"{kept or approval.digest} or an earlier one with the same job"
+    return f"ran under the approval {which}{', with earlier tools; the owner kept it' if kept else ''}"
+
+
 def _print(chain: Chain) -> None:
     lines = []
     for step, assurance in chain.verified.items():
         protection = "attested by SGX hardware" if assurance.hardware else assurance.weakness
         lines.append(f"{step.grant.definition.label}: {protection}")
+        if chain.approval:
+            lines.append(f"  {_ran_under(step.grant, chain.approval)}")
         for name, identity in (step.receipt.predicate.inputs | step.grant.released_inputs).items():
             lines.append(
                 f"  from {name} {identity[:12]}{' (sealed by the owner)' if name in chain.pinned else ''}"

@@ -20,9 +20,13 @@ def current_digest(owner: bytes) -> str | None:
     return pointer.read_text().strip() if pointer.exists() else None
 
 
+def signed(owner: bytes, digest: str) -> Approval:
+    return Approval.read(owners_folder(owner), digest, owner)
+
+
 def current(owner: bytes) -> Approval | None:
     digest = current_digest(owner)
-    return Approval.read(owners_folder(owner), digest, owner) if digest else None
+    return signed(owner, digest) if digest else None
 
 
 def make_current(approval: Approval, key: OwnerKey) -> None:

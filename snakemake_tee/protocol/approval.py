@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from pydantic import Field
 
 from snakemake_tee.core import stored
 from snakemake_tee.core.attestation_policy import AttestationPolicy
@@ -49,7 +50,7 @@ class ApprovedJob(Frozen):
 
 
 class Approval(Frozen):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     time: int
     arguments: list[str]
     backend: str
@@ -65,6 +66,10 @@ class Approval(Frozen):
     jobs: dict[str, ApprovedJob]
     """By key, each after those that it depends on."""
     public_results: list[str]
+    previous: str | None = None
+    """The approval that this one replaced."""
+    kept: dict[str, dict[str, str]] = Field(default_factory=dict)
+    """By job: its digests under earlier tools, whose results the owner keeps, each with its approval."""
 
     @cached_property
     def digest(self) -> str:
@@ -76,7 +81,12 @@ class Approval(Frozen):
         return self.model_dump_json().encode()
 
     def same_plan(self, other: "Approval") -> bool:
-        return self.model_dump(exclude={"time"}) == other.model_dump(exclude={"time"})
+        history = {"version", "time", "previous", "kept"}
+        return self.model_dump(exclude=history) == other.model_dump(exclude=history)
+
+    def accepted_digests(self, key: str) -> list[str]:
+        """Those under which a receipt of this job counts."""
+        return [self.jobs[key].digest, *self.kept.get(key, ())]
 
     def sign(self, key: Ed25519PrivateKey) -> dsse.Envelope:
         return dsse.sign(APPROVAL_TYPE, self._signed, key)

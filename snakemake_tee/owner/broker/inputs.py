@@ -14,7 +14,7 @@ def resolve_inputs(approval: Approval, job: ApprovedJob, ledger: Ledger) -> Inpu
     accepts_simulation = approval.attestation.allow_simulated or approval.insecure_test_root
     for name, key in (job.may_read | job.made_by).items():
         producer = approval.jobs[key]
-        attempt, declared = ledger.latest.get(producer.digest), name in job.made_by
+        attempt, declared = ledger.latest(approval.accepted_digests(key)), name in job.made_by
         if attempt and not (accepts_simulation or (attempt.ticket and attempt.ticket[1].by_intel)):
             attempt = None
         if declared:
@@ -40,7 +40,7 @@ def _current(
             rerun,
         )
     for source_name, key in producer.made_by.items():
-        latest, source = ledger.latest.get(approval.jobs[key].digest), approval.jobs[key]
+        latest, source = ledger.latest(approval.accepted_digests(key)), approval.jobs[key]
         if source_name not in source.temporary and (
             not latest or attempt.inputs.sources.get(key) != latest.nonce
         ):

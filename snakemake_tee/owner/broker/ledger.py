@@ -1,5 +1,6 @@
 """All that a broker remembers: each nonce, and what became of it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pydantic import Field
@@ -41,8 +42,12 @@ class Ledger:
     def __init__(self) -> None:
         self.by_nonce: dict[str, Attempt] = {}
         self.by_step: dict[str, Attempt] = {}
-        self.latest: dict[str | None, Attempt] = {}
-        """The last attempt begun that has succeeded, by the digest of its approved job."""
+        self._latest: dict[str | None, Attempt] = {}
+
+    def latest(self, digests: Iterable[str]) -> Attempt | None:
+        """The last attempt begun that has succeeded, of a job that was approved under one of these."""
+        found = filter(None, map(self._latest.get, digests))
+        return max(found, key=lambda attempt: attempt.number, default=None)
 
     def add_attempt(self, nonce: str, request: Begin, inputs: Inputs, time: int) -> Attempt:
         attempt = Attempt(len(self.by_nonce), time, nonce, request, inputs)
@@ -55,9 +60,9 @@ class Ledger:
     def add_receipt(self, nonce: str, receipt: Receipt) -> None:
         attempt = self.by_nonce[nonce]
         attempt.receipt = receipt
-        previous = self.latest.get(attempt.inputs.approved_job)
+        previous = self._latest.get(attempt.inputs.approved_job)
         if not previous or previous.number < attempt.number:
-            self.latest[attempt.inputs.approved_job] = attempt
+            self._latest[attempt.inputs.approved_job] = attempt
 
     def add_refusal(self, cause: str) -> None:
         """Only the audit log keeps it."""
