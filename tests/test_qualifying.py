@@ -9,7 +9,7 @@ import pytest
 from lab import PROFILES, REPOSITORY
 
 from snakemake_tee.bench.qualifying import comparing, measuring
-from snakemake_tee.bench.qualifying.counters import Counters
+from snakemake_tee.bench.qualifying.measuring import Counters
 from snakemake_tee.bench.qualifying.results import INSIDE, OUTSIDE, STRESS, Results
 from snakemake_tee.bench.qualifying.scratch_project import Load, scratch_project
 from snakemake_tee.cli import bench, main

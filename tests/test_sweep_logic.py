@@ -9,13 +9,12 @@ from types import SimpleNamespace
 import pytest
 from lab import REPOSITORY
 
-from snakemake_tee.backends import sgx
+from snakemake_tee.backends import probes
 from snakemake_tee.backends.model import Model
 from snakemake_tee.backends.probes import Probe
 from snakemake_tee.bench.sweep import cells, summary
 from snakemake_tee.bench.sweep.cells import Cell, Grid, Series
-from snakemake_tee.bench.sweep.journal import Journal, Measurement, only_sweep
-from snakemake_tee.bench.sweep.measuring import Sweep
+from snakemake_tee.bench.sweep.measuring import Journal, Measurement, Sweep, only_sweep
 from snakemake_tee.bench.sweep.subject import Subject
 from snakemake_tee.cli import main
 from snakemake_tee.core import stored
@@ -63,7 +62,7 @@ def test_edmm_is_swept_on_hardware_that_has_it(tmp_path, monkeypatch, has_edmm):
         )
 
     monkeypatch.setattr(cells, "launcher_for", create)
-    monkeypatch.setattr(sgx, "probe_edmm", lambda: Probe("EDMM", has_edmm, "no SGX2"))
+    monkeypatch.setattr(probes, "probe_edmm", lambda: Probe("EDMM", has_edmm, "no SGX2"))
     policy = {"enclave": {"size_mb": 512}, "rules": {"align": {"enclave": {"edmm": "off"}}}}
     grid = cells.lay_out(subject(tmp_path, policy), ["plain", "direct", "sgx", "absent"], [], [1], None)
 

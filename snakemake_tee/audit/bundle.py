@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from snakemake_tee.audit.chain import Chain, copy_holding
 from snakemake_tee.core import stored
-from snakemake_tee.core.errors import TeeError, combined
+from snakemake_tee.core.errors import TeeError, combined, raised_by
 from snakemake_tee.core.project import RECEIPT_FILE, Project
 from snakemake_tee.core.sealed import files_in, sha256_of
 from snakemake_tee.protocol import dsse
@@ -72,10 +72,7 @@ class BundleChain(Chain):
 
     def broken_links(self) -> Iterator[TeeError]:
         for name in self._versions:
-            try:
-                self.check_file(name)
-            except TeeError as error:
-                yield TeeError(error.cause, _ASK_AGAIN)
+            yield from (TeeError(error.cause, _ASK_AGAIN) for error in raised_by(self.check_file, name))
 
     def _version(self, name: str) -> str | None:
         return self._versions.get(name)
@@ -91,10 +88,7 @@ class Packer:
         self._versions: dict[Path, str] = {}
         chain, problems = Chain(self._copy, trust), []
         for file, identity in identities.items():
-            try:
-                chain.check_file(self._copy.name(file))
-            except TeeError as error:
-                problems.append(error)
+            problems += raised_by(chain.check_file, self._copy.name(file))
             self._versions[file] = identity or chain.version(self._copy.name(file)) or ""
         if problems:
             raise combined("only results that verify can be bundled:", problems)

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 
 from snakemake_tee.audit.archive import ArchivedStep, Protection, read_steps
-from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.errors import TeeError, raised_by
 from snakemake_tee.core.names import lies_in
 from snakemake_tee.core.project import PUBLIC_KEY, Project
 from snakemake_tee.core.sealed import FOLDER_MARKER, files_in, identity_of, sha256_of
@@ -155,11 +155,8 @@ class Chain:
             )
         # Several runs may have released the same bytes.
         for step in steps:
-            try:
-                self._walk(step)
-            except TeeError:
-                continue
-            return step
+            if not raised_by(self._walk, step):
+                return step
         raise self._failed[steps[0]]
 
     def _walk(self, step: ArchivedStep) -> None:
@@ -228,8 +225,5 @@ def unverified(project: Project, trust: Trust, files: Sequence[Path]) -> Iterato
     chain_of = cache(lambda copy: Chain(copy, trust))
     for file in files:
         chain = chain_of(copy_holding(file, project))
-        try:
-            if not chain.is_log(chain.project.name(file)):
-                chain.check_file(chain.project.name(file))
-        except TeeError as error:
-            yield file, error.cause
+        if not chain.is_log(name := chain.project.name(file)):
+            yield from ((file, error.cause) for error in raised_by(chain.check_file, name))

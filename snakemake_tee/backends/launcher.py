@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 from snakemake_tee.backends import registry
-from snakemake_tee.backends.model import GrantedJob, Model, PreparedJob, unmeasured
+from snakemake_tee.backends.model import GrantedJob, Model, PreparedJob
 from snakemake_tee.backends.probes import Probe
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob, Job
 from snakemake_tee.core.policy import Policy
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.tools import ToolSet
-from snakemake_tee.protocol.lock import LibosPaths
 from snakemake_tee.toolset import for_job
-from snakemake_tee.toolset.for_job import Needs
+from snakemake_tee.toolset.finder import Needs
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,6 @@ class Launch:
     """For the step's record."""
     locate: Callable[[str], Path] = Path
     """The host's path for a file that the runner names."""
-    measure: Callable[[str], bytes] = unmeasured
-    """What a processor would measure, given the nonce."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,9 +57,9 @@ class Launcher(ABC):
         """Why these confidential jobs could not run here."""
         return self.model.refusals(jobs)
 
-    def describe_libos(self) -> LibosPaths | None:
-        """The backend's section of a lock file."""
-        return None
+    def lock_section(self) -> dict[str, Any]:
+        """What a lock file says of this node's LibOS."""
+        return {}
 
     def find_tools(self, needs: Needs, environment: Mapping[str, str], folder: Path) -> ToolSet:
         return for_job.programs_only(needs, environment, folder)

@@ -1,10 +1,10 @@
 """The portable half of a backend: what it promises, how it prepares a job, and what that must measure."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from snakemake_tee.backends.features import refuse
 from snakemake_tee.core.attestation_policy import AttestationPolicy
@@ -12,14 +12,10 @@ from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob, Job
 from snakemake_tee.core.policy import Policy
 from snakemake_tee.core.sizing import Sizing
-from snakemake_tee.core.tools import ToolSet
+from snakemake_tee.core.tools import ToolFile, ToolSet
 from snakemake_tee.protocol.grants import Measurement
 from snakemake_tee.protocol.messages import InputFacts, PublicFile, Staging
-
-
-def unmeasured(nonce: str) -> bytes:
-    """Stands for the measurement of a backend that has none. No real enclave can have it."""
-    return sha256(f"snakemake-tee/1 unmeasured {nonce}".encode()).digest()
+from snakemake_tee.toolset.cache import hashes_of
 
 
 @dataclass(frozen=True)
@@ -28,20 +24,22 @@ class Site:
 
     project: str
     owner: bytes
-    libos: object
-    """The backend's section of a lock file."""
-    hashes: Mapping[str, str]
-    """Of this machine's copies of the backend's own files, by file name."""
+    has_edmm: bool
+    files: Mapping[str, ToolFile]
+    """The backend's own, by role: each at the node's path, with the hash of this machine's copy."""
     for_sgx: bool
     """An owner always draws for SGX, so that a simulation can show a test quote of the same enclave."""
 
 
 @dataclass(frozen=True)
-class Drawing:
-    blueprint: object
-    """What the backend's launcher builds the attempt from. It can travel as JSON."""
-    measure: Callable[[Path | None], bytes]
-    """Works out the MRENCLAVE, given the folder with the owner's copies of the tools. It may take long."""
+class Blueprint:
+    """What a launcher builds one attempt from. Each backend adds its own fields, which travel as JSON."""
+
+    nonce: str
+
+    def mrenclave(self, tool_root: Path | None = None) -> bytes:
+        """It may take long. Without enclaves, it is a value that no real enclave can have."""
+        return sha256(f"snakemake-tee/1 unmeasured {self.nonce}".encode()).digest()
 
 
 @dataclass(frozen=True)
@@ -51,10 +49,13 @@ class PreparedJob:
     tools: ToolSet
     sizing: Sizing | None = None
     """None under a backend without enclaves."""
-    staging: Staging = None
 
-    def draw(self, nonce: str, sealed: Mapping[str, InputFacts]) -> Drawing:
-        return Drawing(None, lambda _: unmeasured(nonce))
+    @property
+    def staging(self) -> Staging:
+        return None
+
+    def draw(self, nonce: str, sealed: Mapping[str, InputFacts]) -> Blueprint:
+        return Blueprint(nonce)
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class GrantedJob:
     described: DescribedJob
     nonce: str
     inputs: Mapping[str, InputFacts]
-    blueprint: object
+    blueprint: Blueprint
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,10 @@ class Model:
     launcher: str
     """Its class, as `module:name`. Only a node imports it."""
     hardware: bool = False
+    features: frozenset[str] = frozenset()
+    """What it supports among the parts of Snakemake that a backend may have to refuse."""
 
+    blueprint_type: ClassVar[type[Blueprint]] = Blueprint
     proves_code: ClassVar[bool] = False
     """Whether its measurement settles which code runs."""
     requires_exinfo: ClassVar[bool] = True
@@ -83,8 +87,6 @@ class Model:
     shares_enclave: ClassVar[bool] = False
     """Whether all of a job's processes are in one."""
     lock_section: ClassVar[str | None] = None
-    features: ClassVar[frozenset[str]] = frozenset()
-    """What it supports among the parts of Snakemake that a backend may have to refuse."""
 
     @property
     def can_protect(self) -> bool:
@@ -107,12 +109,19 @@ class Model:
         for job in jobs:
             yield from refuse(job, self.name, self.features)
 
-    def own_files(self, libos: object, for_sgx: bool) -> dict[str, Path]:
-        """This machine's copies of the runner and the LibOS, by their file names on the node."""
+    def own_files(self, for_sgx: bool) -> dict[str, Path]:
+        """This machine's runner and LibOS, by their roles in the backend's section of a lock file."""
         return {}
 
+    def site(self, project: str, owner: bytes, section: Mapping[str, Any], for_sgx: bool) -> Site:
+        own = self.own_files(for_sgx)
+        files = {
+            role: ToolFile(section[role], str(own[role]), known) for role, known in hashes_of(own).items()
+        }
+        return Site(project, owner, section.get("edmm", False), files, for_sgx)
+
     def runtime_files(self, for_sgx: bool) -> dict[str, Path]:
-        """The same for the LibOS's glibc."""
+        """This machine's copy of the LibOS's glibc, by file name."""
         return {}
 
     def prepare(

@@ -7,7 +7,7 @@ from statistics import median
 from snakemake_tee.backends import DEFAULT
 from snakemake_tee.bench.qualifying import comparing, measuring
 from snakemake_tee.bench.qualifying.comparing import Regression
-from snakemake_tee.bench.qualifying.counters import EVENTS
+from snakemake_tee.bench.qualifying.measuring import EVENTS
 from snakemake_tee.bench.qualifying.results import INSIDE, OUTSIDE, STRESS, Results
 from snakemake_tee.bench.qualifying.scratch_project import scratch_project
 from snakemake_tee.cli import terminal
@@ -45,16 +45,16 @@ def run(options: Namespace) -> None:
     if options.save and options.save.exists():
         _check_replaceable(options)
     epc_mb = baseline.epc_mb if baseline else options.epc_mb
-    settings = measuring.Settings(options.rounds or ROUNDS, epc_mb, options.duration)
+    settings = options.rounds or ROUNDS, epc_mb, options.duration
     tolerance = (TOLERANCE_PERCENT if options.tolerance is None else options.tolerance) / 100
     backend = baseline.backend if baseline else options.profile or DEFAULT
 
     with scratch_project(backend, measuring.FILE_MB) as bench:
-        results = measuring.measure(bench, settings, terminal.note)
+        results = measuring.measure(bench, *settings, terminal.note)
         found = comparing.regressions(baseline, results, tolerance) if baseline else []
         if baseline and found and not results.wrong_results:
             terminal.note(f"{count(len(found), 'measurement')} fell behind. Measuring again, to be sure.")
-            results = measuring.measure(bench, settings, terminal.note)
+            results = measuring.measure(bench, *settings, terminal.note)
             found = comparing.confirmed(found, comparing.regressions(baseline, results, tolerance))
 
     _show(results)

@@ -3,7 +3,7 @@ from argparse import ArgumentParser, Namespace
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.text import count
 from snakemake_tee.node import workfolder
-from snakemake_tee.node.slurm import queue
+from snakemake_tee.node.slurm import ended_jobs
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -17,6 +17,6 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     work = workfolder.in_scratch(options.scratch) if options.scratch else Project.find().work
-    removed = workfolder.sweep(work, queue.has_left(), options.trust_locks)
+    removed = workfolder.sweep(work, ended_jobs.has_left(), options.trust_locks)
     kept = sum(1 for _ in work.glob("*"))
     print(f"Removed {count(len(removed), 'folder')} of dead jobs from {work}; {kept} may be in use.")

@@ -3,9 +3,8 @@ from pathlib import Path
 
 from snakemake_tee.backends import DEFAULT, registry
 from snakemake_tee.backends.launcher import launcher_for
-from snakemake_tee.backends.probes import Probe
 from snakemake_tee.cli.values import whole_number
-from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.errors import TeeError, raised_by
 from snakemake_tee.core.policy import Policy
 from snakemake_tee.core.project import Project
 
@@ -40,6 +39,6 @@ def run(options: Namespace) -> int:
         print(f"{'ok     ' if probe.ok else 'missing'}  {probe.name}: {probe.finding}")
         if not probe.ok:
             print(f"         {probe.remedy}")
-    ready = [launcher.model.name for launcher in launchers if Probe.of("", launcher.check).ok]
+    ready = [launcher.model.name for launcher in launchers if not raised_by(launcher.check)]
     print(f"\nProfiles that can run here: {', '.join(ready) or 'none'}.")
     return 0 if (options.profile or DEFAULT) in ready else 1

@@ -1,6 +1,5 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any
 
 from snakemake_tee.backends import registry
 from snakemake_tee.backends.launcher import launcher_for
@@ -38,22 +37,14 @@ def run(options: Namespace) -> None:
     if options.tools:
         lock = make_lock(launcher_for(options.backend, project, policy.load(project.root)), [], options.tools)
     else:
-        lock = _from_workflow(options.snakemake_arguments)
+        from snakemake_tee.integration.dryrun import with_planner
+        from snakemake_tee.integration.job_builder import JobBuilder
+
+        arguments = options.snakemake_arguments
+        lock = with_planner(arguments, lambda plan: make_lock(plan.launcher, JobBuilder(plan).all_jobs()))
     lock.write(path)
     tools = sum(len(environment.tools) for environment in lock.environments.values())
     print(f"Locked {count(tools, 'tool')} for {lock.backend} in {path}. Copy it to the owner.")
-
-
-def _from_workflow(arguments: list[str]) -> Lock:
-    from snakemake_tee.integration.dispatch import Planner
-    from snakemake_tee.integration.dryrun import inspect_workflow
-    from snakemake_tee.integration.job_builder import JobBuilder
-
-    def look(workflow: Any, settings: Any) -> Lock:
-        planner = Planner(workflow, settings)
-        return make_lock(planner.launcher, JobBuilder(planner).all_jobs())
-
-    return inspect_workflow(arguments, look)
 
 
 def _check(lock: Lock, root: Path) -> None:

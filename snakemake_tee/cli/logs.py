@@ -31,7 +31,7 @@ def run(options: Namespace) -> None:
     key = keystore.load(project)
     for (title, _), opened in zip(files, open_all(key, [path for _, path in files]), strict=True):
         print(f"==> {printable(title)}{'' if opened.size else ': empty'} <==", flush=True)
-        unsealing.stream(opened, sys.stdout.buffer)
+        unsealing.write(opened, sys.stdout.buffer, recipients=())
 
 
 def _select(project: Project, what: str | None) -> list[Record]:
@@ -45,7 +45,7 @@ def _select(project: Project, what: str | None) -> list[Record]:
         )
     if what:
         records = [record for record in records if not is_trial(record)] or records
-        return list({str(record.wildcards): record for record in records}.values())
+        return list({record.key: record for record in records}.values())
     last_run = [record for record in records if record.run == records[-1].run]
     return [record for record in last_run if record.status != "succeeded"] or last_run
 

@@ -8,8 +8,7 @@ from typing import Any
 from snakemake_tee.cli import dot, terminal
 from snakemake_tee.core import stored
 from snakemake_tee.core.errors import combined
-from snakemake_tee.integration.dispatch import Planner
-from snakemake_tee.integration.dryrun import inspect_workflow
+from snakemake_tee.integration.dryrun import with_planner
 from snakemake_tee.integration.porting import porting_report
 from snakemake_tee.planning.porting import PortingReport, RuleReport, Visible
 
@@ -26,17 +25,13 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    def look(workflow: Any, settings: Any) -> tuple[PortingReport, list[RuleReport]]:
-        found = porting_report(Planner(workflow, settings))
-        return found, found.rules()
-
-    found, rules = inspect_workflow(options.snakemake_arguments, look)
+    found = with_planner(options.snakemake_arguments, porting_report)
     if options.json:
-        print(json.dumps(_as_document(found, rules), indent=1))
+        print(json.dumps(_as_document(found), indent=1))
     elif options.dag or options.rulegraph:
         print("\n".join(dot.graph(found, by_rule=options.rulegraph)))
     else:
-        _print_rules(found, rules)
+        _print_rules(found)
         _print_visible(found.visible())
         print("" if found.blockers else "\nNothing would be refused.")
     sys.stdout.flush()
@@ -46,7 +41,7 @@ def run(options: Namespace) -> None:
         raise combined("this run would be refused:", found.blockers)
 
 
-def _as_document(found: PortingReport, rules: Sequence[RuleReport]) -> dict[str, Any]:
+def _as_document(found: PortingReport) -> dict[str, Any]:
     numbers = {job: number for number, job in enumerate(found.plan.reasons)}
     jobs = [
         {
@@ -67,7 +62,7 @@ def _as_document(found: PortingReport, rules: Sequence[RuleReport]) -> dict[str,
         "hardware": found.launcher.model.can_protect,
         "blockers": [{"cause": error.cause, "remedy": error.remedy} for error in found.blockers],
         "warnings": found.warnings,
-        "rules": list(map(asdict, rules)),
+        "rules": list(map(asdict, found.rules)),
         "visible": vars(found.visible()),
         "jobs": jobs,
     }
@@ -81,7 +76,7 @@ def _size(rule: RuleReport) -> str:
     return f"{size}, {enclave.thread_slots} slots{', EDMM' if enclave.edmm else ''}"
 
 
-def _print_rules(found: PortingReport, rules: Sequence[RuleReport]) -> None:
+def _print_rules(found: PortingReport) -> None:
     rows = [
         {
             "rule": rule.rule,
@@ -93,9 +88,9 @@ def _print_rules(found: PortingReport, rules: Sequence[RuleReport]) -> None:
             "tools": "?" if rule.tools is None else ", ".join(rule.tools) or "-",
             "why": rule.why,
         }
-        for rule in rules
+        for rule in found.rules
     ]
-    enclave = ["enclave"] if any(rule.enclave for rule in rules) else []
+    enclave = ["enclave"] if any(rule.enclave for rule in found.rules) else []
     headings = ["rule", "jobs", "to run", "class", "threads", *enclave, "tools", "why"]
     terminal.table(
         headings, ([row[name] for name in headings] for row in rows), ["jobs", "to run", "threads"]

@@ -3,19 +3,17 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from snakemake_tee.cli import terminal
 from snakemake_tee.cli.values import whole_number
-from snakemake_tee.core import atomic
+from snakemake_tee.core import atomic, policy
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.project import Project
-from snakemake_tee.report import export, summary, tables
+from snakemake_tee.report import export, profile, summary, tables
+from snakemake_tee.report.advice import Advice, advise
 from snakemake_tee.report.selection import History, Selection
 from snakemake_tee.report.steps import UNPROTECTED, RecordedStep, backends_of, without_garbage_collection
-
-if TYPE_CHECKING:
-    from snakemake_tee.report.advice import Advice
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -83,10 +81,7 @@ def _choose(history: History, options: Namespace) -> tuple[Selection | None, Sel
     return history.find(first), history.find(second)
 
 
-def _advise(history: History, shown: Selection, backend: str | None, options: Namespace) -> list["Advice"]:
-    from snakemake_tee.core import policy
-    from snakemake_tee.report.advice import advise
-
+def _advise(history: History, shown: Selection, backend: str | None, options: Namespace) -> list[Advice]:
     steps = shown.steps if options.run else history.steps
     return advise(steps, backend, policy.load(history.project.root), options.epc_mib)
 
@@ -110,8 +105,6 @@ def _write_page(history: History, shown: Selection, baseline: Selection | None, 
 
 
 def _write_advice(history: History, shown: Selection, options: Namespace) -> None:
-    from snakemake_tee.report import profile
-
     advice = _advise(history, shown, options.backend, options)
     profile.write(options.advice, advice)
     source = "; ".join(dict.fromkeys(one.backends for one in advice))

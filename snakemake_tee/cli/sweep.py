@@ -10,8 +10,7 @@ from snakemake_tee.backends import registry
 from snakemake_tee.bench.sweep import cells, summary
 from snakemake_tee.bench.sweep.cells import PLAIN, Grid
 from snakemake_tee.bench.sweep.digests import Digester
-from snakemake_tee.bench.sweep.journal import only_sweep
-from snakemake_tee.bench.sweep.measuring import Sweep
+from snakemake_tee.bench.sweep.measuring import Sweep, only_sweep
 from snakemake_tee.bench.sweep.subject import Subject
 from snakemake_tee.bench.sweep.summary import Row
 from snakemake_tee.bench.trials.running import Trials

@@ -1,7 +1,7 @@
 """Errors for users: what failed, then what to do about it."""
 
 import errno
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 FREE_SPACE = "Free some space, or raise the quota or file-size limit, and run again. No input was changed."
@@ -51,18 +51,30 @@ def combined(headline: str, errors: Iterable[TeeError]) -> TeeError:
     return TeeError(headline, "\n  ".join(items))
 
 
+def of_kind(kind: str, detail: str, path: object = None) -> TeeError:
+    detail = f"the disk is full: {detail}" if kind == "disk_full" else detail
+    return TeeError(f"{path}: {detail}" if path else detail, _REMEDIES[kind])
+
+
 def from_fault(fault: Mapping[str, Any], subject: object = None) -> TeeError:
     """Explain a failure that the Rust code reported."""
-    kind, path = fault["kind"], fault["path"] or subject
-    detail = f"the disk is full: {fault['detail']}" if kind == "disk_full" else fault["detail"]
-    return TeeError(f"{path}: {detail}" if path else detail, _REMEDIES[kind])
+    return of_kind(fault["kind"], fault["detail"], fault["path"] or subject)
 
 
 def from_os_error(error: OSError) -> TeeError:
     full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     kind = "disk_full" if full else "path_too_long" if error.errno == errno.ENAMETOOLONG else "io"
-    return from_fault({"kind": kind, "path": error.filename, "detail": error.strerror or str(error)})
+    return of_kind(kind, error.strerror or str(error), error.filename)
 
 
 def explanation(error: TeeError | OSError) -> TeeError:
     return from_os_error(error) if isinstance(error, OSError) else error
+
+
+def raised_by(check: Callable[..., object], *arguments: object) -> list[TeeError]:
+    """Its error if it raises one, for those who report all problems at once."""
+    try:
+        check(*arguments)
+    except TeeError as error:
+        return [error]
+    return []

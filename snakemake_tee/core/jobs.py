@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from snakemake_tee.core.project import console_name
 
@@ -26,17 +27,21 @@ class Output:
     ensure: Ensure | None = None
 
 
-def job_key(rule: str, wildcards: Mapping[str, str]) -> str:
-    return json.dumps([rule, dict(wildcards)], sort_keys=True, ensure_ascii=False)
+class NamedJob:
+    """Whatever has a `rule` and `wildcards`."""
 
+    @property
+    def key(self: Any) -> str:
+        return json.dumps([self.rule, dict(self.wildcards)], sort_keys=True, ensure_ascii=False)
 
-def job_label(rule: str, wildcards: Mapping[str, str]) -> str:
-    values = ", ".join(f"{name}={value}" for name, value in wildcards.items())
-    return f"{rule} ({values})" if values else rule
+    @property
+    def label(self: Any) -> str:
+        values = ", ".join(f"{name}={value}" for name, value in self.wildcards.items())
+        return f"{self.rule} ({values})" if values else str(self.rule)
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class Job(NamedJob):
     """A job as the workflow declares it."""
 
     rule: str
@@ -73,16 +78,8 @@ class Job:
         return self.stored.get(name, name)
 
     @property
-    def key(self) -> str:
-        return job_key(self.rule, self.wildcards)
-
-    @property
     def logs(self) -> list[str]:
         return [output.path for output in self.outputs if output.log]
-
-    @property
-    def label(self) -> str:
-        return job_label(self.rule, self.wildcards)
 
 
 @dataclass(frozen=True)

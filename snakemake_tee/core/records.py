@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.core.jobs import Job, job_key
+from snakemake_tee.core.jobs import Job, NamedJob
 from snakemake_tee.core.models import Document, Strict
 from snakemake_tee.core.project import Project
 
@@ -36,7 +36,7 @@ class Seconds(Strict):
     cpu: float | None = None
 
 
-class Record(Document):
+class Record(Document, NamedJob):
     KIND = "record"
 
     id: str
@@ -69,8 +69,8 @@ class Record(Document):
 
     def save(self, project: Project) -> None:
         self.write(project.steps / self.id / FILE_NAME)
-        if self.by_products and not by_products(project, self.rule, self.wildcards) >= set(self.by_products):
-            index = _index(project, self.rule, self.wildcards)
+        if self.by_products and not by_products(project, self) >= set(self.by_products):
+            index = _index(project, self)
             index.mkdir(parents=True, exist_ok=True)
             (index / self.id).touch()
 
@@ -81,15 +81,15 @@ class Record(Document):
         self.peak_address_bytes = usage.get("peak_address_bytes")
 
 
-def _index(project: Project, rule: str, wildcards: Mapping[str, str]) -> Path:
+def _index(project: Project, job: NamedJob) -> Path:
     """Its empty files are named after the steps in which this job left something new undeclared."""
-    return project.by_products / sha256(ascii(job_key(rule, wildcards)).encode()).hexdigest()[:32]
+    return project.by_products / sha256(ascii(job.key).encode()).hexdigest()[:32]
 
 
-def by_products(project: Project, rule: str, wildcards: Mapping[str, str]) -> frozenset[str]:
+def by_products(project: Project, job: NamedJob) -> frozenset[str]:
     """What earlier runs of a job left undeclared. Without a step's record, the job may only replace less."""
     found: set[str] = set()
-    for step in _index(project, rule, wildcards).glob("*"):
+    for step in _index(project, job).glob("*"):
         with suppress(TeeError, OSError):
             found.update(Record.read(project.steps / step.name / FILE_NAME).by_products)
     return frozenset(found)
@@ -101,4 +101,4 @@ def read_all(project: Project) -> Iterator[Record]:
 
 
 def with_by_products(project: Project, job: Job) -> Job:
-    return replace(job, by_products=by_products(project, job.rule, job.wildcards))
+    return replace(job, by_products=by_products(project, job))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
-from snakemake_tee.core.errors import TeeError, from_fault
+from snakemake_tee.core.errors import TeeError, of_kind
 
 MAGIC = b"GRAFS_PF"
 NODE_SIZE = 4096
@@ -43,10 +43,9 @@ def read_stamp(path: Path, subject: object) -> Stamp:
     with path.open("rb") as file:
         node = file.read(NODE_SIZE)
     if not node.startswith(MAGIC):
-        raise from_fault({"kind": "not_sealed", "path": None, "detail": "it is not a sealed file"}, subject)
+        raise of_kind("not_sealed", "it is not a sealed file", subject)
     if len(node) < NODE_SIZE:
-        detail = f"it is truncated: it has {len(node)} bytes, less than a header"
-        raise from_fault({"kind": "truncated", "path": None, "detail": detail}, subject)
+        raise of_kind("truncated", f"it is truncated: it has {len(node)} bytes, less than a header", subject)
     return Stamp(node[-32:], sha256(node).hexdigest())
 
 

@@ -11,8 +11,7 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from snakemake_tee.evidence.collateral import Collateral
-from snakemake_tee.evidence.quote import CERTIFICATE_ERRORS, Platform
-from snakemake_tee.evidence.refusal import Check, QuoteRefused
+from snakemake_tee.evidence.quote import CERTIFICATE_ERRORS, Check, Platform, QuoteRefused
 
 _INTEL_ROOT_KEY = (
     "46e403bd34f05a3f2817ab9badcaacc7ffc98e0f261008cd30dae936cace18d5dcf58eef31463613de1570d516200993"

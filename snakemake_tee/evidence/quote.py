@@ -1,15 +1,44 @@
-"""The layout of an SGX quote, version 3. Nothing read here is trusted until the verifier has passed it."""
+"""The layout of an SGX quote, version 3, and the error that refuses one. Nothing read here is trusted yet."""
 
 import re
 import struct
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import lru_cache
 from typing import Self
 
 import dcap_qvl  # type: ignore[import-untyped]
 from cryptography import x509
 
-from snakemake_tee.evidence.refusal import Check, QuoteRefused
+from snakemake_tee.core.errors import TeeError
+
+
+class Check(StrEnum):
+    FORMAT = "format"
+    ROOT = "root of trust"
+    FRESHNESS = "fresh collateral"
+    COLLATERAL = "authentic collateral"
+    REVOCATION = "revocation"
+    QUOTING_ENCLAVE = "quoting enclave"
+    SIGNATURE = "signature"
+    TCB_STATUS = "TCB status"
+    ADVISORIES = "advisories"
+    PLATFORM = "platform flags"
+    DEBUG = "debug flag"
+    ATTRIBUTES = "attributes"
+    MEASUREMENT = "MRENCLAVE"
+    REPORT_DATA = "report data"
+
+
+class QuoteRefused(TeeError):
+    def __init__(self, check: Check, detail: str, advice: str, setting: str | None = None) -> None:
+        governed = (
+            f"`attestation.{setting}` in tee.yaml governs this." if setting else "No setting waives this."
+        )
+        super().__init__(f"the quote failed the check `{check}`: {detail}", f"{advice} {governed}")
+        self.check = check
+        self.setting = setting
+
 
 MAX_QUOTE_BYTES = 16 << 10
 CERTIFICATE_ERRORS = (ValueError, TypeError, x509.InvalidVersion)

@@ -14,8 +14,7 @@ from snakemake_tee.core.attestation_policy import AttestationPolicy, anchored
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.evidence import diagnosis
 from snakemake_tee.evidence.collateral import DAY, Collateral
-from snakemake_tee.evidence.quote import CERTIFICATE_ERRORS, Quote
-from snakemake_tee.evidence.refusal import Check, QuoteRefused
+from snakemake_tee.evidence.quote import CERTIFICATE_ERRORS, Check, Quote, QuoteRefused
 
 _INITIALISED_64_BIT = 0x5
 _X87_AND_SSE = 0x3

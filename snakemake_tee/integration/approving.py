@@ -1,13 +1,11 @@
 """The owner's view of a cluster run: the workflow planned among placeholders, and fitted to the lock file."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import dataclass
 
-from snakemake_tee.backends.model import Model
 from snakemake_tee.core.project import Project
 from snakemake_tee.integration.dispatch import Planner
-from snakemake_tee.integration.dryrun import inspect_workflow
+from snakemake_tee.integration.dryrun import CLUSTER_CORES, Result, with_planner
 from snakemake_tee.integration.job_builder import JobBuilder
 from snakemake_tee.owner import inventory
 from snakemake_tee.owner.approving.cluster import Cluster
@@ -16,17 +14,6 @@ from snakemake_tee.owner.approving.lock_checks import refuse_if_deceptive
 from snakemake_tee.owner.approving.placeholders import placeholder_project
 from snakemake_tee.protocol.approval import Approval
 from snakemake_tee.protocol.lock import FILE_NAME, Lock
-
-Result = TypeVar("Result")
-# Unless --cores says otherwise, no rule's threads are scaled down to the owner's laptop.
-MOST_CORES = 256
-
-
-class _OwnersPlanner(Planner):
-    @property
-    def backend(self) -> Model:
-        """No job will run on this machine."""
-        return self.model
 
 
 @dataclass(frozen=True)
@@ -42,8 +29,7 @@ def with_draft(project: Project, arguments: Sequence[str], use: Callable[[Draft]
     lock, sealed = Lock.read(project.root / FILE_NAME), inventory.read(project.owner)
     refuse_if_deceptive(lock)
 
-    def look(workflow: Any, settings: Any) -> Result:
-        planner = _OwnersPlanner(workflow, replace(settings, backend=lock.backend))
+    def look(planner: Planner) -> Result:
         policy = planner.policy.model_copy(
             update={"attestation": planner.policy.attestation.resolved(project.root)}
         )
@@ -56,4 +42,4 @@ def with_draft(project: Project, arguments: Sequence[str], use: Callable[[Draft]
         return use(Draft(approval, cluster, builder, planner.plan.warnings))
 
     with placeholder_project(project, sealed):
-        return inspect_workflow(arguments, look, cores=MOST_CORES)
+        return with_planner(arguments, look, CLUSTER_CORES, lock.backend, for_owner=True)

@@ -2,17 +2,20 @@
 
 import inspect
 import shutil
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from snakemake.executors.local import run_wrapper
 
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import Job, Payload
-from snakemake_tee.integration.interception import Process, Starter, intercepting
-from snakemake_tee.integration.sources import source_of
+from snakemake_tee.integration.describing import source_of
+from snakemake_tee.integration.inline import run_as_script
+from snakemake_tee.integration.interception import Starter, intercepting
+from snakemake_tee.integration.overlay import Overlay
 from snakemake_tee.node.run import Run
 
 
@@ -20,24 +23,26 @@ def run_confidential(run: Run, job: Any, described: Job, arguments: Sequence[Any
     failures: list[TeeError] = []
     started = []
 
-    def start(payload: Payload) -> Process:
-        resources = ExitStack()
-        started.append(payload)
+    @contextmanager
+    def noting_failure() -> Iterator[None]:
         try:
-            step = resources.enter_context(run.confidential_step(described, payload))
+            yield
         except TeeError as error:
             failures.append(error)
             raise
 
-        def wait() -> None:
-            try:
-                with resources:
-                    step.finish()
-            except TeeError as error:
-                failures.append(error)
-                raise
+    def start(payload: Payload) -> object:
+        started.append(payload)
+        with ExitStack() as starting:
+            starting.enter_context(noting_failure())
+            step = starting.enter_context(run.confidential_step(described, payload))
+            resources = starting.pop_all()
 
-        return Process(step.process.pid, wait, step.process.kill, step.process.terminate)
+        def wait() -> None:
+            with resources:
+                step.finish()
+
+        return Overlay(step.process, wait=wait)
 
     try:
         run_intercepted(job, arguments, start)
@@ -59,9 +64,7 @@ def run_intercepted(job: Any, arguments: Sequence[Any], start: Starter) -> None:
         shutil.rmtree(job.shadow_dir)
         job.shadow_dir = None
     if job.is_run:
-        from snakemake_tee.integration.inline import AsScript
-
-        named["job_rule"] = AsScript(job.rule)
+        named["job_rule"] = Overlay(job.rule, script=True, run_func=partial(run_as_script, job.rule))
     with intercepting(lambda payload: start(_completed(payload, job, named))):
         run_wrapper(**named)
 

@@ -1,4 +1,4 @@
-"""Snakemake's jobs as plain data."""
+"""Snakemake's jobs as plain data, with their code."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -7,13 +7,16 @@ from typing import Any
 
 from snakemake.common.tbdstring import TBDString
 from snakemake.io import get_flag_value, is_flagged
+from snakemake.script import get_source
 from snakemake.settings.types import DeploymentMethod
+from snakemake.sourcecache import SourceFile
+from snakemake.wrapper import get_script
 
 from snakemake_tee.backends.features import OTHER_SCRIPT, UNSENDABLE
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import Ensure, Job, Output
 from snakemake_tee.core.project import Project
-from snakemake_tee.integration.sources import script_name
+from snakemake_tee.integration.inline import code_of, obstacle
 from snakemake_tee.protocol.digests import values_text
 
 _OUTPUT_FLAGS = ("service", "update")
@@ -74,8 +77,6 @@ def _inline_texts(job: Any) -> list[str]:
     """`run:` can name files as a command can."""
     if not job.is_run:
         return []
-    from snakemake_tee.integration.inline import code_of
-
     return code_of(job.rule).texts
 
 
@@ -130,8 +131,37 @@ def _features(job: Any) -> Iterator[str]:
     for producer, files in job.dag.dependencies[job].items():
         if any(is_flagged(file, "service") and file in files for file in producer.output):
             yield "service()"
-    if job.is_run:
-        from snakemake_tee.integration.inline import obstacle
+    if job.is_run and (found := obstacle(job.rule)):
+        yield f"{UNSENDABLE}{found}"
 
-        if found := obstacle(job.rule):
-            yield f"{UNSENDABLE}{found}"
+
+def script_name(job: Any) -> str | None:
+    if job.is_wrapper:
+        return str(_wrapper(job).get_filename())
+    return str(job.rule.script) if job.is_script else None
+
+
+def source_of(job: Any) -> tuple[str, tuple[str, ...]]:
+    """The rule's code, and where its imports lie. This also fetches it into the cache that nodes share."""
+    if job.is_run:
+        code = code_of(job.rule)
+        return code.source, code.folders
+    if not (job.is_script or job.is_wrapper):
+        return str(job.rule.shellcmd), ()
+    location, base = (_wrapper(job), None) if job.is_wrapper else (str(job.rule.script), job.rule.basedir)
+    source, text, _, is_local, cached = get_source(
+        location, job.dag.workflow.sourcecache, base, job.wildcards, job.params
+    )
+    folder = source.get_basedir().get_path_or_uri(secret_free=True) if is_local else os.path.dirname(cached)
+    return text, (os.path.abspath(folder),)
+
+
+def _wrapper(job: Any) -> Any:
+    workflow = job.dag.workflow
+    script = get_script(job.rule.wrapper, workflow.sourcecache, workflow.workflow_settings.wrapper_prefix)
+    if not isinstance(script, SourceFile):
+        raise TeeError(
+            f"the wrapper {job.rule.wrapper} of rule {job.rule.name} could not be fetched",
+            "Check its name and version. Without a network, give --wrapper-prefix a local copy of them.",
+        )
+    return script

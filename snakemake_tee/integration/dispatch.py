@@ -10,7 +10,6 @@ import snakemake
 
 from snakemake_tee.backends import registry
 from snakemake_tee.backends.launcher import Launcher, launcher_for
-from snakemake_tee.backends.model import Model
 from snakemake_tee.core import policy
 from snakemake_tee.core.errors import combined
 from snakemake_tee.core.jobs import Job
@@ -43,13 +42,15 @@ _KEY_PLACES = {
 
 
 class Planner:
-    def __init__(self, workflow: Any, settings: Any) -> None:
+    def __init__(self, workflow: Any, settings: Any, for_owner: bool = False) -> None:
+        """No job will run on the owner's machine, so nothing is asked of it."""
         self.workflow, self._settings = workflow, settings
         self.project = Project.find()
         # Under Slurm the scratch location is the nodes'.
         if settings.scratch and not settings.slurm:
             self.project = replace(self.project, scratch=workfolder.in_scratch(settings.scratch))
         self.policy, self.model = policy.load(self.project.root), registry.find(settings.backend)
+        self.backend = self.model if for_owner else self.launcher
         self.described: dict[Any, Job] = {}
         self.plan = self._replan()
 
@@ -60,11 +61,6 @@ class Planner:
             # `plan` and `lock` describe the nodes, whatever processor the submit host has.
             edmm = site_defaults.load().edmm or self.policy.demands_edmm
         return launcher_for(settings.backend, self.project, self.policy, settings.staging, edmm)
-
-    @property
-    def backend(self) -> Model | Launcher:
-        """What judges whether a job can run."""
-        return self.launcher
 
     @cached_property
     def key(self) -> OwnerKey:

@@ -13,17 +13,25 @@ from snakemake.settings.enums import Quietness
 from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
 from snakemake_tee.core.errors import TeeError
+from snakemake_tee.integration.dispatch import Planner
 
 Result = TypeVar("Result")
-_CLUSTER_CORES = 256
+# Unless --cores says otherwise, no rule's threads are scaled down to the machine that plans for a cluster.
+CLUSTER_CORES = 256
 
 
 class _Done(BaseException):
     """Leaves Snakemake as soon as the graph has been seen."""
 
 
-def inspect_workflow(arguments: Sequence[str], look: Callable[[Any, Any], Result], cores: int = 1) -> Result:
-    """Call `look` with the workflow and the plugin's settings, in the workflow's working folder."""
+def with_planner(
+    arguments: Sequence[str],
+    look: Callable[[Planner], Result],
+    cores: int = 1,
+    backend: str | None = None,
+    for_owner: bool = False,
+) -> Result:
+    """Calls `look` in the workflow's working folder. `backend` replaces the one that the arguments name."""
     parser, options = parse_args(list(arguments))
     if options.executor not in (None, "tee", "local"):
         raise TeeError(
@@ -32,6 +40,7 @@ def inspect_workflow(arguments: Sequence[str], look: Callable[[Any, Any], Result
         )
     registry = ExecutorPluginRegistry()
     settings = registry.get_plugin("tee").get_settings(options)
+    settings.backend = backend or settings.backend
     results: list[Result] = []
     stdout = sys.stdout
 
@@ -39,7 +48,7 @@ def inspect_workflow(arguments: Sequence[str], look: Callable[[Any, Any], Result
         def __init__(self, workflow: Any, logger: Any) -> None:
             try:
                 with redirect_stdout(stdout):
-                    results.append(look(workflow, settings))
+                    results.append(look(Planner(workflow, settings, for_owner)))
             except (TeeError, OSError, KeyboardInterrupt) as error:
                 raise _Done from error
             raise _Done
@@ -51,7 +60,7 @@ def inspect_workflow(arguments: Sequence[str], look: Callable[[Any, Any], Result
     options.executor, options.dryrun, options.touch = "tee-plan", False, False
     if settings.slurm:
         # On a cluster, `--jobs` does not limit threads.
-        options.cores = options.cores or max(cores, _CLUSTER_CORES)
+        options.cores = options.cores or max(cores, CLUSTER_CORES)
     options.cores = options.cores or options.jobs or cores
     options.quiet, options.jobs = {Quietness.RULES, Quietness.PROGRESS, Quietness.HOST}, None
     try:

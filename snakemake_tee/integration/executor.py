@@ -41,16 +41,13 @@ class Executor(local.Executor):
             self._run = self._planner.begin_run(self._say)
         self._public: dict[Any, Job] = {}
         self._spooling: set[Any] = set()
-        self._announce()
+        for line in self._planner.announcement():
+            self._say(line)
 
     def _make_planner(self) -> "Planner":
         from snakemake_tee.integration.dispatch import Planner
 
         return Planner(self.workflow, self.executor_settings)
-
-    def _announce(self) -> None:
-        for line in self._planner.announcement():
-            self._say(line)
 
     def _say(self, line: str) -> None:
         self.logger.warning(f"snakemake-tee: {line}")

@@ -71,35 +71,23 @@ class Code:
         return {name: value for name, value in sorted(self.values.items()) if isinstance(value, kinds)}
 
 
-class AsScript:
-    """Stands in for a rule in Snakemake's `run_wrapper`."""
-
-    script = True
-
-    def __init__(self, rule: Any) -> None:
-        self._rule = rule
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._rule, name)
-
-    def run_func(self, *values: Any) -> None:
-        function, code = self._rule.run_func, code_of(self._rule)
-        named = inspect.signature(function).bind(*values).arguments
-        state = (shell._process_prefix, shell._process_suffix, shell._process_args)
-        arguments = named | dict.fromkeys(_DEPLOYMENT)
-        text = _SCRIPT.format(
-            version=sys.version_info[:2],
-            folders=[*code.folders, *get_snakemake_searchpaths()],
-            pickled=_pickled((function, code.values, code.set_up, state, arguments)),
-        )
-        os.makedirs(".snakemake/scripts", exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=".snakemake/scripts", suffix=".run.py") as file:
-            file.write(text)
-            file.flush()
-            context = {
-                name: named[name] for name in (*_DEPLOYMENT, "conda_base_path", "resources", "threads")
-            }
-            shell("{python} {script:q}", python=sys.executable, script=file.name, is_shell=True, **context)
+def run_as_script(rule: Any, *values: Any) -> None:
+    """Takes the place of the rule's function in Snakemake's `run_wrapper`."""
+    function, code = rule.run_func, code_of(rule)
+    named = inspect.signature(function).bind(*values).arguments
+    state = (shell._process_prefix, shell._process_suffix, shell._process_args)
+    arguments = named | dict.fromkeys(_DEPLOYMENT)
+    text = _SCRIPT.format(
+        version=sys.version_info[:2],
+        folders=[*code.folders, *get_snakemake_searchpaths()],
+        pickled=_pickled((function, code.values, code.set_up, state, arguments)),
+    )
+    os.makedirs(".snakemake/scripts", exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=".snakemake/scripts", suffix=".run.py") as file:
+        file.write(text)
+        file.flush()
+        context = {name: named[name] for name in (*_DEPLOYMENT, "conda_base_path", "resources", "threads")}
+        shell("{python} {script:q}", python=sys.executable, script=file.name, is_shell=True, **context)
 
 
 @cache

@@ -10,44 +10,29 @@ import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from snakemake_tee.core.jobs import Payload
+from snakemake_tee.integration.overlay import Overlay
 
 _LONG_COMMAND = re.compile(r'"[^"]*" "(.*/\.snakemake/shell_tmp\.\w+/script\.sh)"')
 _SCRIPT = re.compile(r"\.snakemake/scripts/tmp\w{8}\.")
 _FIXED_SCRIPT = ".snakemake/scripts/job."
 
 
-@dataclass(frozen=True)
-class Process:
-    """As much of `subprocess.Popen` as Snakemake uses."""
-
-    pid: int
-    wait: Callable[[], int | None]
-    kill: Callable[[], None]
-    terminate: Callable[[], None]
-
-
-Starter = Callable[[Payload], Process]
+Starter = Callable[[Payload], object]
+"""Returns as much of a `subprocess.Popen` as Snakemake uses: `pid`, `wait`, `kill` and `terminate`."""
 _starter: ContextVar[Starter | None] = ContextVar("starter", default=None)
 
 
-class _Subprocess:
-    """Stands in for the `subprocess` module in `snakemake.shell`."""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(subprocess, name)
-
-    def Popen(self, command: str, **options: Any) -> Any:
-        start = _starter.get()
-        # Snakemake reads the output only when it asks an environment for its Python.
-        if start is None or options["stdout"] == subprocess.PIPE:
-            return subprocess.Popen(command, **options)
-        return start(_payload(command, options["executable"], options["env"]))
+def _popen(command: str, **options: Any) -> Any:
+    start = _starter.get()
+    # Snakemake reads the output only when it asks an environment for its Python.
+    if start is None or options["stdout"] == subprocess.PIPE:
+        return subprocess.Popen(command, **options)
+    return start(_payload(command, options["executable"], options["env"]))
 
 
 def _payload(command: str, shell: str | None, environment: dict[str, str]) -> Payload:
@@ -67,7 +52,7 @@ def intercepting(start: Starter) -> Iterator[None]:
     """Within the block and on this thread only, `start` replaces the start of a rule's command."""
     module: Any = import_module("snakemake.shell")
     if module.sp is subprocess:
-        module.sp = _Subprocess()
+        module.sp = Overlay(subprocess, Popen=_popen)
     token = _starter.set(start)
     try:
         yield

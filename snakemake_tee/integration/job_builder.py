@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any
 
 from snakemake.common import mb_to_mib
 from snakemake.executors import local
@@ -14,7 +13,7 @@ from snakemake_tee.integration.confidential import run_intercepted
 from snakemake_tee.integration.describing import describe
 from snakemake_tee.integration.dispatch import Planner
 from snakemake_tee.integration.inline import code_of
-from snakemake_tee.integration.interception import Process
+from snakemake_tee.integration.overlay import Overlay
 from snakemake_tee.planning.specifying import specify
 from snakemake_tee.protocol.digests import values_text
 
@@ -22,21 +21,8 @@ from snakemake_tee.protocol.digests import values_text
 _PER_JOB = ("PYTHONDONTWRITEBYTECODE", "TMPDIR", "TMP", "TEMPDIR", "TEMP")
 
 
-class _Untouched:
-    """A job that prepares no files, writes no benchmark, and may leave its environment to the cluster."""
-
-    benchmark = None
-
-    def __init__(self, job: Any, deploy: bool) -> None:
-        self._job = job
-        if not deploy:
-            self.conda_env = self.env_modules = None
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._job, name)
-
-    async def prepare(self) -> None:
-        pass
+async def _prepare_nothing() -> None:
+    pass
 
 
 class JobBuilder:
@@ -82,15 +68,16 @@ class JobBuilder:
             resources["tmpdir"] = self._temporary_folder
         job._resources, job._params = ResourceList(fromdict=resources), None
 
+        untouched = Overlay(job, prepare=_prepare_nothing, benchmark=None)
+        if self._temporary_folder:
+            untouched = Overlay(untouched, conda_env=None, env_modules=None)
         executor = SimpleNamespace(workflow=workflow, dag=workflow.dag)
-        arguments = local.Executor.job_args_and_prepare(
-            executor, _Untouched(job, deploy=not self._temporary_folder)
-        )
+        arguments = local.Executor.job_args_and_prepare(executor, untouched)
         payloads = []
 
-        def capture(payload: Payload) -> Process:
+        def capture(payload: Payload) -> object:
             payloads.append(payload)
-            return Process(0, lambda: 0, lambda: None, lambda: None)
+            return SimpleNamespace(pid=0, wait=lambda: 0, kill=lambda: None, terminate=lambda: None)
 
         run_intercepted(job, arguments, capture)
         [payload] = payloads
@@ -103,11 +90,10 @@ class JobBuilder:
             payload = replace(
                 payload, environment={name: payload.environment[name] for name in sorted(names)}
             )
-        if job.is_run:
-            payload = replace(payload, config=values_text(self._planner.project, code_of(job.rule).data))
-        elif payload.scripts and "config" in payload.source:
-            payload = replace(
-                payload, config=values_text(self._planner.project, job.rule.run_func.__globals__["config"])
-            )
-        described = describe(self._planner.project, job, as_pending=True)
-        return specify(self._planner.project, self._planner.policy, described, payload, step="")
+        project = self._planner.project
+        if job.is_run or (payload.scripts and "config" in payload.source):
+            values = code_of(job.rule).data if job.is_run else job.rule.run_func.__globals__["config"]
+            payload = replace(payload, config=values_text(project, values))
+        return specify(
+            project, self._planner.policy, describe(project, job, as_pending=True), payload, step=""
+        )

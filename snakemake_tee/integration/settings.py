@@ -1,7 +1,7 @@
 """The plugin's command-line settings."""
 
 from dataclasses import dataclass, field
-from typing import Optional
+from typing import Any, Optional
 
 from snakemake_interface_executor_plugins.settings import CommonSettings, ExecutorSettingsBase
 
@@ -17,41 +17,30 @@ common_settings = CommonSettings(
 )
 
 
+# Snakemake does not understand `| None`.
+_Text = Optional[str]  # noqa: UP045
+
+
+def _option(default: object, text: str, **more: object) -> Any:
+    return field(default=default, metadata={"help": text, **more})
+
+
 @dataclass
 class ExecutorSettings(ExecutorSettingsBase):
-    backend: str = field(
-        default=DEFAULT, metadata={"help": f"What runs confidential jobs: {', '.join(BUILT_IN)}."}
+    backend: str = _option(DEFAULT, f"What runs confidential jobs: {', '.join(BUILT_IN)}.")
+    staging: bool = _option(False, "Hold a sandbox job's files in private memory, even where there is FUSE.")
+    broker: str = _option(
+        "auto",
+        "Where keys come from. By default the broker is remote unless the secret key is here.",
+        choices=("auto", "in-process", "remote"),
     )
-    staging: bool = field(
-        default=False,
-        metadata={"help": "Hold a sandbox job's files in private memory, even where FUSE is available."},
-    )
-    broker: str = field(
-        default="auto",
-        metadata={
-            "help": "Where keys come from. By default the broker is remote unless the secret key is here.",
-            "choices": ("auto", "in-process", "remote"),
-        },
-    )
-    scratch: Optional[str] = field(  # noqa: UP045
-        default=None,
-        metadata={"help": "A folder for jobs' encrypted working files, in place of .tee/work."},
-    )
-    slurm: bool = field(
-        default=False, metadata={"help": "Submit jobs through snakemake-executor-plugin-slurm."}
-    )
-    partition: Optional[str] = field(  # noqa: UP045
-        default=None, metadata={"help": "The Slurm partition for confidential jobs."}
-    )
-    constraint: Optional[str] = field(  # noqa: UP045
-        default=None, metadata={"help": "The node features that confidential jobs need, as for sbatch."}
-    )
-    order: Optional[str] = field(  # noqa: UP045
-        default=None, metadata={"help": "Internal: what the submit host decided about this Slurm job."}
-    )
-    insecure_quote_command: Optional[str] = field(  # noqa: UP045 - Snakemake does not understand `| None`.
-        default=None,
-        metadata={"help": "For tests: prints a quote for the MRENCLAVE and report data that it is given."},
+    scratch: _Text = _option(None, "A folder for jobs' encrypted working files, in place of .tee/work.")
+    slurm: bool = _option(False, "Submit jobs through snakemake-executor-plugin-slurm.")
+    partition: _Text = _option(None, "The Slurm partition for confidential jobs.")
+    constraint: _Text = _option(None, "The node features that confidential jobs need, as for sbatch.")
+    order: _Text = _option(None, "Internal: what the submit host decided about this Slurm job.")
+    insecure_quote_command: _Text = _option(
+        None, "For tests: prints a quote for a MRENCLAVE and report data."
     )
 
     def __post_init__(self) -> None:

@@ -8,9 +8,9 @@ from snakemake_tee.backends import DEFAULT, features
 from snakemake_tee.bench.sweep.subject import Subject
 from snakemake_tee.core.errors import TeeError, combined
 from snakemake_tee.core.jobs import DescribedJob
-from snakemake_tee.core.records import by_products
+from snakemake_tee.core.records import with_by_products
 from snakemake_tee.integration.dispatch import VERSIONS, Planner
-from snakemake_tee.integration.dryrun import inspect_workflow
+from snakemake_tee.integration.dryrun import with_planner
 from snakemake_tee.integration.job_builder import JobBuilder
 from snakemake_tee.planning.specifying import specify
 
@@ -20,17 +20,15 @@ class _OneJob(JobBuilder):
 
     def __init__(self, planner: Planner, job: Any) -> None:
         super().__init__(planner)
-        described = planner.described[job]
-        self._key = described.key
+        self._key = planner.described[job].key
         self._jobs = {self._key: job}
-        self._by_products = by_products(planner.project, described.rule, described.wildcards)
 
     def with_threads(self, threads: int) -> DescribedJob:
         # As --set-threads does, so that resources which depend on the threads follow.
         self._jobs[self._key].rule.resources["_cores"] = threads
         spec = self.job(self._key, threads, None, 1)
         # The cell decides on EDMM, whatever the resource `tee_edmm` says.
-        job = replace(spec.job, by_products=self._by_products, edmm=None)
+        job = with_by_products(self._planner.project, replace(spec.job, edmm=None))
         return specify(self._planner.project, self._planner.policy, job, spec.payload, step="")
 
 
@@ -39,8 +37,7 @@ def find_subject(
 ) -> Subject:
     """The first of the rule's jobs that have these wildcards and whose inputs exist."""
 
-    def look(workflow: Any, settings: Any) -> Subject:
-        planner = Planner(workflow, replace(settings, backend=DEFAULT))
+    def look(planner: Planner) -> Subject:
         jobs = _candidates(planner, rule, wildcards)
         described = planner.described[jobs[0]]
         # Building the command of a rule whose start cannot be taken over would run it.
@@ -57,7 +54,7 @@ def find_subject(
             versions=VERSIONS,
         )
 
-    return inspect_workflow(arguments, look, cores=max(threads))
+    return with_planner(arguments, look, max(threads), backend=DEFAULT)
 
 
 def _candidates(planner: Planner, rule: str, wildcards: Mapping[str, str]) -> list[Any]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from snakemake_tee.backends.launcher import Launcher
-from snakemake_tee.backends.model import GrantedJob, PreparedJob
+from snakemake_tee.backends.model import Blueprint, GrantedJob, PreparedJob
 from snakemake_tee.core import native
 from snakemake_tee.core.jobs import DescribedJob
 from snakemake_tee.protocol import wire
@@ -35,8 +35,7 @@ class BrokerClient:
     def begin(self, spec: DescribedJob, launcher: Launcher) -> GrantedJob:
         prepared = launcher.prepare(spec)
         consent = self._consent(prepared, launcher)
-        drawing = prepared.draw(consent.nonce, consent.sealed)
-        return self._granted(prepared.described, consent, drawing.blueprint)
+        return self._granted(prepared.described, consent, prepared.draw(consent.nonce, consent.given.sealed))
 
     def ticket(self, evidence: Evidence) -> Issued:
         return Issued.model_validate(self._ask(wire.Attest(evidence=evidence)))
@@ -67,9 +66,9 @@ class BrokerClient:
         return wire.Consent.model_validate(self._ask(request))
 
     @staticmethod
-    def _granted(spec: DescribedJob, consent: wire.Consent, blueprint: object) -> GrantedJob:
-        sealed = dict.fromkeys(consent.sealed, False) | dict.fromkeys(consent.required, True)
-        return GrantedJob(replace(spec, sealed_inputs=sealed), consent.nonce, consent.sealed, blueprint)
+    def _granted(spec: DescribedJob, consent: wire.Consent, blueprint: Blueprint) -> GrantedJob:
+        spec = replace(spec, sealed_inputs=consent.given.certainty)
+        return GrantedJob(spec, consent.nonce, consent.given.sealed, blueprint)
 
     def _ask(self, request: Message) -> dict[str, Any]:
         return wire.parse_reply(self._exchange(native.encode(request.model_dump())), self.speaker)

@@ -12,22 +12,19 @@ from snakemake_tee.core.tools import ToolSet, merged
 from snakemake_tee.protocol.lock import KEPT_VARIABLES, Environment, Lock
 from snakemake_tee.toolset import for_job
 from snakemake_tee.toolset.activation import activated
-from snakemake_tee.toolset.for_job import Needs
+from snakemake_tee.toolset.finder import Needs
 
 
 def make_lock(launcher: Launcher, specs: Iterable[DescribedJob], commands: Sequence[str] = ()) -> Lock:
     """Describes the tools of `specs`, and further `commands` as a site would publish them."""
-    project, model, libos = launcher.project, launcher.model, launcher.describe_libos()
-    own = [libos.runner] if libos else []
+    project, model, libos = launcher.project, launcher.model, launcher.lock_section()
+    own = [libos["runner"]] if libos else []
     environments = {"": Environment(variables=_variables(os.environ, os.environ))}
 
     def add(environment: Environment, needs: Needs, folder: str) -> None:
         for command in (*own, *needs.required, *needs.optional):
-            alone = (
-                replace(needs, required=(command,), optional=())
-                if command in (*own, *needs.required)
-                else replace(needs, required=(), optional=(command,))
-            )
+            is_required = command in (*own, *needs.required)
+            alone = replace(needs, required=(command,) if is_required else (), optional=(command,))
             tools = launcher.find_tools(alone, environment.variables, project.path(folder))
             if tools.files or tools.shells:
                 known: list[ToolSet] = [environment.tools[command]] if command in environment.tools else []

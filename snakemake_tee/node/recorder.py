@@ -59,7 +59,7 @@ class Recorder:
                 "cancelled" if self.cancelled else "failed",
                 explanation(error).cause,
             )
-            if confidential and isinstance(error, OSError):
+            if isinstance(error, OSError):
                 raise from_os_error(error) from error
             raise
         except KeyboardInterrupt:

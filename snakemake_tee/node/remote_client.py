@@ -7,6 +7,8 @@ from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from snakemake_tee.backends.launcher import Launcher
 from snakemake_tee.backends.model import GrantedJob
 from snakemake_tee.core import atomic
@@ -48,7 +50,8 @@ class RemoteClient(BrokerClient):
             if not (project.approvals / f"{terms.approval}.json").exists():
                 save_approval(project.approvals, terms.approval, self._ask(wire.AskApproval())["approval"])
         folders = (name for name in terms.folders if project.path(name).is_dir())
-        return self._granted(replace(spec, public_inputs=(*terms.public, *folders)), consent, terms.blueprint)
+        blueprint = TypeAdapter(launcher.model.blueprint_type).validate_python(terms.blueprint)
+        return self._granted(replace(spec, public_inputs=(*terms.public, *folders)), consent, blueprint)
 
     def ticket(self, evidence: Evidence) -> Issued:
         issued = super().ticket(evidence)
@@ -63,8 +66,8 @@ class RemoteClient(BrokerClient):
         self._ask(wire.Report(nonce=nonce, receipt=receipt))
 
     def _check_files(self, consent: wire.Consent, terms: wire.Terms) -> None:
-        for name in consent.required:
-            if identity_of(self._project.path(name)) != consent.sealed[name].identity:
+        for name in consent.given.required:
+            if identity_of(self._project.path(name)) != consent.given.sealed[name].identity:
                 raise TeeError(
                     f"{name} is not the version that the owner sealed or that the last attested job made",
                     "It is missing, swapped, restamped or from an earlier run. Restore it, or make it again.",

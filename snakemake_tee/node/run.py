@@ -41,7 +41,7 @@ class Run:
             self.recorder.cancelled = True
             if self._broker:
                 self._broker.cancelled.set()
-            for step in self._running:
+            for step in list(self._running):
                 step.process.kill()
 
     @contextmanager
@@ -55,11 +55,7 @@ class Run:
             step = Step(spec, launcher, broker, record, resources, quote_command=self._quote_command)
             with self._lock:
                 self._running.add(step)
-                resources.callback(self._forget, step)
+                resources.callback(self._running.discard, step)
                 if self.recorder.cancelled:
                     step.process.kill()
             yield step
-
-    def _forget(self, step: Step) -> None:
-        with self._lock:
-            self._running.discard(step)

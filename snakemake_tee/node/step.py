@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from snakemake_tee.backends import sgx
+from snakemake_tee.backends import probes
 from snakemake_tee.backends.launcher import Launcher
 from snakemake_tee.core import native
 from snakemake_tee.core.errors import TeeError, from_fault
@@ -20,7 +20,7 @@ from snakemake_tee.core.records import Record
 from snakemake_tee.node import network, placement
 from snakemake_tee.node.broker_client import BrokerClient
 from snakemake_tee.node.placement import Products, into_project
-from snakemake_tee.node.workfolder import work_folder
+from snakemake_tee.node.workfolder import held
 from snakemake_tee.planning.discovery import declared_files
 from snakemake_tee.protocol.grants import Grant
 from snakemake_tee.protocol.messages import Evidence, InputFacts, Receipt
@@ -54,13 +54,11 @@ class Step:
         self._project, self._launcher, self._broker, self._record = launcher.project, launcher, broker, record
         self._deliver, self._quote_command, self._lap_began = deliver, quote_command, time.monotonic()
         granted = broker.begin(spec, launcher)
-        self._spec = granted.described
-        self._launch = launcher.launch(
-            granted, resources.enter_context(work_folder(self._project, record.id))
-        )
+        self._spec, self._blueprint = granted.described, granted.blueprint
+        self._launch = launcher.launch(granted, resources.enter_context(held(self._project.work / record.id)))
         record.backend_details = dict(self._launch.details)
         if launcher.model.hardware:
-            record.backend_details["epc_mb"] = sgx.epc_mb() or None
+            record.backend_details["epc_mb"] = probes.epc_mb() or None
         record.bytes_in = self._declared_bytes(granted.inputs)
         record.seconds.prepare = self._lap()
         # In memory, because it must be able to tell of a full disk.
@@ -135,7 +133,7 @@ class Step:
 
     def _with_test_quote(self, evidence: Evidence, command: str) -> Evidence:
         """Stands in for the processor. Only a broker that trusts a test root accepts the result."""
-        claims = [self._launch.measure(evidence.nonce).hex(), evidence.report_data.hex()]
+        claims = [self._blueprint.mrenclave().hex(), evidence.report_data.hex()]
         quote = subprocess.run([*shlex.split(command), *claims], stdout=subprocess.PIPE, check=True).stdout
         return evidence.model_copy(update={"quote": quote.hex()})
 

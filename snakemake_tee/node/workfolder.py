@@ -6,13 +6,12 @@ import platform
 import shutil
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from snakemake_tee.core.atomic import try_lock
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.core.project import Project
 from snakemake_tee.node.slurm import allocation
 
 _LOCK = "lock"
@@ -43,10 +42,6 @@ def in_scratch(scratch: str) -> Path:
             f"{folder} is not a folder of yours", "Have it removed, or name another with --tee-scratch."
         )
     return folder
-
-
-def work_folder(project: Project, step: str) -> AbstractContextManager[Path]:
-    return held(project.work / step)
 
 
 @contextmanager

@@ -20,10 +20,6 @@ def new_batch_id() -> bytes:
     return secrets.token_bytes(BATCH_ID_BYTES)
 
 
-def new_key_id(batch_id: bytes) -> bytes:
-    return batch_id + secrets.token_bytes(16)
-
-
 @dataclass(frozen=True)
 class OwnerKey:
     secret: bytes = field(default_factory=lambda: secrets.token_bytes(32), repr=False)
@@ -43,6 +39,11 @@ class OwnerKey:
 
     def batch_key(self, batch_id: bytes) -> bytes:
         return _derive(self.secret, "batch key", batch_id, 32)
+
+    def new_binding(self, name: str, batch_id: bytes) -> dict[str, str]:
+        """The name and fresh key under which the Rust code seals a file."""
+        key_id = batch_id + secrets.token_bytes(16)
+        return {"name": name, "key": self.file_key(key_id).hex(), "key_id": key_id.hex()}
 
     def file_key(self, key_id: bytes) -> bytes:
         return _derive(self.batch_key(key_id[:BATCH_ID_BYTES]), "file key", key_id[BATCH_ID_BYTES:], 16)

@@ -2,8 +2,10 @@
 
 import subprocess
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 from snakemake_tee.core import native
 from snakemake_tee.core.errors import TeeError, explanation, from_fault
@@ -30,6 +32,10 @@ class Opened:
     @property
     def request(self) -> dict[str, object]:
         return {"path": self.path, "key": self.key.hex()}
+
+    def reading(self) -> AbstractContextManager[IO[bytes]]:
+        """Its plaintext, which the block must read to the end."""
+        return native.reading("unseal", self.request, self.path)
 
 
 def read_raw_key(path: Path) -> bytes:

@@ -13,7 +13,7 @@ from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.sealed import check_name, is_sealed
 from snakemake_tee.owner import inventory, transfers
-from snakemake_tee.owner.keys import OwnerKey, new_batch_id, new_key_id
+from snakemake_tee.owner.keys import OwnerKey, new_batch_id
 from snakemake_tee.owner.opening import Opened, try_opening
 from snakemake_tee.owner.sources import STANDARD_INPUT, Reader, is_stream, plain_name
 from snakemake_tee.owner.transfers import Transfer
@@ -123,10 +123,9 @@ class Sealer:
     @contextmanager
     def _replacing(self, transfer: Transfer, before: list[int]) -> Iterator[list[object]]:
         """The rest of a request to seal: where, and under which name and key."""
-        key_id, target = new_key_id(self._batch_id), transfer.target.resolve()
-        name, key = self.project.name(transfer.target), self.key.file_key(key_id)
+        name, target = self.project.name(transfer.target), transfer.target.resolve()
         with _leaving_no_folders(target), atomic.replacing(target):
-            yield [atomic.partial_path(target), {"name": name, "key": key.hex(), "key_id": key_id.hex()}]
+            yield [atomic.partial_path(target), self.key.new_binding(name, self._batch_id)]
             if _states(transfer.source) != before:
                 raise TeeError(
                     f"{transfer.source}: it changed while it was read", "Seal it once it is complete."

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from snakemake_tee.core import native, sealed
+from snakemake_tee.core import sealed
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.owner.opening import open_all
 from snakemake_tee.owner.transfers import Transfer
@@ -95,8 +95,7 @@ class Reader:
                 crypt4gh.decrypt(self.crypt4gh_key, whole, take, source)
             else:
                 assert self.raw_key
-                [opened] = open_all(self.raw_key, [source])
-                with native.reading("unseal", opened.request, source) as plaintext:
+                with open_all(self.raw_key, [source])[0].reading() as plaintext:
                     _copy(plaintext, take)
         if checksum and running:
             checksum.check(running, source, encrypted)

@@ -16,11 +16,6 @@ from snakemake_tee.owner.transfers import Transfer
 Plan = list[tuple[Transfer, Opened | None]]
 
 
-def stream(opened: Opened, sink: IO[bytes], progress: native.Progress | None = None) -> None:
-    sink.flush()
-    native.finish(native.start("unseal", opened.request, sink, progress=True), opened.path, progress)
-
-
 def write(
     source: Opened | Path,
     sink: IO[bytes],
@@ -29,13 +24,10 @@ def write(
 ) -> None:
     """A sealed or a released file's content: plain, or as Crypt4GH if there are `recipients`."""
     if isinstance(source, Opened) and not recipients:
-        stream(source, sink, progress)
+        sink.flush()
+        native.finish(native.start("unseal", source.request, sink, progress=True), source.path, progress)
         return
-    with (
-        source.open("rb")
-        if isinstance(source, Path)
-        else native.reading("unseal", source.request, source.path)
-    ) as plaintext:
+    with source.open("rb") if isinstance(source, Path) else source.reading() as plaintext:
         if recipients:
             from snakemake_tee.owner import crypt4gh
 

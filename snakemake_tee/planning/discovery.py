@@ -57,10 +57,6 @@ class _Own:
         return folder[0] not in "/." and folder not in self._folders
 
 
-def named_paths(project: Project, job: Job) -> set[str]:
-    return Listing(project).named_paths(job)
-
-
 def declared_files(project: Project, job: Job) -> Iterator[str]:
     for name in job.inputs:
         yield from _files_below(project, name)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from snakemake_tee.backends.launcher import Launcher
 from snakemake_tee.backends.model import Model
-from snakemake_tee.core.errors import TeeError, distinct
+from snakemake_tee.core.errors import TeeError, distinct, raised_by
 from snakemake_tee.core.jobs import UNDECIDED, Job
 from snakemake_tee.core.names import folders_above, lies_in
 from snakemake_tee.core.policy import FILE_NAME, Policy, fixed_part, matches
@@ -43,7 +43,7 @@ def make_plan(
         *policy.unknown_rules(rules),
         *_forgotten_files(project, policy, reasons),
         *_mixed_rules(policy, {job: reason for job, reason in reasons.items() if job not in unknown}),
-        *_long_paths(pending),
+        *(error for job in pending for out in job.outputs for error in raised_by(check_name, out.path)),
         *backend.refusals(list(map(with_undecided_masked, pending))),
     ]
     warnings = list(_idle_patterns(project, policy, jobs))
@@ -175,15 +175,6 @@ def _mixed_rules(policy: Policy, reasons: dict[Job, str | None]) -> Iterator[Tee
                         "Was a sample left unsealed? If it is public, list the rule under `allow_mixed`.",
                     )
                 explained.update(output.path for output in job.outputs)
-
-
-def _long_paths(jobs: Sequence[Job]) -> Iterator[TeeError]:
-    for job in jobs:
-        for output in job.outputs:
-            try:
-                check_name(output.path)
-            except TeeError as error:
-                yield error
 
 
 def _idle_patterns(project: Project, policy: Policy, jobs: Sequence[Job]) -> Iterator[str]:

@@ -1,13 +1,13 @@
 """The porting report: what each rule needs, what the host will see, and all that stands in the way."""
 
 import os
-import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 from snakemake_tee.backends.launcher import Launcher
-from snakemake_tee.core.errors import TeeError, explanation
+from snakemake_tee.core.errors import TeeError, explanation, raised_by
 from snakemake_tee.core.jobs import UNDECIDED, DescribedJob, Job
 from snakemake_tee.core.policy import Policy
 from snakemake_tee.core.project import Project
@@ -15,7 +15,7 @@ from snakemake_tee.core.sealed import OWN_FOLDERS, is_sealed
 from snakemake_tee.core.sizing import Sizing
 from snakemake_tee.planning.plan import Plan, mask_undecided, with_undecided_masked
 from snakemake_tee.toolset import for_job
-from snakemake_tee.toolset.activation import activated
+from snakemake_tee.toolset.activation import activated, which
 from snakemake_tee.toolset.commands import analyse
 
 ALWAYS_VISIBLE = (
@@ -77,37 +77,29 @@ class PortingReport:
     launcher: Launcher
     plan: Plan
     workflow: Workflow
-    blockers: list[TeeError] = field(init=False)
-    warnings: list[str] = field(init=False)
 
     def __post_init__(self) -> None:
         self.blockers, self.warnings = list(self.plan.blockers), list(self.plan.warnings)
         self._outputs = {output.path: job for job in self.plan.reasons for output in job.outputs}
         self._runs_here = True
+        self.rules = self._check_rules()
 
-    def rules(self) -> list[RuleReport]:
+    def _check_rules(self) -> list[RuleReport]:
         """Adds to `blockers` what would otherwise be found only when a job is due."""
         groups: dict[tuple[str, bool], list[Job]] = defaultdict(list)
         for job, reason in self.plan.reasons.items():
             groups[job.rule, reason is not None].append(job)
-        if self.plan.confidential:
-            self._check_machine()
+        for error in raised_by(self.launcher.check) if self.plan.confidential else ():
+            self._runs_here = False
+            self.warnings.append(f"this machine cannot run {self.launcher.model.name}: {error.cause}")
         reports = []
         for (rule, confidential), jobs in groups.items():
             why = self.plan.reasons[jobs[0]] or "reads nothing sealed"
             reports.append(RuleReport(rule, confidential, why, len(jobs), sum(job.pending for job in jobs)))
-            try:
-                self._detail(reports[-1], max(jobs, key=lambda j: (j.pending, j.mem_mb or 0, j.threads)))
-            except TeeError as error:
+            largest = max(jobs, key=lambda job: (job.pending, job.mem_mb or 0, job.threads))
+            for error in raised_by(self._detail, reports[-1], largest):
                 self.warnings.append(f"rule {rule} could not be checked yet: {error.cause}")
         return reports
-
-    def _check_machine(self) -> None:
-        try:
-            self.launcher.check()
-        except TeeError as error:
-            self._runs_here = False
-            self.warnings.append(f"this machine cannot run {self.launcher.model.name}: {error.cause}")
 
     def _detail(self, report: RuleReport, planned: Job) -> None:
         """Fills in what it can, and raises if the rest cannot be known yet."""
@@ -129,7 +121,9 @@ class PortingReport:
         missing = self._find_tools(report, spec)
         try:
             if not any(self.launcher.refusals([job])):
-                report.enclave = self.launcher.prepare(spec).sizing
+                prepared = self.launcher.prepare(spec)
+                # Working out the staging may refuse the job too.
+                report.enclave, _ = prepared.sizing, prepared.staging
         except (TeeError, OSError) as caught:
             error = explanation(caught)
             if not is_certain:
@@ -147,11 +141,7 @@ class PortingReport:
         payload, folder = spec.payload, self.project.path(spec.job.folder)
         needs = for_job.needs_of(report.rule, payload, folder, enclave=False)
         report.tools = _shown(needs.required)
-        path = activated(payload.activation, payload.environment).get("PATH")
-
-        def exists(name: str) -> bool:
-            return bool(shutil.which(str(folder / name) if "/" in name else name, path=path))
-
+        exists = partial(which, environment=activated(payload.activation, payload.environment), folder=folder)
         named = (name for name in needs.optional if name not in ("bash", "sh") and exists(name))
         report.tools = _shown([*needs.required, *named])
         missing = [name for name in needs.required if not exists(name)]

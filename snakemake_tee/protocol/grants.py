@@ -7,14 +7,14 @@ from typing import Literal, Self
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.core.jobs import DescribedJob, job_key, job_label
+from snakemake_tee.core.jobs import DescribedJob, NamedJob
 from snakemake_tee.protocol import dsse
 from snakemake_tee.protocol.messages import BrokerPlace, Evidence, Hex32, Message, Receipt
 
 GRANT_TYPE = "application/vnd.snakemake-tee.grant.v1+json"
 
 
-class Definition(Message):
+class Definition(Message, NamedJob):
     """What a job is, whatever machine runs it."""
 
     rule: str
@@ -40,14 +40,6 @@ class Definition(Message):
             code=sha256(spec.payload.source.encode()).hexdigest(),
             params=job.params_text,
         )
-
-    @property
-    def key(self) -> str:
-        return job_key(self.rule, self.wildcards)
-
-    @property
-    def label(self) -> str:
-        return job_label(self.rule, self.wildcards)
 
     def difference(self, approved: "Definition") -> str | None:
         """The first way in which this is not the approved job."""

@@ -1,4 +1,4 @@
-"""What a node and the broker say to each other, over every transport."""
+"""What a node is told and may say: its order from the submit host, and messages to and from the broker."""
 
 import json
 from typing import Annotated, Any, Literal
@@ -7,9 +7,9 @@ from pydantic import Field, StringConstraints, TypeAdapter, ValidationError
 
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob, Payload
-from snakemake_tee.core.models import Strict
+from snakemake_tee.core.models import Document, Strict
 from snakemake_tee.protocol.grants import Definition
-from snakemake_tee.protocol.messages import Evidence, Hex32, InputFacts, Message, Staging
+from snakemake_tee.protocol.messages import BrokerPlace, Evidence, Hex32, InputFacts, Message, Staging
 
 StepId = Annotated[str, StringConstraints(pattern=r"^[0-9]{8}T[0-9]{9}-[0-9a-f]{8}$")]
 
@@ -90,14 +90,24 @@ class Terms(Strict):
     blueprint: Any
 
 
-class Consent(Strict):
-    """The reply to `Begin`: a nonce, and the files that the job is given. It holds no key."""
+class Given(Strict):
+    """The sealed files that an attempt is given."""
 
-    nonce: str
     sealed: dict[str, InputFacts]
     required: list[str]
-    unopened: list[str]
-    """Sealed files that were only guessed to be inputs, and did not open."""
+    unopened: list[str] = Field(default_factory=list)
+    """Those that were only guessed to be inputs, and did not open."""
+
+    @property
+    def certainty(self) -> dict[str, bool]:
+        return dict.fromkeys(self.sealed, False) | dict.fromkeys(self.required, True)
+
+
+class Consent(Strict):
+    """The reply to `Begin`. It holds no key."""
+
+    nonce: str
+    given: Given
     terms: Terms | None
 
 
@@ -111,3 +121,18 @@ def parse_reply(message: bytes, speaker: str | None) -> dict[str, Any]:
         error = TeeError(refused["cause"], refused["remedy"])
         raise error.about(f"{speaker} refused") if speaker else error
     return reply
+
+
+class Order(Document):
+    """All that the submit host has decided about one Slurm job, whose node sees no other job."""
+
+    KIND = "order"
+
+    run: str
+    submitted: float
+    command: list[str]
+    broker: BrokerPlace
+    confidential: dict[str, bool]
+    """For the key of each job that may run."""
+    files: dict[str, str | None]
+    """The inputs that the submit host saw, declared or not, and the identity of each sealed one."""

@@ -155,7 +155,7 @@ def _idle_threads(advice: Advice, steps: Sequence[RecordedStep]) -> None:
 
 def _edmm(advice: Advice, steps: Sequence[RecordedStep], fixed: str | None) -> None:
     """Only SGX acts on this setting, so any other difference would be noise."""
-    by_setting = grouped((step for step in steps if step.on_sgx), lambda step: step.edmm)
+    by_setting = grouped((step for step in steps if step.model.hardware), lambda step: step.edmm)
     for wanted, word in ((True, "on"), (False, "off")):
         trial = _trial(by_setting.get(not wanted, []), by_setting.get(wanted, []), lambda step: step.threads)
         if trial and trial.won:
@@ -187,7 +187,7 @@ def _memory(
     reserved = _expected(measured, threads, lambda step: step.reserved_mib) if enclave else None
     if enclave and reserved and reserved > needed:
         advice.reasons.append(f"A process reserves {reserved:,.0f} MiB, which must fit in the enclave.")
-        if done[0].hides_memory and reserved > enclave:
+        if done[0].model.commits_memory and reserved > enclave:
             advice.reasons.append("In the enclave it made do with less, so `mem_mb` stays as it is.")
             return peak
         needed = _rounded(reserved)
@@ -218,7 +218,7 @@ def _expected(
 def _startup(advice: Advice, steps: Sequence[RecordedStep]) -> None:
     startup, total = sum(step.startup for step in steps), sum(step.total for step in steps)
     if 2 * startup > total:
-        slow = any(step.on_sgx and not step.edmm for step in steps)
+        slow = any(step.model.hardware and not step.edmm for step in steps)
         remedy = "EDMM or a smaller enclave starts sooner" if slow else "fewer, larger jobs would spread it"
         advice.flag(STARTUP, f"Start-up takes {startup / total:.0%} of its time; {remedy}.")
 
@@ -229,7 +229,7 @@ def _epc(
     if not epc_mib:
         return
     # Without EDMM, every page is added at the start, whether or not it is ever used.
-    built = most(step.enclave_mib for step in steps if step.on_sgx and not step.edmm)
+    built = most(step.enclave_mib for step in steps if step.model.hardware and not step.edmm)
     if peak_mib and peak_mib > epc_mib:
         advice.flag(OUTGROWS_EPC, f"Its memory exceeds the EPC's {epc_mib:,.0f} MiB, so SGX pages it.")
     elif built and built > epc_mib:

@@ -148,7 +148,6 @@ def comparison(changes: Sequence[Change], source: str) -> Chart:
     ratio = marks("B/A", "circle", drawing.INK, ratios, hover)
     ratio |= {"mode": "markers+text", "text": [f" {r:.2f}" for r in ratios], "textposition": "middle right"}
     reach = [math.log10(min([*ratios, 0.8]) / 1.15), math.log10(max([*ratios, 1.25]) * 1.5)]
-    even = {"type": "line", "xref": "x2", "x0": 1, "x1": 1, "yref": "paper", "y0": 0, "y1": 1}
     return drawing.chart(
         [*traces, ratio | {"xaxis": "x2", "showlegend": False}],
         [drawing.label(change.rule) for change, _, _ in rows],
@@ -161,5 +160,5 @@ def comparison(changes: Sequence[Change], source: str) -> Chart:
             range=reach,
             tickvals=[0.01, 0.1, 0.25, 0.5, 1, 2, 4, 10, 100],
         ),
-        shapes=[even | {"line": {"color": drawing.FAINT, "width": 1}}],
+        shapes=[drawing.upright(1, "x2")],
     )

@@ -56,31 +56,27 @@ def axis(title: str, **settings: object) -> dict[str, object]:
     return {"title": named, "gridcolor": GRID, "zeroline": False, "automargin": True, **settings}
 
 
+def _in_rows(name: str, values: Sequence[float | None], hover: Sequence[str]) -> Chart:
+    return {"name": name, "x": values, "y": list(range(len(values))), "hovertext": hover, "hoverinfo": "text"}
+
+
+def upright(x: float, axis: str = "x", **style: str) -> Chart:
+    line = {"color": FAINT, "width": 1, **style}
+    return {"type": "line", "xref": axis, "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1, "line": line}
+
+
 def bars(
     name: str, colour: str, lengths: Sequence[float | None], hover: Sequence[str], **more: object
 ) -> Chart:
-    return {
-        "type": "bar",
-        "orientation": "h",
-        "name": name,
-        "x": lengths,
-        "y": list(range(len(lengths))),
-        "width": 0.66,
-        "marker": {"color": colour},
-        "hovertext": hover,
-        "hoverinfo": "text",
-        **more,
-    }
+    bar = {"type": "bar", "orientation": "h", "width": 0.66, "marker": {"color": colour}}
+    return _in_rows(name, lengths, hover) | bar | more
 
 
 def marks(name: str, symbol: str, colour: str, places: Sequence[float | None], hover: Sequence[str]) -> Chart:
     line = symbol.startswith("line")
-    return {
+    return _in_rows(name, places, hover) | {
         "type": "scatter",
         "mode": "markers",
-        "name": name,
-        "x": places,
-        "y": list(range(len(places))),
         "marker": {
             "symbol": symbol,
             "size": 15 if line else 8,
@@ -88,8 +84,6 @@ def marks(name: str, symbol: str, colour: str, places: Sequence[float | None], h
             "line": {"color": colour if line else "white", "width": 2.5 if line else 1},
         },
         "cliponaxis": False,
-        "hovertext": hover,
-        "hoverinfo": "text",
     }
 
 

@@ -37,8 +37,8 @@ class RecordedStep:
         return self.record.rule
 
     @cached_property
-    def job(self) -> Hashable:
-        return job_of(self.record)
+    def job(self) -> str:
+        return self.record.key
 
     @property
     def wildcards(self) -> str:
@@ -59,15 +59,6 @@ class RecordedStep:
         if self.attested is None:
             return CLAIMED if self.record.hardware_protected else UNPROTECTED
         return PROTECTED if self.attested else UNPROTECTED
-
-    @property
-    def on_sgx(self) -> bool:
-        return self.model.hardware
-
-    @property
-    def hides_memory(self) -> bool:
-        """Linux counts none of an SGX enclave's pages as resident, and all of a simulated Occlum one's."""
-        return self.model.commits_memory
 
     @property
     def succeeded(self) -> bool:
@@ -111,14 +102,15 @@ class RecordedStep:
 
     @property
     def memory_mib(self) -> float | None:
+        """Linux counts none of an SGX enclave's pages as resident, and all of a simulated Occlum one's."""
         peak = self.record.peak_memory_bytes
-        return None if peak is None or self.hides_memory else peak / MIB
+        return None if peak is None or self.model.commits_memory else peak / MIB
 
     @property
     def reserved_mib(self) -> float | None:
         """Its largest process's address space, touched or not."""
         size = self.record.peak_address_bytes
-        return None if size is None or self.hides_memory else size / MIB
+        return None if size is None or self.model.commits_memory else size / MIB
 
     @property
     def enclave_mib(self) -> float | None:
@@ -137,10 +129,6 @@ class RecordedStep:
     def _enclave(self) -> dict[str, Any]:
         enclave = self.record.backend_details.get("enclave")
         return enclave if isinstance(enclave, dict) else {}
-
-
-def job_of(record: Record) -> Hashable:
-    return record.rule, frozenset(record.wildcards.items())
 
 
 def is_trial(record: Record) -> bool:

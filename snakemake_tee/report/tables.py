@@ -37,8 +37,8 @@ def _scaled(value: float | None, factor: float) -> float | None:
     return None if value is None else value * factor
 
 
-def _joined(numbers: Iterable[float | None]) -> str:
-    return "/".join("-" if number is None else f"{number:.0f}" for number in numbers)
+def _threads(numbers: Callable[[Any], Iterable[float | None]]) -> Column:
+    return Column("threads", lambda row: "/".join("-" if n is None else f"{n:.0f}" for n in numbers(row)), 0)
 
 
 def _switch(value: bool | None) -> str | None:
@@ -78,13 +78,7 @@ STEPS = [
     *_WHERE,
     Column("status", _status),
     Column("verification", lambda step: step.verification),
-    Column(
-        "threads",
-        lambda s: _joined(
-            (s.record.threads.requested, s.threads, s.record.threads.available, s.record.threads.peak)
-        ),
-        0,
-    ),
+    _threads(lambda step: vars(step.record.threads).values()),
     Column("busy", lambda step: step.busy, 2),
     Column("procs", lambda step: step.record.processes, 0),
     *(_phase(phase, lambda step: step.phases) for phase in PHASES),
@@ -100,11 +94,7 @@ RULES = [
     *_WHERE,
     Column("steps", lambda rule: rule.steps, 0),
     Column("failed", lambda rule: rule.failed, 0),
-    Column(
-        "threads",
-        lambda r: _joined((r.threads_requested, r.threads_allocated, r.threads_available, r.threads_peak)),
-        0,
-    ),
+    _threads(lambda r: (r.threads_requested, r.threads_allocated, r.threads_available, r.threads_peak)),
     Column("busy", lambda rule: rule.busy_cores, 2),
     *(_phase(phase, lambda rule: rule.mean_seconds) for phase in (*PHASES, "total")),
     Column("overhead %", lambda rule: _scaled(rule.overhead, 100), 0),

@@ -47,7 +47,6 @@ def draw(steps: Sequence[RecordedStep]) -> Chart:
             traces.append(trace)
     lower = _THREADS_PIXELS / (_THREADS_PIXELS + drawing.ROW_PIXELS * len(rows))
     gaps = ", without the time between runs" if len(borders) > 1 else ""
-    line = {"color": drawing.FAINT, "width": 1, "dash": "dot"}
     return drawing.chart(
         [*traces, _threads(steps, begins, size)],
         [label for label, _ in rows],
@@ -56,18 +55,7 @@ def draw(steps: Sequence[RecordedStep]) -> Chart:
         xaxis=drawing.axis(f"time in {unit}{gaps}", anchor="y2", range=[0, borders[-1] / size]),
         yaxis={"domain": [lower, 1]},
         yaxis2=drawing.axis("", domain=[0, lower * 0.8], rangemode="tozero", fixedrange=True, nticks=3),
-        shapes=[
-            {
-                "type": "line",
-                "x0": at / size,
-                "x1": at / size,
-                "yref": "paper",
-                "y0": 0,
-                "y1": 1,
-                "line": line,
-            }
-            for at in borders[:-1][: drawing.MOST_ROWS]
-        ],
+        shapes=[drawing.upright(at / size, dash="dot") for at in borders[:-1][: drawing.MOST_ROWS]],
     )
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from snakemake_tee.core.errors import TeeError, explanation
 from snakemake_tee.core.project import Project, secret_path
 from snakemake_tee.core.records import Record
-from snakemake_tee.report.steps import RecordedStep, is_trial, job_of
+from snakemake_tee.report.steps import RecordedStep, is_trial
 
 if TYPE_CHECKING:
     from snakemake_tee.audit.archive import ArchivedStep
@@ -34,7 +34,7 @@ class Verification:
     """By step id: why no hardware protected it, or None if hardware did."""
 
     def judge(self, records: Sequence[Record]) -> list[RecordedStep]:
-        keys = [job_of(record) for record in records]
+        keys = [record.key for record in records]
         latest = {
             key: record.id
             for key, record in zip(keys, records, strict=True)

@@ -1,9 +1,11 @@
 """Conda and module environments, activated on the host, since an enclave has neither conda nor `module`."""
 
 import os
+import shutil
 import subprocess
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 
 from snakemake_tee.core.errors import TeeError
 
@@ -27,3 +29,8 @@ def _activated(activation: str, environment: tuple[tuple[str, str], ...]) -> dic
         )
     pairs = (os.fsdecode(entry).partition("=") for entry in done.stdout.split(b"\0") if entry)
     return {name: value for name, _, value in pairs if name not in _SHELLS_OWN}
+
+
+def which(command: str, environment: Mapping[str, str], folder: Path) -> str | None:
+    """The file that a job in `folder` would start."""
+    return shutil.which(str(folder / command) if "/" in command else command, path=environment.get("PATH"))

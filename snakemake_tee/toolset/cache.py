@@ -12,12 +12,14 @@ import mmap
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import Project
 from snakemake_tee.core.resources import cache_folder
+from snakemake_tee.protocol.messages import PublicFile
 from snakemake_tee.toolset.elf import MAGIC, Elf, parse_elf
 
 # A file changed this recently could change again without getting a new time stamp.
@@ -107,3 +109,10 @@ def differing(hashes: Mapping[str, str], root: Path) -> Iterator[tuple[str, bool
 def hashes_of(paths: Mapping[str, Path]) -> dict[str, str]:
     with FileCache() as cache:
         return {name: cache.facts(str(path)).sha256 for name, path in paths.items()}
+
+
+def public_files(project: Project, names: Iterable[str]) -> dict[str, PublicFile]:
+    """Without the folders among `names`."""
+    paths = {name: path for name in names if not (path := project.path(name).resolve()).is_dir()}
+    hashes = hashes_of(paths)
+    return {name: PublicFile(sha256=hashes[name], size=path.stat().st_size) for name, path in paths.items()}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from snakemake_tee.core import native
+from snakemake_tee.core.models import Frozen
 
 
 @dataclass(frozen=True)
@@ -14,8 +15,7 @@ class Refusal:
     rewrite: str
 
 
-@dataclass(frozen=True)
-class Analysis:
+class Analysis(Frozen):
     refusals: tuple[Refusal, ...]
     commands: tuple[str, ...]
     probed: tuple[str, ...]
@@ -25,13 +25,7 @@ class Analysis:
 
 
 def analyse_all(scripts: Sequence[str]) -> list[Analysis]:
-    return [
-        Analysis(
-            tuple(Refusal(**refusal) for refusal in answer["refusals"]),
-            *(tuple(answer[key]) for key in ("commands", "probed", "scripts")),
-        )
-        for answer in native.ask("check", scripts)
-    ]
+    return [Analysis(**answer) for answer in native.ask("check", scripts)]
 
 
 @lru_cache(maxsize=256)

@@ -4,7 +4,9 @@ import glob
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import sysconfig
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from snakemake_tee.core.errors import TeeError
@@ -13,11 +15,12 @@ from snakemake_tee.core.tools import Runtime, ToolSet
 from snakemake_tee.toolset import locales
 from snakemake_tee.toolset.cache import FileCache
 from snakemake_tee.toolset.collection import SHELLS, Collection
-from snakemake_tee.toolset.conda import package_files
+from snakemake_tee.toolset.commands import analyse
 from snakemake_tee.toolset.elf import MAGIC
-from snakemake_tee.toolset.fonts import font_files
 from snakemake_tee.toolset.interpreters import interpreter_family, perl_files, python_files
 from snakemake_tee.toolset.libraries import Libraries
+from snakemake_tee.toolset.locales import font_files
+from snakemake_tee.toolset.packages import package_files
 from snakemake_tee.toolset.scripts import class_path, commands_in_python, commands_in_quotes, shebang_commands
 
 _RESOLVES_ITSELF = re.compile(r"readlink|realpath|abs_path|RealBin|\.resolve\(")
@@ -26,52 +29,49 @@ _JAR = re.compile(r"(?<![\w.})])/[\w./+-]+\.jar\b")
 _SCRIPT_LIMIT = 1 << 20
 
 
+@dataclass(frozen=True)
+class Needs:
+    required: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+    """Taken if they exist: scripts name commands in branches that never run."""
+    text: str = ""
+    """Searched for the names of locales, time zones and jars."""
+    imports_snakemake: bool = False
+
+
 def find_tools(
-    commands: Iterable[str],
-    *,
+    needs: Needs,
     environment: Mapping[str, str],
     folder: Path,
     runtime: Runtime,
-    commands_of: Callable[[str], list[str]],
-    recipes: Mapping[str, Recipe] | None = None,
-    optional: Iterable[str] = (),
-    text: str = "",
-    is_python_script: bool = False,
+    recipes: Mapping[str, Recipe],
 ) -> ToolSet:
-    """Find all that `commands` need when they run in `folder`.
-
-    `optional` commands are taken if they exist. `commands_of` gives the commands of a shell script.
-    `recipes` apply on top of the built-in ones. `text` is the job's command or script, which is searched
-    for the names of locales, time zones and jars, and for Python packages if it `is_python_script`.
-    """
+    """All that the commands need when they run in `folder`. `recipes` apply on top of the built-in ones."""
+    if needs.imports_snakemake and "python" in needs.required:
+        # An environment's own Python unpickles the `snakemake` object with Snakemake's installation.
+        own = recipes.get("python", Recipe())
+        files = (*own.files, os.path.join(sysconfig.get_path("purelib"), "snakemake*"))
+        recipes = {**recipes, "python": own.model_copy(update={"files": files})}
     with FileCache() as cache:
-        finder = _Finder(cache, environment, os.path.abspath(folder), runtime, commands_of, recipes or {})
-        finder.python_text = text if is_python_script else None
-        for name in commands:
-            finder.add_command(name, required=True)
-        for name in optional:
-            finder.add_command(name, required=False)
-        return finder.finish(text)
+        script = needs.text if needs.imports_snakemake else None
+        finder = _Finder(Collection(cache), environment, os.path.abspath(folder), runtime, recipes, script)
+        for name in dict.fromkeys((*needs.required, *needs.optional)):
+            finder.add_command(name, required=name in needs.required)
+        return finder.finish(needs.text)
 
 
+@dataclass
 class _Finder:
-    def __init__(
-        self,
-        cache: FileCache,
-        environment: Mapping[str, str],
-        folder: str,
-        runtime: Runtime,
-        commands_of: Callable[[str], list[str]],
-        recipes: Mapping[str, Recipe],
-    ) -> None:
-        self.environment = environment
-        self.folder = folder
-        self.runtime = runtime
-        self.commands_of = commands_of
-        self.recipes = recipes
-        self.collection = Collection(cache)
-        search = [entry for entry in environment.get("LD_LIBRARY_PATH", "").split(":") if entry]
-        self.libraries = Libraries(self.collection, runtime, [self.absolute(entry) for entry in search])
+    collection: Collection
+    environment: Mapping[str, str]
+    folder: str
+    runtime: Runtime
+    recipes: Mapping[str, Recipe]
+    python_text: str | None
+
+    def __post_init__(self) -> None:
+        search = map(self.absolute, filter(None, self.environment.get("LD_LIBRARY_PATH", "").split(":")))
+        self.libraries = Libraries(self.collection, self.runtime, list(search))
         self.programs: set[tuple[str, str | None]] = set()
         self.data: set[str] = set()
         self.applied: list[Recipe] = []
@@ -80,7 +80,6 @@ class _Finder:
         self.shortcuts: dict[str, tuple[Shortcut, ...]] = {}
         self.shell_scripts: dict[str, str] = {}
         self.shells: set[str] = set()
-        self.python_text: str | None = None
 
     def absolute(self, path: str) -> str:
         return str(Path(self.folder, path))
@@ -158,7 +157,7 @@ class _Finder:
         mentioned: list[str] = []
         if interpreter in SHELLS:
             self.shell_scripts[path] = text
-            mentioned = self.commands_of(text)
+            mentioned = [*analyse(text).commands, *analyse(text).probed]
         elif interpreter_family(interpreter) == "python" and not minimal:
             mentioned = commands_in_python(text)
         elif interpreter_family(interpreter) == "perl" and not minimal:

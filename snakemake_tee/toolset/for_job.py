@@ -1,33 +1,20 @@
 """The tool set of one job, from its command and its scripts."""
 
 import os
-import shutil
-import sysconfig
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from snakemake_tee.core.errors import TeeError, combined
 from snakemake_tee.core.jobs import Payload
-from snakemake_tee.core.recipe import Recipe
 from snakemake_tee.core.sealed import is_sealed
-from snakemake_tee.core.tools import Runtime, ToolFile, ToolSet
+from snakemake_tee.core.tools import ToolFile, ToolSet
+from snakemake_tee.toolset.activation import which
 from snakemake_tee.toolset.cache import FileCache
 from snakemake_tee.toolset.commands import Analysis, analyse
-from snakemake_tee.toolset.finder import find_tools
+from snakemake_tee.toolset.finder import Needs
 from snakemake_tee.toolset.scripts import commands_in_python, commands_in_quotes
 
 _COMMAND = "its command"
-
-
-@dataclass(frozen=True)
-class Needs:
-    required: tuple[str, ...]
-    optional: tuple[str, ...]
-    """Taken if they exist: scripts name commands in branches that never run."""
-    text: str
-    """Searched for the names of locales, time zones and jars."""
-    imports_snakemake: bool = False
 
 
 def refusals(rule: str, analysis: Analysis, source: str = _COMMAND) -> Iterator[TeeError]:
@@ -82,44 +69,12 @@ def needs_of(rule: str, payload: Payload, folder: Path, enclave: bool) -> Needs:
     return Needs(command.commands, tuple(dict.fromkeys(optional)), text, imports_snakemake=bool(python))
 
 
-def _commands_of(script: str) -> list[str]:
-    analysis = analyse(script)
-    return [*analysis.commands, *analysis.probed]
-
-
-def find(
-    needs: Needs,
-    environment: Mapping[str, str],
-    folder: Path,
-    runtime: Runtime,
-    recipes: Mapping[str, Recipe],
-) -> ToolSet:
-    if needs.imports_snakemake and "python" in needs.required:
-        # An environment's own Python unpickles the `snakemake` object with Snakemake's installation.
-        own = recipes.get("python", Recipe())
-        files = (*own.files, os.path.join(sysconfig.get_path("purelib"), "snakemake*"))
-        recipes = {**recipes, "python": own.model_copy(update={"files": files})}
-    return find_tools(
-        needs.required,
-        environment=environment,
-        folder=folder,
-        runtime=runtime,
-        commands_of=_commands_of,
-        recipes=recipes,
-        optional=needs.optional,
-        text=needs.text,
-        is_python_script=needs.imports_snakemake,
-    )
-
-
 def programs_only(needs: Needs, environment: Mapping[str, str], folder: Path) -> ToolSet:
     """For the sandbox, which measures nothing: enough to show the owner, and to notice an upgrade."""
     files = []
     with FileCache() as cache:
-        for name in (*needs.required, *needs.optional):
-            if path := shutil.which(
-                str(folder / name) if "/" in name else name, path=environment.get("PATH")
-            ):
+        for name in dict.fromkeys((*needs.required, *needs.optional)):
+            if path := which(name, environment, folder):
                 files.append(ToolFile(path, path, cache.facts(path).sha256))
             elif name in needs.required:
                 raise TeeError(

@@ -1,4 +1,4 @@
-"""Locales, character sets and time zones, placed where the enclave's glibc looks for them."""
+"""Locales, character sets, time zones and fonts, placed where the enclave's libraries look for them."""
 
 import os
 import re
@@ -76,3 +76,20 @@ def _spellings(name: str) -> tuple[str, str, str]:
     language, dot, charset = rest.partition(".")
     normal = re.sub(r"[^a-z0-9]", "", charset.lower())
     return name, language + dot + normal + at + modifier, language + at + modifier
+
+
+_SYSTEM_FONTS = ("/etc/fonts", "/usr/share/fontconfig", "/usr/share/fonts", "/usr/local/share/fonts")
+_FONTS_BY_THE_LIBRARY = ("../etc/fonts", "../share/fontconfig", "../fonts")
+
+
+def font_files(collection: Collection) -> list[str]:
+    """None unless the tools use fontconfig. Without them a tool draws other pictures, and may not say so."""
+    homes = [
+        os.path.dirname(path) for path in collection.files if os.path.basename(path) == "libfontconfig.so.1"
+    ]
+    folders = [
+        os.path.join(home, name) for home in homes for name in (*_SYSTEM_FONTS, *_FONTS_BY_THE_LIBRARY)
+    ]
+    return [
+        file for folder in dict.fromkeys(folders) if os.path.isdir(folder) for file in collection.walk(folder)
+    ]

@@ -1,8 +1,7 @@
-"""Finds the large Python packages that a script cannot reach.
+"""What belongs to an installed package: a conda program's files, and the Python that a script can reach."""
 
-Gramine parses its list of trusted files in quadratic time, at the start of every process.
-"""
-
+import glob
+import json
 import os
 import re
 from collections.abc import Sequence
@@ -25,7 +24,10 @@ class _Package:
 
 
 def unreachable(search_path: Sequence[str], text: str) -> set[str]:
-    """Folders of packages that `text` does not mention, and no mentioned one asks for, even as an extra."""
+    """Folders of packages that `text` does not mention, and no mentioned one asks for, even as an extra.
+
+    Gramine parses its list of trusted files in quadratic time, at the start of every process.
+    """
     packages = [package for entry in search_path for package in _installed(entry)]
     reached = [
         package
@@ -59,3 +61,22 @@ def _installed(folder: str) -> list[_Package]:
 
 def _canonical(requirement: str) -> str:
     return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement)[0]).lower()
+
+
+_UNUSED = ("include/", "man/", "share/man/", "share/doc/", "share/info/", "lib/pkgconfig/", "lib/cmake/")
+
+
+def package_files(program: str) -> list[str]:
+    """The data, helpers and libraries of the package that owns `program`; nothing outside conda."""
+    prefix = os.path.dirname(os.path.dirname(program))
+    name = os.path.relpath(program, prefix)
+    quoted = json.dumps(name).encode()
+    for record in sorted(glob.glob(os.path.join(glob.escape(prefix), "conda-meta", "*.json"))):
+        with open(record, "rb") as file:
+            data = file.read()
+        # Records are large, and most can be ruled out without parsing.
+        if quoted in data and name in (files := json.loads(data).get("files", [])):
+            wanted = (file for file in files if not file.startswith(_UNUSED))
+            paths = (os.path.join(prefix, file) for file in wanted if not file.endswith((".a", ".pyc")))
+            return [path for path in paths if os.path.isfile(path)]
+    return []

@@ -25,10 +25,6 @@ class Mailbox(Protocol):
     def connect(self, stop: threading.Event) -> AbstractContextManager[Session]: ...
 
 
-def _printable(text: str) -> str:
-    return printable(text[:1000])
-
-
 def serve(
     mailbox: Mailbox,
     answer: Callable[[bytes], bytes],
@@ -47,11 +43,11 @@ def serve(
         nonlocal last_status
         if status != last_status:
             last_status = status
-            on_status(_printable(status))
+            on_status(printable(status[:1000]))
 
     def respond(request: Request) -> bytes:
         if request.problem:
-            reason = _printable(f"the request {request.problem}")
+            reason = printable(f"the request {request.problem[:1000]}")
         else:
             try:
                 reply = answer(request.body)

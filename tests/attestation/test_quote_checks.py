@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from snakemake_tee.core.attestation_policy import AttestationPolicy
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.evidence.collateral import Collateral
-from snakemake_tee.evidence.refusal import Check, QuoteRefused
+from snakemake_tee.evidence.quote import Check, QuoteRefused
 from snakemake_tee.evidence.verifier import VerifiedQuote, verify_quote
 
 MRENCLAVE, DATA = bytes(range(32)), bytes(range(64))

@@ -7,7 +7,7 @@ import pytest
 from snakemake_tee.core.attestation_policy import AttestationPolicy
 from snakemake_tee.evidence.collateral import Collateral
 from snakemake_tee.evidence.collateral_source import CollateralSource
-from snakemake_tee.evidence.refusal import QuoteRefused
+from snakemake_tee.evidence.quote import QuoteRefused
 from snakemake_tee.evidence.verifier import VerifiedQuote, verify_quote
 
 QUOTES = Path(__file__).resolve().parents[3] / "shared" / "quotes"

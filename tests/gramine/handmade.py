@@ -14,7 +14,7 @@ from snakemake_tee.backends.gramine.mounts import plan_mounts
 from snakemake_tee.core import native
 from snakemake_tee.core.resources import data_folder
 from snakemake_tee.toolset.cache import FileCache
-from snakemake_tee.toolset.finder import find_tools
+from snakemake_tee.toolset.finder import Needs, find_tools
 
 ENVIRONMENT = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
 
@@ -35,10 +35,10 @@ def rewrite(shortcuts, arguments, folder):
     return native.ask("shorten", [[shortcut.model_dump() for shortcut in shortcuts], arguments, folder])
 
 
-def tools_for(commands, folder, environment=ENVIRONMENT, **options):
-    options.setdefault("commands_of", lambda script: [])
-    runtime = find_gramine(sgx=False).runtime
-    return find_tools(commands, environment=environment, folder=folder, runtime=runtime, **options)
+def tools_for(commands, folder, environment=ENVIRONMENT, text=""):
+    return find_tools(
+        Needs(tuple(commands), text=text), environment, folder, find_gramine(sgx=False).runtime, {}
+    )
 
 
 def manifest_for(tools, program, argv, folder, environment=ENVIRONMENT, *, sgx=False):
@@ -47,12 +47,12 @@ def manifest_for(tools, program, argv, folder, environment=ENVIRONMENT, *, sgx=F
     manifest = tomllib.loads((data_folder("manifests") / "gramine.toml").read_text())
     if sgx:
         manifest["sgx"] |= tomllib.loads((data_folder("manifests") / "gramine-sgx.toml").read_text())["sgx"]
-    layout = plan_mounts(tools, reserved=[str(folder)])
-    mounts = {str(folder): str(folder)} | {mount.path: mount.source for mount in layout.mounts}
+    mounts = {str(folder): str(folder)} | plan_mounts(tools, reserved=[str(folder)])
     shell = "/bin/../bin/sh"
     mounts |= dict.fromkeys(tools.shells, shell)
     with FileCache() as cache:
-        trusted = layout.trusted | ({shell: cache.facts(shell).sha256} if tools.shells else {})
+        trusted = {file.source: file.sha256 for file in tools.files}
+        trusted |= {shell: cache.facts(shell).sha256} if tools.shells else {}
         libsysdb = {"uri": f"file:{gramine.libsysdb}", "sha256": cache.facts(str(gramine.libsysdb)).sha256}
     variables = {**environment, **tools.environment, "LD_LIBRARY_PATH": ":".join(tools.library_folders)}
     manifest["libos"] = {"entrypoint": program}

@@ -1,7 +1,7 @@
 import pytest
 from handmade import launch, manifest_for, needs, private_cache, tools_for  # noqa: F401
 
-from snakemake_tee.backends.gramine.diagnosis import diagnose
+from snakemake_tee.backends.gramine.launcher import diagnose
 
 
 def explain(result):

@@ -14,24 +14,22 @@ from in_process import STEP, local_broker
 from lab import Lab, flip_byte, is_sealed, wait_until
 from machine import needs_root, on_small_disk
 
-from snakemake_tee.backends import namespaces, sgx
-from snakemake_tee.backends.gramine import blueprint, jobfolder
-from snakemake_tee.backends.gramine.blueprint import NodeFiles, TrustedFile
+from snakemake_tee.backends import namespaces, probes, registry
+from snakemake_tee.backends.gramine import jobfolder
 from snakemake_tee.backends.gramine.installation import find_gramine
 from snakemake_tee.backends.gramine.signing import expected_mrenclave
 from snakemake_tee.backends.launcher import launcher_for
-from snakemake_tee.backends.libos.model import EnclaveJob
+from snakemake_tee.backends.model import Site
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob, Job, Output, Payload
 from snakemake_tee.core.policy import Policy
 from snakemake_tee.core.project import Project
-from snakemake_tee.core.sizing import Sizing
 from snakemake_tee.core.tools import ToolFile, ToolSet
 from snakemake_tee.owner import keystore
-from snakemake_tee.protocol.messages import InputFacts
+from snakemake_tee.protocol.messages import InputFacts, PublicFile
 
 READS = random.Random(0).randbytes(1_000_000)
-without_sgx = pytest.mark.skipif(sgx.probe_device().ok, reason="this machine has SGX")
+without_sgx = pytest.mark.skipif(probes.probe_device().ok, reason="this machine has SGX")
 
 
 def tamper_before_start(lab, statement):
@@ -256,10 +254,17 @@ def test_a_jobs_sgx_manifest_is_accepted_and_measured_as_gramine_does(tmp_path, 
     lab.call("gramine-sgx-sign", *options, "--output", tmp_path / "theirs.manifest.sgx", cwd=folder / "job")
     assert (tmp_path / "theirs.sig").read_bytes()[960:992].hex() == launch.details["mrenclave"]
 
-    drawn = direct.prepare(spec).draw(granted.nonce, granted.inputs).blueprint
+    drawn = direct.prepare(spec).draw(granted.nonce, granted.inputs)
     with_sgx, without = tomllib.loads(text), tomllib.loads(drawn.manifest)
     assert with_sgx | {"sgx": {key: with_sgx["sgx"][key] for key in without["sgx"]}} == without
     assert keystore.load(project).file_key((lab.project / name).read_bytes()[4064:4096]).hex() not in text
+
+
+def draw(spec, tools, public):
+    own = dict.fromkeys(("libsysdb", "runner", "preload"), ToolFile("/opt/file", "/opt/file", "0" * 64))
+    site = Site("/project", bytes(32), False, own, for_sgx=True)
+    sealed = {name: InputFacts(name, "1" * 64, "3" * 64, 4) for name in spec.sealed_inputs}
+    return registry.find("gramine-sgx").prepare(spec, tools, public, site, Policy()).draw("1", sealed)
 
 
 def test_a_blueprint_needs_no_gramine_and_keeps_names_as_text(tmp_path):
@@ -268,16 +273,7 @@ def test_a_blueprint_needs_no_gramine_and_keeps_names_as_text(tmp_path):
     spec = DescribedJob(
         job, Payload("bash", "", {"LD_LIBRARY_PATH": "/lib"}), {name: True}, ("ref.fa",), frozenset(), "c"
     )
-    file = TrustedFile("/opt/file", "0" * 64)
-    drawn = blueprint.draw(
-        step="1",
-        owner=bytes(32),
-        fitted=EnclaveJob(spec, ToolSet(), sizing=Sizing(1024, 16, 1, False)),
-        sealed={name: InputFacts(name, "1" * 64, "3" * 64, 4)},
-        public={"ref.fa": TrustedFile("/project/ref.fa", "2" * 64)},
-        site=NodeFiles("/project", file, file, file),
-        sgx=True,
-    )
+    drawn = draw(spec, ToolSet(), {"ref.fa": PublicFile(sha256="2" * 64, size=0)})
     manifest = tomllib.loads(drawn.manifest)
     assert "insecure__use_host_env" not in manifest["loader"]
     encrypted = {
@@ -298,14 +294,10 @@ def test_a_blueprint_needs_no_gramine_and_keeps_names_as_text(tmp_path):
 @pytest.mark.parametrize("path", ["/project/in", "/project/ref", "/project/out"])
 def test_a_tool_cannot_stand_in_for_a_jobs_file(path):
     tools = ToolSet((ToolFile(path, "/usr/bin/sort", "9" * 64),))
-    job, file = Job("a", {}, ("in", "ref"), (Output("out"),)), TrustedFile("/project/ref", "0" * 64)
+    job = Job("a", {}, ("in", "ref"), (Output("out"),))
     spec = DescribedJob(job, Payload("bash", "", {}), {"in": True}, (), frozenset(), "c")
-    fitted = EnclaveJob(spec, tools, sizing=Sizing(1024, 16, 1, False))
-    sealed, site = {"in": InputFacts("in", "1" * 64, "3" * 64, 4)}, NodeFiles("/project", file, file, file)
     with pytest.raises(TeeError, match="both in the tool set"):
-        blueprint.draw(
-            step="1", owner=bytes(32), fitted=fitted, sealed=sealed, public={"ref": file}, site=site, sgx=True
-        )
+        draw(spec, tools, {"ref": PublicFile(sha256="0" * 64, size=0)})
 
 
 @pytest.mark.skipif(namespaces.fuse_obstacle() is not None, reason="FUSE is not available")

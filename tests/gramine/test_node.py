@@ -4,8 +4,8 @@ import stat
 
 import pytest
 
-from snakemake_tee.backends import sgx
-from snakemake_tee.backends.gramine.launcher import probe_gramine
+from snakemake_tee.backends import probes
+from snakemake_tee.backends.launcher import launcher_for
 from snakemake_tee.core.errors import TeeError
 
 
@@ -36,10 +36,13 @@ def root(tmp_path, monkeypatch):
 
 
 def test_edmm_is_not_required(root):
-    sgx.require_sgx(probe_gramine(sgx=True), root)
-    probes = {probe.name: probe for probe in sgx.probe_node(probe_gramine(sgx=True), root)}
-    assert [name for name in probes if not probes[name].ok] == ["EDMM"]
-    assert probes["EPC size"].finding == "2048 MiB"
+    probes.require_sgx(launcher_for("gramine-sgx", None, None).probe_libos(), root)
+    found = {
+        probe.name: probe
+        for probe in probes.probe_node(launcher_for("gramine-sgx", None, None).probe_libos(), root)
+    }
+    assert [name for name in found if not found[name].ok] == ["EDMM"]
+    assert found["EPC size"].finding == "2048 MiB"
 
 
 def test_edmm_needs_the_driver_and_the_processor(root, monkeypatch):
@@ -47,25 +50,28 @@ def test_edmm_needs_the_driver_and_the_processor(root, monkeypatch):
         raise OSError(errno.EINVAL, "empty range")
 
     monkeypatch.setattr("fcntl.ioctl", driver)
-    assert sgx.probe_edmm(root).ok
+    assert probes.probe_edmm(root).ok
     write(root / "bin/is-sgx-available", "#!/bin/sh\necho 'SGX2 (EAUG, EACCEPT, EMODPR, ...): false'")
-    assert not sgx.probe_edmm(root).ok
+    assert not probes.probe_edmm(root).ok
 
 
 def test_one_error_lists_all_that_is_missing(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert all(probe.remedy and not probe.ok for probe in sgx.probe_node(probe_gramine(sgx=True), tmp_path))
+    assert all(
+        probe.remedy and not probe.ok
+        for probe in probes.probe_node(launcher_for("gramine-sgx", None, None).probe_libos(), tmp_path)
+    )
     with pytest.raises(TeeError, match=r"(?s)cpuinfo.*sgx_enclave.*aesm\.socket.*gramine-sgx"):
-        sgx.require_sgx(probe_gramine(sgx=True), tmp_path)
+        probes.require_sgx(launcher_for("gramine-sgx", None, None).probe_libos(), tmp_path)
 
 
 def test_device_permissions(root, monkeypatch):
     # File modes do not stop root, who may be running the tests.
     monkeypatch.setattr("os.access", lambda *_: False)
-    assert "group" in sgx.probe_device(root).remedy
+    assert "group" in probes.probe_device(root).remedy
 
 
 def test_small_epc(root):
     for section in root.glob("sys/**/sgx_total_bytes"):
         section.write_text(str(47 << 20))
-    assert sgx.probe_epc(root).finding == "only 94 MiB"
+    assert probes.probe_epc(root).finding == "only 94 MiB"

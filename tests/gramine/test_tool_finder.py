@@ -19,7 +19,7 @@ from snakemake_tee.core.recipe import Recipe, builtin_recipe
 from snakemake_tee.core.resources import data_folder
 from snakemake_tee.core.tools import Runtime
 from snakemake_tee.toolset import cache
-from snakemake_tee.toolset.finder import find_tools
+from snakemake_tee.toolset.finder import Needs, find_tools
 from snakemake_tee.toolset.packages import unreachable
 from snakemake_tee.toolset.scripts import commands_in_python, shebang_commands
 
@@ -33,14 +33,13 @@ def find(tmp_path):
     paths = ["/in/ld.so.cache", "/in/locale", "/in/gconv", "/in/zoneinfo", "/in/localtime"]
     runtime = Runtime(str(tmp_path / "runtime"), names, frozenset(versions), *paths)
 
-    def find(*commands, environment=(), versions=runtime.symbol_versions, **options):
+    def find(*commands, environment=(), versions=runtime.symbol_versions, recipes=None, **options):
         return find_tools(
-            commands,
+            Needs(commands, **options),
             environment={"PATH": f"{tmp_path}/env/bin:/usr/bin:/bin", **dict(environment)},
             folder=tmp_path / "project",
             runtime=dataclasses.replace(runtime, symbol_versions=frozenset(versions)),
-            commands_of=lambda script: [line.split()[0] for line in script.splitlines()[1:]],
-            **options,
+            recipes=recipes or {},
         )
 
     (tmp_path / "project").mkdir()
@@ -168,10 +167,8 @@ def test_a_locale_named_in_the_command_is_pinned(find, tmp_path, monkeypatch):
     monkeypatch.setattr("snakemake_tee.toolset.locales._HOST_LOCALES", str(tmp_path / "locales"))
     for name in ("de_DE.utf8", "fr_FR.utf8"):
         write(tmp_path / "locales" / name / "LC_COLLATE")
-    mounts = plan_mounts(find("sort", text="LC_ALL=de_DE.UTF-8 sort")).mounts
-    assert [mount.path for mount in mounts if "/locale/" in mount.path] == [
-        "/in/locale/de_DE.utf8/LC_COLLATE"
-    ]
+    mounts = plan_mounts(find("sort", text="LC_ALL=de_DE.UTF-8 sort"))
+    assert [path for path in mounts if "/locale/" in path] == ["/in/locale/de_DE.utf8/LC_COLLATE"]
 
 
 def test_mounts_leave_the_jobs_folders_visible(find, tmp_path):
@@ -180,7 +177,7 @@ def test_mounts_leave_the_jobs_folders_visible(find, tmp_path):
     for name in ("a", "b", "deep/c"):
         write(project / "library" / name)
     tools = find("./scripts/run", recipes={"run": Recipe(files=["library"])})
-    mounted = [mount.path for mount in plan_mounts(tools, reserved=[str(project)]).mounts]
+    mounted = plan_mounts(tools, reserved=[str(project)])
     assert [path for path in mounted if path.startswith(str(project))] == [f"{project}/library", script]
 
 

@@ -14,8 +14,8 @@ from snakemake_tee.backends import namespaces, registry
 from snakemake_tee.backends.launcher import Launch, launcher_for
 from snakemake_tee.backends.libos.files import LOADER
 from snakemake_tee.backends.occlum import building, layout
+from snakemake_tee.backends.occlum.building import occlum_json
 from snakemake_tee.backends.occlum.launcher import OcclumLauncher
-from snakemake_tee.backends.occlum.settings import occlum_json
 from snakemake_tee.core import native
 from snakemake_tee.core.jobs import Job, Output, Payload
 from snakemake_tee.core.policy import Policy

@@ -8,12 +8,13 @@ from types import SimpleNamespace
 import pytest
 from occlum_lab import OnLinux, hosts_glibc
 
-from snakemake_tee.backends import sgx
+from snakemake_tee.backends import probes
+from snakemake_tee.backends.launcher import launcher_for
+from snakemake_tee.backends.model import Site
 from snakemake_tee.backends.occlum import layout
+from snakemake_tee.backends.occlum.building import bom, occlum_json
 from snakemake_tee.backends.occlum.installation import find_occlum
-from snakemake_tee.backends.occlum.launcher import probe_occlum
 from snakemake_tee.backends.occlum.model import SGX, SIMULATION
-from snakemake_tee.backends.occlum.settings import bom, occlum_json
 from snakemake_tee.core.attestation_policy import AttestationPolicy
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob, Job, Output, Payload
@@ -23,6 +24,7 @@ from snakemake_tee.core.sizing import EnclaveSettings, Sizing
 from snakemake_tee.core.tools import ToolFile, ToolSet
 from snakemake_tee.owner.approving.lock_checks import refuse_if_deceptive
 from snakemake_tee.protocol.lock import Environment, LibosPaths, Lock
+from snakemake_tee.protocol.messages import PublicFile
 
 NOT_PIE = "is not a position-independent executable (PIE), so Occlum cannot load it"
 TOOLS = ToolSet(
@@ -40,8 +42,13 @@ def spec_of(inputs=("in",), outputs=("out",), tools=TOOLS, threads=1):
     ), tools
 
 
-def drawn(spec, project="/study", public=None, owner=b"o" * 32, hardware=True):
-    return layout.draw_staging(*spec, project, public or {}, [], owner, hardware)
+def prepared(spec, model=SGX, public=None, owner=b"o" * 32, policy=None, has_edmm=False):
+    public = {name: PublicFile(sha256=digest, size=0) for name, digest in (public or {}).items()}
+    return model.prepare(*spec, public, Site("/study", owner, has_edmm, {}, True), policy or Policy())
+
+
+def drawn(spec, hardware=True, **options):
+    return layout.draw_staging(prepared(spec, SGX if hardware else SIMULATION, **options))
 
 
 def refusals(project, *commands, inputs=()):
@@ -134,16 +141,16 @@ def test_settings_leave_the_host_no_way_in_and_follow_the_sizes():
 
 def test_edmm_is_required_on_hardware_and_left_out_in_simulation():
     policy = Policy(enclave=EnclaveSettings(edmm="on"))
-    assert SGX.fit(*spec_of(), policy, has_edmm=True).sizing.edmm
-    assert not SIMULATION.fit(*spec_of(), policy, has_edmm=False).sizing.edmm
+    assert prepared(spec_of(), SGX, policy=policy, has_edmm=True).sizing.edmm
+    assert not prepared(spec_of(), SIMULATION, policy=policy, has_edmm=False).sizing.edmm
     with pytest.raises(TeeError, match="does not support EDMM"):
-        SGX.fit(*spec_of(), policy, has_edmm=False)
+        prepared(spec_of(), SGX, policy=policy, has_edmm=False)
 
 
 def test_a_missing_occlum_or_processor_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path / "build/bin"))
     with pytest.raises(TeeError, match=r"(?s)SGX processor.*occlum is not on PATH"):
-        sgx.require_sgx(probe_occlum(sgx=True), tmp_path)
+        probes.require_sgx(launcher_for("occlum-sgx", None, None).probe_libos(), tmp_path)
     for folder in ("build/bin", "include"):
         (tmp_path / folder).mkdir(parents=True)
     (tmp_path / "build/bin/occlum").touch(0o755)

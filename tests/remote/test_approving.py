@@ -216,8 +216,8 @@ def test_an_enclave_that_the_cluster_has_altered_gets_no_key(tmp_path):
 from dataclasses import replace
 from snakemake_tee.backends.gramine.launcher import GramineLauncher
 def launch(self, granted, folder, launch=GramineLauncher.launch):
-    manifest = granted.blueprint["manifest"].replace('MALLOC_ARENA_MAX = "1"', 'MALLOC_ARENA_MAX = "2"')
-    return launch(self, replace(granted, blueprint=granted.blueprint | dict(manifest=manifest)), folder)
+    manifest = granted.blueprint.manifest.replace('MALLOC_ARENA_MAX = "1"', 'MALLOC_ARENA_MAX = "2"')
+    return launch(self, replace(granted, blueprint=replace(granted.blueprint, manifest=manifest)), folder)
 GramineLauncher.launch = launch
 """
     parties.cluster.write("Snakefile", hostile + (parties.cluster.project / "Snakefile").read_text())

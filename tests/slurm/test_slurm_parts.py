@@ -4,6 +4,7 @@ import inspect
 import json
 import os
 import platform
+import secrets
 import shutil
 import sys
 import threading
@@ -21,24 +22,24 @@ from snakemake_tee.backends import registry
 from snakemake_tee.backends.launcher import launcher_for
 from snakemake_tee.cli import main
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.core.jobs import Job, Output, Payload, job_key
+from snakemake_tee.core.jobs import Job, Output, Payload
 from snakemake_tee.core.policy import Policy
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.records import by_products, with_by_products
 from snakemake_tee.node import workfolder
 from snakemake_tee.node.recorder import Recorder
-from snakemake_tee.node.slurm import ended_jobs, order_client, queue, requests, site_defaults
-from snakemake_tee.node.slurm.late_files import await_files, files_seen
-from snakemake_tee.node.slurm.order_client import OrderClient
+from snakemake_tee.node.slurm import ended_jobs, order_client, requests, site_defaults
+from snakemake_tee.node.slurm.order_client import OrderClient, await_files, files_seen
 from snakemake_tee.node.slurm.site_defaults import SiteDefaults
 from snakemake_tee.owner import keystore
 from snakemake_tee.owner.broker.service import Broker
 from snakemake_tee.owner.broker.slurm_order import SlurmOrders
 from snakemake_tee.owner.opening import log_tails
 from snakemake_tee.planning.specifying import specify
-from snakemake_tee.protocol import dsse, orders, tickets
+from snakemake_tee.protocol import dsse, tickets
 from snakemake_tee.protocol.grants import Grant
 from snakemake_tee.protocol.messages import Evidence
+from snakemake_tee.protocol.wire import Order
 from snakemake_tee.transport.folder import FolderMailbox
 from snakemake_tee.transport.server import serving
 
@@ -68,8 +69,8 @@ def submit_host(here):
     broker = Broker(key, ordered)
 
     def begin(job=JOB, order="a-1.json", view=project, policy=None, latency=0):
-        client = OrderClient(here.tmp / order, latency)
-        spec = specify(view, policy or Policy(), job, Payload("/bin/sh", job.command, {}), STEP)
+        client, step = OrderClient(here.tmp / order, latency), STEP[:-8] + secrets.token_hex(4)
+        spec = specify(view, policy or Policy(), job, Payload("/bin/sh", job.command, {}), step)
         return client, client.begin(spec, launcher_for("sandbox", view, Policy()))
 
     with serving(FolderMailbox(here.tmp), broker.answer, broker.refuse, print):
@@ -165,7 +166,7 @@ def test_a_node_runs_nothing_that_its_order_does_not_cover(here):
     rule = "rule {0}:\n    input: {1}\n    output: '{0}'\n    shell: 'echo ran > {0}'\n"
     here.write("Snakefile", rule.format("unlisted", "[]") + rule.format("sealed_since", "'in'"))
     order = {"run": STEP, "submitted": 0, "command": [], "broker": "submit-host", "files": {}}
-    orders.Order(**order, confidential={job_key("sealed_since", {}): False}).write(here.tmp / "a-1.json")
+    Order(**order, confidential={replace(JOB, rule="sealed_since").key: False}).write(here.tmp / "a-1.json")
     said = here.fail("unlisted", "sealed_since", "--keep-going", f"--tee-order={here.tmp / 'a-1.json'}")
     assert "did not order unlisted" in said and "submitted as public, but is confidential now" in said
     assert here.files() == {"in", "other"}
@@ -236,10 +237,10 @@ def test_another_machines_folder_goes_only_once_slurm_has_ended_its_job(tmp_path
         (tmp_path / name).mkdir()
         (tmp_path / name / "lock").write_text(json.dumps(holder))
     answers = {"scontrol": "ClusterName  = ours\n", "squeue": None}
-    monkeypatch.setattr(queue, "_output", lambda command, *_: answers[command])
+    monkeypatch.setattr(ended_jobs, "_output", lambda command, *_: answers[command])
 
     def swept(**options):
-        return [folder.name for folder in workfolder.sweep(tmp_path, queue.has_left(), **options)]
+        return [folder.name for folder in workfolder.sweep(tmp_path, ended_jobs.has_left(), **options)]
 
     with workfolder.held(tmp_path / "live"):
         assert swept() == ["dead-here"]
@@ -267,7 +268,7 @@ def test_by_products_come_from_the_jobs_own_records_and_survive_a_damaged_one(he
     assert with_by_products(project, JOB).by_products == {"a", "b"}
     assert len(list(project.by_products.glob("*/*"))) == 3
     (project.steps / steps[0] / "record.json").write_text("{")
-    assert by_products(project, "copy", {}) == {"b"}
+    assert by_products(project, JOB) == {"b"}
 
 
 def test_users_inherit_the_sites_profiles_and_defaults(here, capsys):

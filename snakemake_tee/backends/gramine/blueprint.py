@@ -10,7 +10,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from hashlib import sha256
-from pathlib import PurePosixPath
+from os.path import dirname
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import tomli_w
@@ -19,14 +20,12 @@ from snakemake_tee.backends.gramine.installation import find_gramine
 from snakemake_tee.backends.gramine.mounts import plan_mounts
 from snakemake_tee.backends.gramine.safety import check_manifest
 from snakemake_tee.backends.gramine.signing import expected_mrenclave
-from snakemake_tee.backends.libos.model import SHELL_PATHS, EnclaveJob
-from snakemake_tee.core.errors import TeeError
-from snakemake_tee.core.jobs import DescribedJob
-from snakemake_tee.core.names import within
+from snakemake_tee.backends.libos.model import SHELL_PATHS, EnclaveJob, check_tools_hide_nothing
+from snakemake_tee.backends.model import Blueprint
+from snakemake_tee.core.names import shown_at, within
 from snakemake_tee.core.resources import data_folder
 from snakemake_tee.core.sizing import Sizing
-from snakemake_tee.core.tools import ToolSet
-from snakemake_tee.protocol.messages import InputFacts
+from snakemake_tee.protocol.messages import InputFacts, PublicFile
 
 RAW = "/.tee/raw"
 # Gramine hashes a file once for each mount, so the shell's many names lead to a script of one line.
@@ -37,30 +36,13 @@ COMMON_LIBRARIES = "/.tee/lib"
 _IN_EVERY_PROCESS = ("libc.so.6", "ld-linux-x86-64.so.2")
 _RAW_URIS = ["file:../raw", "file:../raw/"]
 _JOB_KEY = "job"
-# Beyond this, public files that the rule does not declare are hashed only if a tool looks at them.
 _MAX_DESCRIPTORS = 65536
+# Beyond this, public files that the rule does not declare are hashed only if a tool looks at them.
 _EAGER_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
-class TrustedFile:
-    path: str
-    sha256: str
-    size: int = 0
-
-
-@dataclass(frozen=True)
-class NodeFiles:
-    """The node's paths, with the hashes that the files there must have."""
-
-    project: str
-    libsysdb: TrustedFile
-    runner: TrustedFile
-    preload: TrustedFile
-
-
-@dataclass(frozen=True)
-class Blueprint:
+class GramineBlueprint(Blueprint):
     manifest: str
     files: dict[str, str]
     """Texts to write, by their place in the job's folder; so too for the rest."""
@@ -70,23 +52,13 @@ class Blueprint:
     """Where each sealed input must appear. An absolute place is outside the job's folder."""
     sizing: Sizing
 
-    def mrenclave(self) -> bytes:
+    def mrenclave(self, tool_root: Path | None = None) -> bytes:
         return expected_mrenclave(self.manifest.encode(), find_gramine(sgx=True))
 
 
-def draw(
-    *,
-    step: str,
-    owner: bytes,
-    fitted: EnclaveJob,
-    sealed: Mapping[str, InputFacts],
-    public: Mapping[str, TrustedFile],
-    site: NodeFiles,
-    sgx: bool,
-) -> Blueprint:
-    """`sealed` and `public` are keyed by project name. Public inputs that are not in `public` are folders."""
-
-    spec, tools, sizing = fitted.described, fitted.tools, fitted.sizing
+def draw(job: EnclaveJob, nonce: str, sealed: Mapping[str, InputFacts]) -> GramineBlueprint:
+    spec, tools, site = job.described, job.tools, job.site
+    runner, preload = site.files["runner"], site.files["preload"]
 
     def inside(name: str) -> str:
         return str(PurePosixPath(site.project, name))
@@ -94,31 +66,31 @@ def draw(
     outputs = [inside(output.path) for output in spec.job.outputs]
     temporary = spec.payload.environment.get("TMPDIR", "/tmp")
     areas = _Areas(site.project, inside(temporary), outputs)
-    folders = [inside(spec.job.folder), inside(temporary), *map(_parent, outputs)]
-    folders += (inside(name) for name in spec.public_inputs if name not in public)
-    folders += (_parent(inside(f"{spec.job.folder}/{script}")) for script in spec.payload.scripts)
+    folders = [inside(spec.job.folder), inside(temporary), *map(dirname, outputs)]
+    folders += (inside(name) for name in spec.public_inputs if name not in job.public)
+    folders += (dirname(inside(f"{spec.job.folder}/{script}")) for script in spec.payload.scripts)
 
     mounts: dict[str, dict[str, str]] = {}
     links = {f"raw/{folder}": f"../{folder}" for folder in areas.folders.values()}
-    tool_layout = plan_mounts(tools, reserved=areas.folders)
-    trusted = dict(tool_layout.trusted)
+    tool_mounts = plan_mounts(tools, reserved=areas.folders)
+    trusted = {file.source: file.sha256 for file in tools.files}
     tool_paths = {file.path for file in tools.files}
-    _check_tools_hide_nothing(tools, public, [*map(inside, sealed), *outputs])
-    public = {name: file for name, file in public.items() if inside(name) not in tool_paths}
-    writable = [*folders[:2], *map(_parent, outputs), *map(inside, sealed), *areas.folders]
-    lazy_folders = _lazy_folders(
-        {inside(n): f for n, f in public.items() if n not in spec.job.inputs}, writable
-    )
+    public = {inside(name): file for name, file in job.public.items()}
+    check_tools_hide_nothing(tools, public, [*map(inside, sealed), *outputs])
+    public = {path: file for path, file in public.items() if path not in tool_paths}
+    declared = set(map(inside, spec.job.inputs))
+    writable = [*folders[:2], *map(dirname, outputs), *map(inside, sealed), *areas.folders]
+    lazy_folders = _lazy_folders({path: public[path] for path in public if path not in declared}, writable)
     for folder in lazy_folders:
         mounts[folder] = {"uri": f"file:{folder}"}
-    for name, file in public.items():
-        trusted[file.path] = file.sha256
-        if name in spec.job.inputs or _parent(file.path) not in lazy_folders:
-            mounts[file.path] = {"uri": f"file:{file.path}"}
+    for path, file in public.items():
+        trusted[path] = file.sha256
+        if path in declared or dirname(path) not in lazy_folders:
+            mounts[path] = {"uri": f"file:{path}"}
     # The runner is a tool only to bring its libraries, and a second mount would hash it again.
-    mounts |= {m.path: {"uri": f"file:{m.source}"} for m in tool_layout.mounts if m.path != site.runner.path}
+    mounts |= {path: {"uri": f"file:{host}"} for path, host in tool_mounts.items() if path != runner.path}
 
-    tool_folders = {mount.path for mount in tool_layout.mounts} - tool_paths
+    tool_folders = tool_mounts.keys() - tool_paths
 
     layout_inputs, places = [], {}
     for number, (name, facts) in enumerate(sealed.items()):
@@ -134,7 +106,7 @@ def draw(
     # Gramine lists a mount point only if the host's folder has an entry of that name.
     taken = {place for group in places.values() for place in group}
     entries = set(filter(None, map(areas.place, mounts))) - taken
-    folders += (*map(_parent, [*mounts, *areas.folders]), *areas.folders, *lazy_folders, *tool_folders)
+    folders += (*map(dirname, [*mounts, *areas.folders]), *areas.folders, *lazy_folders, *tool_folders)
     for path, folder in areas.folders.items():
         mounts[path] = {"type": "encrypted", "uri": f"file:{areas.bound(folder)}", "key_name": _JOB_KEY}
         # Here the preloaded library sees what other processes have written to a file that its own holds open.
@@ -146,11 +118,11 @@ def draw(
             {"path": path, "bound": areas.bound(f), "raw": f"{RAW}/{f}"} for path, f in areas.folders.items()
         ],
         "sealed_inputs": layout_inputs,
-        "public_inputs": sorted({*(file.path for file in public.values()), *filter(areas.place, tool_paths)}),
+        "public_inputs": sorted({*public, *filter(areas.place, tool_paths)}),
     }
     description = {
-        "step": step,
-        "owner": owner.hex(),
+        "step": nonce,
+        "owner": site.owner.hex(),
         "project": site.project,
         "layout": layout,
         "kept": areas.kept,
@@ -163,7 +135,7 @@ def draw(
         SHELL_STUB: "#!/.tee/runner\n",
     }
     trusted |= {f"../{name}": sha256(text.encode()).hexdigest() for name, text in files.items()}
-    trusted |= {file.path: file.sha256 for file in (site.runner, site.preload)}
+    trusted |= {file.path: file.sha256 for file in (runner, preload)}
     runtime = tools.library_folders[:1]
     common = {
         f"{home}/{name}": f"{COMMON_LIBRARIES}/{name}" for home in runtime for name in _IN_EVERY_PROCESS
@@ -171,38 +143,21 @@ def draw(
     own = {
         "/.tee/job.json": "../job.json",
         "/etc/ld.so.preload": "../ld.so.preload",
-        "/.tee/preload.so": site.preload.path,
+        "/.tee/preload.so": preload.path,
         RAW: "../raw",
-        "/.tee/runner": site.runner.path,
+        "/.tee/runner": runner.path,
         **{common[file.path]: file.source for file in tools.files if file.path in common},
         **dict.fromkeys((*SHELL_PATHS, *tools.shells), f"../{SHELL_STUB}"),
     }
     mounts |= {path: {"uri": f"file:{source}"} for path, source in own.items()}
 
-    manifest = _manifest(mounts, trusted, spec, sizing, site, sgx)
+    manifest = _manifest(job, mounts, trusted)
     made = sorted({"raw", *areas.folders.values(), *filter(None, map(areas.place, folders))})
     holding = {
         str(above) for folder in made for above in (PurePosixPath(folder), *PurePosixPath(folder).parents)
     }
     files |= dict.fromkeys(sorted(entries - holding), "")
-    return Blueprint(tomli_w.dumps(manifest), files, made, links, places, sizing)
-
-
-def _check_tools_hide_nothing(tools: ToolSet, public: Mapping[str, TrustedFile], sealed: list[str]) -> None:
-    """A tool set may come from the cluster's lock file, and must not stand in for the job's data."""
-    hashes = {file.path: file.sha256 for file in tools.files}
-    hashes |= {shell: "" for shell in tools.shells if not shell.endswith(("/sh", "/bash", "/dash"))}
-    clashes = [path for path in sealed if path in hashes or path in tools.shells]
-    clashes += (file.path for file in public.values() if hashes.get(file.path, file.sha256) != file.sha256)
-    if clashes:
-        raise TeeError(
-            f"{clashes[0]} is both in the tool set and one of the job's files",
-            "A tool must be a public file. If the tool set comes from a lock file, distrust it.",
-        )
-
-
-def _parent(path: str) -> str:
-    return path.rpartition("/")[0] or "/"
+    return GramineBlueprint(nonce, tomli_w.dumps(manifest), files, made, links, places, job.sizing)
 
 
 class _Areas:
@@ -213,7 +168,7 @@ class _Areas:
         self.kept = [project]
         if not self.place(temporary) or temporary.startswith(f"{project}/"):
             self.folders[temporary] = "tmpdir"
-        for folder in sorted(set(map(_parent, outputs))):
+        for folder in sorted(set(map(dirname, outputs))):
             if folder not in self.folders and not any(folder.startswith(f"{kept}/") for kept in self.kept):
                 self.folders[folder] = f"outside-{len(self.kept)}"
                 self.kept.append(folder)
@@ -224,19 +179,14 @@ class _Areas:
 
     def place(self, path: str) -> str | None:
         """Where a path inside lies within the job's folder, if it is in an area."""
-        area = path
-        while area not in self.folders:
-            if area == "/":
-                return None
-            area = _parent(area)
-        return self.folders[area] + path[len(area) :]
+        return shown_at(path, self.folders)
 
 
-def _lazy_folders(undeclared: Mapping[str, TrustedFile], writable: list[str]) -> set[str]:
+def _lazy_folders(undeclared: Mapping[str, PublicFile], writable: list[str]) -> set[str]:
     """Under a folder's mount a trusted file is hashed on first use, but nothing can be written there."""
     sizes: dict[str, int] = defaultdict(int)
     for path, file in undeclared.items():
-        sizes[_parent(path)] += file.size
+        sizes[dirname(path)] += file.size
     return {
         folder
         for folder, size in sizes.items()
@@ -245,18 +195,14 @@ def _lazy_folders(undeclared: Mapping[str, TrustedFile], writable: list[str]) ->
 
 
 def _manifest(
-    mounts: Mapping[str, Mapping[str, str]],
-    trusted: Mapping[str, str],
-    spec: DescribedJob,
-    sizing: Sizing,
-    site: NodeFiles,
-    sgx: bool,
+    job: EnclaveJob, mounts: Mapping[str, Mapping[str, str]], trusted: Mapping[str, str]
 ) -> dict[str, Any]:
     """The same for both profiles, apart from the settings that only SGX has."""
+    spec, sizing, libsysdb = job.described, job.sizing, job.site.files["libsysdb"]
     manifest = tomllib.loads((data_folder("manifests") / "gramine.toml").read_text())
     manifest["libos"] = {"entrypoint": "/.tee/runner"}
     manifest["loader"] |= {
-        "entrypoint": {"uri": f"file:{site.libsysdb.path}", "sha256": site.libsysdb.sha256},
+        "entrypoint": {"uri": f"file:{libsysdb.path}", "sha256": libsysdb.sha256},
         "argv": ["snakemake-tee-runner"],
         # The job's own environment comes in its ticket. Spawning is fragile with more arenas.
         "env": {"LD_LIBRARY_PATH": spec.payload.environment["LD_LIBRARY_PATH"], "MALLOC_ARENA_MAX": "1"},
@@ -271,7 +217,7 @@ def _manifest(
     manifest["sgx"]["trusted_files"] = [
         {"uri": f"file:{path}", "sha256": trusted[path]} for path in sorted(trusted)
     ]
-    if sgx:
+    if job.site.for_sgx:
         manifest["sgx"] |= tomllib.loads((data_folder("manifests") / "gramine-sgx.toml").read_text())["sgx"]
         manifest["sgx"] |= {
             "enclave_size": f"{sizing.size_mb}M",

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from snakemake_tee.backends.gramine.blueprint import SHELL_STUB, Blueprint
+from snakemake_tee.backends.gramine.blueprint import SHELL_STUB, GramineBlueprint
 from snakemake_tee.backends.libos.files import private_copy
 from snakemake_tee.core.project import Project
 
@@ -13,7 +13,7 @@ _LARGEST_COPY = 32 << 20
 
 
 def build(
-    blueprint: Blueprint, project: Project, folder: Path, can_lend: Callable[[], bool]
+    blueprint: GramineBlueprint, project: Project, folder: Path, can_lend: Callable[[], bool]
 ) -> list[tuple[Path, Path]]:
     """Returns what must be bound, writable, into the job's mount namespace: sources and their places.
 

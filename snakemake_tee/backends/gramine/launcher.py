@@ -1,40 +1,37 @@
 """Starts Gramine on a job's blueprint."""
 
 import os
+import signal
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-
-from pydantic import TypeAdapter
+from typing import cast
 
 from snakemake_tee.backends import namespaces
 from snakemake_tee.backends.gramine import blueprint, jobfolder, signing
-from snakemake_tee.backends.gramine.blueprint import Blueprint
-from snakemake_tee.backends.gramine.diagnosis import diagnose
 from snakemake_tee.backends.gramine.installation import Installation, find_gramine
-from snakemake_tee.backends.gramine.model import PRELOAD, RUNNER
 from snakemake_tee.backends.launcher import Launch
-from snakemake_tee.backends.libos.launcher import LibosLauncher
+from snakemake_tee.backends.libos.launcher import LibosLauncher, known_cause
 from snakemake_tee.backends.model import GrantedJob
-from snakemake_tee.backends.probes import Probe
-from snakemake_tee.backends.sgx import probe_node
+from snakemake_tee.backends.probes import Probe, probe_node
 from snakemake_tee.core import native
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.resources import program
-from snakemake_tee.protocol.lock import GraminePaths
-
-_BLUEPRINT = TypeAdapter(Blueprint)
 
 
-def probe_gramine(*, sgx: bool) -> Probe:
-    def find() -> str:
-        gramine = find_gramine(sgx=sgx)
-        return f"version {gramine.version} in {gramine.commands}"
-
-    return Probe.of("Gramine" if sgx else "Gramine in direct mode", find)
+def diagnose(said: str, status: int, rule: str) -> TeeError | None:
+    """A negative `status` is a signal, as in `subprocess`."""
+    cause = known_cause("gramine", said, rule) if status else None
+    if not cause and status in (-signal.SIGKILL, 128 + signal.SIGKILL):
+        return TeeError(
+            "The job was killed, which usually means that the node or the scheduler had no memory for it.",
+            "Raise the rule's `mem_mb`. Without EDMM, each process takes the enclave's whole size.",
+        )
+    return cause
 
 
 class GramineLauncher(LibosLauncher):
+    title, simulation = "Gramine", "direct mode"
     least_free_bytes = 1 << 16
 
     @cached_property
@@ -45,22 +42,14 @@ class GramineLauncher(LibosLauncher):
     def _has_fuse(self) -> bool:
         return namespaces.fuse_obstacle() is None
 
-    def probe_libos(self) -> Probe:
-        return probe_gramine(sgx=self.model.hardware)
+    def describe_installation(self) -> str:
+        return f"version {self.installation.version} in {self.installation.commands}"
 
     def probes(self) -> list[Probe]:
         return probe_node(self.probe_libos()) if self.model.hardware else [self.probe_libos()]
 
-    def describe_libos(self) -> GraminePaths:
-        return GraminePaths(
-            libsysdb=str(self.installation.libsysdb),
-            runner=str(program(RUNNER)),
-            preload=str(program(PRELOAD)),
-            edmm=self.has_edmm,
-        )
-
     def launch(self, granted: GrantedJob, folder: Path) -> Launch:
-        drawn, folder = _BLUEPRINT.validate_python(granted.blueprint), folder.resolve()
+        drawn, folder = cast(blueprint.GramineBlueprint, granted.blueprint), folder.resolve()
         binds = jobfolder.build(drawn, self.project, folder, lambda: self._has_fuse)
         details: dict[str, object] = {"gramine": self.installation.version, "enclave": asdict(drawn.sizing)}
         if self.model.hardware:
@@ -82,7 +71,6 @@ class GramineLauncher(LibosLauncher):
             command,
             details=details,
             locate=lambda path: folder / "raw" / os.path.relpath(path, blueprint.RAW),
-            measure=lambda _: drawn.mrenclave(),
         )
 
     def diagnose(self, rule: str, log: str, console: str, status: int) -> TeeError | None:

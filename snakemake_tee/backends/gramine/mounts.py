@@ -6,31 +6,16 @@ it is hashed when it is first looked up, and its unlisted neighbours can be seen
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 
-from snakemake_tee.core.names import within
+from snakemake_tee.core.names import shown_at, within
 from snakemake_tee.core.tools import ToolFile, ToolSet
 
 # Showing these whole would make programs try, and fail, to read the host's settings.
 _NEVER_WHOLE = ("/", "/etc", "/usr/local/etc")
 
 
-@dataclass(frozen=True)
-class Mount:
-    path: str
-    source: str
-
-
-@dataclass(frozen=True)
-class Layout:
-    #: Parents come before what is mounted inside them.
-    mounts: tuple[Mount, ...]
-    #: SHA-256 by host path.
-    trusted: dict[str, str]
-
-
-def plan_mounts(tools: ToolSet, reserved: Iterable[str] = ()) -> Layout:
-    """Mount the folders that hold the tools, or single files where that would get in the way.
+def plan_mounts(tools: ToolSet, reserved: Iterable[str] = ()) -> dict[str, str]:
+    """The host's folders that hold the tools, or single files where those would get in the way.
 
     `reserved` are the folders that the caller mounts for the job to write to. No mount covers one, and
     within one only the tool set's trees are mounted whole.
@@ -48,27 +33,14 @@ def plan_mounts(tools: ToolSet, reserved: Iterable[str] = ()) -> Layout:
     mounts: dict[str, str] = {}
     # Where two host folders meet inside, the one with more files is mounted.
     for (inside, host), files in sorted(by_folder.items(), key=lambda item: (item[0][0], -len(item[1]))):
-        if _shown_at(inside, mounts) == host:
+        if shown_at(inside, mounts) == host:
             continue
         if inside in mounts or not _may_mount(inside, reserved, tools.trees):
             single += files
         else:
             mounts[inside] = host
     mounts.update((file.path, file.source) for file in single)
-    return Layout(
-        mounts=tuple(Mount(path, source) for path, source in sorted(mounts.items())),
-        trusted={file.source: file.sha256 for file in tools.files},
-    )
-
-
-def _shown_at(folder: str, mounts: dict[str, str]) -> str | None:
-    """The host folder that the mounts show at `folder`."""
-    point = folder
-    while point not in mounts:
-        if point == "/":
-            return None
-        point = os.path.dirname(point)
-    return mounts[point] + folder[len(point) :]
+    return dict(sorted(mounts.items()))
 
 
 def _may_mount(folder: str, reserved: tuple[str, ...], trees: tuple[str, ...]) -> bool:

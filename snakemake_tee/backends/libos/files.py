@@ -27,15 +27,14 @@ def glibc_in(folder: Path, libos: str, remedy: str) -> tuple[frozenset[str], fro
     return libraries, frozenset(name for elf in parsed if elf for name in elf.glibc_defined)
 
 
-def private_copy(source: Path, copy: Path) -> Path:
+def private_copy(source: str | Path, copy: str | Path) -> None:
     """A LibOS opens such a file for writing, so it must never have the original."""
-    with source.open("rb") as original, copy.open("xb") as new:
+    with open(source, "rb") as original, open(copy, "xb") as new:
         # This shares blocks where the file system can, and on NFS copies within the server.
         with suppress(OSError):
             while os.copy_file_range(original.fileno(), new.fileno(), 1 << 30):
                 pass
         shutil.copyfileobj(original, new)
-    return copy
 
 
 @functools.cache

@@ -1,39 +1,39 @@
 """Finds on the node all that an enclave must measure."""
 
+import re
 import shutil
+import tomllib
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from snakemake_tee.backends import namespaces, sgx
+from snakemake_tee.backends import namespaces, probes
 from snakemake_tee.backends.launcher import Launcher
 from snakemake_tee.backends.libos.model import LibosModel
-from snakemake_tee.backends.model import PreparedJob, Site
+from snakemake_tee.backends.model import PreparedJob
 from snakemake_tee.backends.probes import Probe
-from snakemake_tee.core.errors import TeeError, from_fault
+from snakemake_tee.core.errors import TeeError, of_kind, raised_by
 from snakemake_tee.core.jobs import DescribedJob
+from snakemake_tee.core.resources import data_folder
 from snakemake_tee.core.tools import Runtime, ToolSet
-from snakemake_tee.protocol.lock import LibosPaths
-from snakemake_tee.protocol.messages import PublicFile
 from snakemake_tee.toolset import for_job
 from snakemake_tee.toolset.activation import activated
-from snakemake_tee.toolset.cache import hashes_of
-from snakemake_tee.toolset.for_job import Needs
+from snakemake_tee.toolset.cache import public_files
+from snakemake_tee.toolset.finder import Needs, find_tools
 
 
 class LibosLauncher(Launcher):
     model: LibosModel
+    title: ClassVar[str]
+    simulation: ClassVar[str]
     least_free_bytes: ClassVar[int]
     """With less left, a full disk is taken for the cause of a failure."""
 
     @abstractmethod
-    def describe_libos(self) -> LibosPaths: ...
-
-    @abstractmethod
-    def probe_libos(self) -> Probe: ...
+    def describe_installation(self) -> str: ...
 
     @abstractmethod
     def diagnose(self, rule: str, log: str, console: str, status: int) -> TeeError | None: ...
@@ -47,16 +47,25 @@ class LibosLauncher(Launcher):
         """A simulation has no use for EDMM, and must not refuse a policy that was written for SGX."""
         if not self.model.hardware:
             return self.policy.demands_edmm
-        return sgx.probe_edmm().ok if self.edmm is None else self.edmm
+        return probes.probe_edmm().ok if self.edmm is None else self.edmm
+
+    def probe_libos(self) -> Probe:
+        name = self.title if self.model.hardware else f"{self.title} in {self.simulation}"
+        errors = raised_by(self.describe_installation)
+        return Probe.of(name, "" if errors else self.describe_installation(), errors)
 
     def check(self) -> None:
         if self.model.hardware:
-            sgx.require_sgx(self.probe_libos())
+            probes.require_sgx(self.probe_libos())
         _ = self.runtime
         namespaces.check()
 
+    def lock_section(self) -> dict[str, Any]:
+        own = self.model.own_files(self.model.hardware)
+        return {role: str(path) for role, path in own.items()} | {"edmm": self.has_edmm}
+
     def find_tools(self, needs: Needs, environment: Mapping[str, str], folder: Path) -> ToolSet:
-        return for_job.find(needs, environment, folder, self.runtime, self.policy.tools)
+        return find_tools(needs, environment, folder, self.runtime, self.policy.tools)
 
     def check_tools(self, commands: Sequence[str], environment: Mapping[str, str], folder: Path) -> None:
         """Raises if the LibOS cannot load one."""
@@ -65,9 +74,11 @@ class LibosLauncher(Launcher):
         """An enclave has neither conda nor `module`, so the job arrives activated."""
         project, payload, folder = self.project, spec.payload, self.project.path(spec.job.folder)
         needs = for_job.needs_of(spec.job.rule, payload, folder, enclave=True)
-        environment, libos = activated(payload.activation, payload.environment), self.describe_libos()
+        environment = activated(payload.activation, payload.environment)
+        site = self.model.site(str(project.root), project.owner, self.lock_section(), self.model.hardware)
         self.check_tools(needs.required, environment, folder)
-        tools = self.find_tools(replace(needs, required=(libos.runner, *needs.required)), environment, folder)
+        needs = replace(needs, required=(site.files["runner"].path, *needs.required))
+        tools = self.find_tools(needs, environment, folder)
         command = payload.command.removeprefix(payload.activation)
         names = dict.fromkeys((*spec.public_inputs, *map(project.name, for_job.python_modules(payload))))
         spec = replace(
@@ -75,17 +86,19 @@ class LibosLauncher(Launcher):
             payload=replace(payload, command=command, environment=environment, activation=""),
             public_inputs=tuple(names),
         )
-        hashes = hashes_of({name: project.path(name) for name in names if not project.path(name).is_dir()})
-        public = {
-            name: PublicFile(sha256=hashes[name], size=project.path(name).stat().st_size) for name in hashes
-        }
-        own = hashes_of(self.model.own_files(libos, self.model.hardware))
-        site = Site(str(project.root), project.owner, libos, own, self.model.hardware)
+        public = public_files(project, names)
         return self.model.prepare(spec, tools, public, site, self.policy)
 
     def explain(self, spec: DescribedJob, log: str, console: str, status: int) -> TeeError | None:
         if shutil.disk_usage(self.project.work).free < self.least_free_bytes:
-            return from_fault(
-                {"kind": "disk_full", "path": None, "detail": "the job has no room left for its files"}
-            )
+            return of_kind("disk_full", "the job has no room left for its files")
         return self.diagnose(spec.job.rule, log, console, status)
+
+
+def known_cause(libos: str, said: str, rule: str) -> TeeError | None:
+    """By the LibOS's list of symptoms in `manifests`."""
+    names = {"rule": rule, "enclave": f"`rules: {{{rule}: {{enclave: ...}}}}`"}
+    for one in tomllib.loads((data_folder("manifests") / f"{libos}-symptoms.toml").read_text())["symptom"]:
+        if match := re.search(one["pattern"], said):
+            return TeeError(one["cause"].format(*match.groups(), **names), one["remedy"].format(**names))
+    return None

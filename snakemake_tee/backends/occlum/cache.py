@@ -15,14 +15,14 @@ from pathlib import Path
 
 from snakemake_tee.backends.libos.files import private_copy
 from snakemake_tee.backends.occlum import building
+from snakemake_tee.backends.occlum.building import occlum_json
 from snakemake_tee.backends.occlum.installation import Installation
 from snakemake_tee.backends.occlum.layout import Image
-from snakemake_tee.backends.occlum.settings import occlum_json
 from snakemake_tee.core import atomic
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.resources import cache_folder
 from snakemake_tee.core.sizing import Sizing
-from snakemake_tee.toolset.cache import FileCache
+from snakemake_tee.toolset.cache import hashes_of
 
 CACHE, UNUSED_DAYS = "occlum-v1", 30
 _SETTINGS = ".Occlum_sys.json.protected"
@@ -43,7 +43,7 @@ class Enclave:
     def instantiate(self, instance: Path) -> None:
         """Occlum opens an image's files for writing and locks them, so jobs share only its libraries."""
         for source in (self.folder.parent / "mount", self.folder / "initfs"):
-            shutil.copytree(source, instance / "build" / source.name, copy_function=_copy)
+            shutil.copytree(source, instance / "build" / source.name, copy_function=private_copy)
             (instance / "run" / source.name / "__ROOT").mkdir(parents=True)
         shutil.copyfile(self.folder / _SETTINGS, instance / "build" / _SETTINGS)
         (instance / "build" / "lib").symlink_to(self.folder / "lib")
@@ -52,9 +52,8 @@ class Enclave:
 def enclave_for(occlum: Installation, image: Image, sizing: Sizing, tool_root: Path | None = None) -> Enclave:
     """Builds what the cache lacks. Jobs that need the same image wait for the first."""
     settings = occlum_json(sizing)
-    with FileCache() as cache:
-        parts = (occlum.library("libos"), occlum.library("pal"), occlum.program("init"))
-        release = [cache.facts(str(part)).sha256 for part in parts]
+    parts = {"libos": occlum.library("libos"), "pal": occlum.library("pal"), "init": occlum.program("init")}
+    release = list(hashes_of(parts).values())
     entry = cache_folder(CACHE).absolute() / _key(image.digest, release)
     enclave = Enclave(entry / _key(settings))
     with _locked(entry):
@@ -64,7 +63,7 @@ def enclave_for(occlum: Installation, image: Image, sizing: Sizing, tool_root: P
         with building.new_instance(occlum, settings) as instance:
             build, is_packed = instance / "build", (entry / "mount").exists()
             if is_packed:
-                shutil.copytree(entry / "mount", build / "mount", copy_function=_copy)
+                shutil.copytree(entry / "mount", build / "mount", copy_function=private_copy)
             else:
                 building.fill(occlum, instance, image, tool_root)
             mrenclave = building.build(occlum, instance)
@@ -83,10 +82,6 @@ def enclave_for(occlum: Installation, image: Image, sizing: Sizing, tool_root: P
 
 def _key(*parts: object) -> str:
     return sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
-
-
-def _copy(source: str, copy: str) -> None:
-    private_copy(Path(source), Path(copy))
 
 
 @contextmanager

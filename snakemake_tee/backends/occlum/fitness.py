@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from snakemake_tee.core.errors import TeeError
+from snakemake_tee.toolset.activation import which
 from snakemake_tee.toolset.collection import SHELLS
 from snakemake_tee.toolset.elf import parse_program
 from snakemake_tee.toolset.scripts import shebang_commands
@@ -28,7 +29,7 @@ def unfit_programs(commands: Iterable[str], variables: Mapping[str, str], folder
     """Looks at each command that exists, or for a script at its interpreter."""
     names = list(dict.fromkeys(commands))
     for name in names:
-        path = shutil.which(str(folder / name) if "/" in name else name, path=variables.get("PATH"))
+        path = which(name, variables, folder)
         if not path or os.path.basename(path) in SHELLS or not os.access(path, os.R_OK):
             continue
         program = parse_program(path)

@@ -4,52 +4,40 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
-
-from pydantic import TypeAdapter
+from typing import cast
 
 from snakemake_tee.backends import namespaces
 from snakemake_tee.backends.launcher import Launch
 from snakemake_tee.backends.libos.files import private_copy
-from snakemake_tee.backends.libos.launcher import LibosLauncher
+from snakemake_tee.backends.libos.launcher import LibosLauncher, known_cause
 from snakemake_tee.backends.libos.model import analyses
 from snakemake_tee.backends.model import GrantedJob
 from snakemake_tee.backends.occlum import fitness, layout
 from snakemake_tee.backends.occlum.cache import enclave_for
-from snakemake_tee.backends.occlum.diagnosis import diagnose
 from snakemake_tee.backends.occlum.installation import find_occlum
 from snakemake_tee.backends.occlum.layout import RUNNER
-from snakemake_tee.backends.occlum.model import ImagePlan, runner_files
+from snakemake_tee.backends.occlum.model import OcclumBlueprint
 from snakemake_tee.backends.probes import Probe
 from snakemake_tee.core import native
-from snakemake_tee.core.errors import TeeError, combined
+from snakemake_tee.core.errors import TeeError, combined, raised_by
 from snakemake_tee.core.jobs import Job
 from snakemake_tee.core.resources import data_folder, program
-from snakemake_tee.protocol.lock import LibosPaths
-from snakemake_tee.toolset.for_job import Needs
+from snakemake_tee.toolset.finder import Needs
 from snakemake_tee.toolset.libraries import version_number
-
-_IMAGE_PLAN = TypeAdapter(ImagePlan)
-
-
-def probe_occlum(*, sgx: bool) -> Probe:
-    def find() -> str:
-        occlum = find_occlum(sgx=sgx)
-        glibc = max(occlum.runtime.symbol_versions, key=version_number)
-        return f"version {occlum.version} in {occlum.root}, for tools that need up to {glibc}"
-
-    return Probe.of("Occlum" if sgx else "Occlum in simulation mode", find)
-
-
-def _probe(name: str, finding: str, errors: Sequence[TeeError]) -> Probe:
-    return Probe(name, False, errors[0].cause, errors[0].remedy) if errors else Probe(name, True, finding)
 
 
 class OcclumLauncher(LibosLauncher):
+    title, simulation = "Occlum", "simulation mode"
     least_free_bytes = 1 << 18
 
-    def probe_libos(self) -> Probe:
-        return probe_occlum(sgx=self.model.hardware)
+    def describe_installation(self) -> str:
+        occlum, glibc = (
+            find_occlum(sgx=self.model.hardware),
+            max(self.runtime.symbol_versions, key=version_number),
+        )
+        return f"version {occlum.version} in {occlum.root}, for tools that need up to {glibc}"
 
     def probes(self) -> list[Probe]:
         """`doctor` knows no workflow, so this tries the tools that have a recipe."""
@@ -61,13 +49,14 @@ class OcclumLauncher(LibosLauncher):
         cramped = list(fitness.too_little_space([], self.project.work))
         return [
             installed,
-            _probe("Occlum's scratch", f"{folder} has room for an image", cramped),
+            Probe.of("Occlum's scratch", f"{folder} has room for an image", cramped),
             Probe("Tools that Occlum loads", True, ", ".join(n for n in tools if not unfit[n]) or "none"),
-            *(_probe(f"{name} under Occlum", "", errors) for name, errors in unfit.items() if errors),
+            *(Probe.of(f"{name} under Occlum", "", errors) for name, errors in unfit.items() if errors),
         ]
 
-    def describe_libos(self) -> LibosPaths:
-        return LibosPaths(runner=str(program(RUNNER)), edmm=self.model.hardware and self.has_edmm)
+    @cached_property
+    def has_edmm(self) -> bool:
+        return self.model.hardware and super().has_edmm
 
     def refusals(self, jobs: Sequence[Job]) -> Iterator[TeeError]:
         yield from super().refusals(jobs)
@@ -85,21 +74,17 @@ class OcclumLauncher(LibosLauncher):
     def _unfit_tools(self, commands: tuple[str, ...], folder: Path) -> Iterator[TeeError]:
         yield from fitness.unfit_programs(commands, os.environ, folder)
         if shutil.which("occlum"):
-            try:
-                self.find_tools(Needs((str(program(RUNNER)),), commands, ""), os.environ, folder)
-            except TeeError as error:
-                yield error
+            yield from raised_by(
+                self.find_tools, Needs((str(program(RUNNER)),), commands), os.environ, folder
+            )
 
     def check_tools(self, commands: Sequence[str], environment: Mapping[str, str], folder: Path) -> None:
         if unfit := list(fitness.unfit_programs(commands, environment, folder)):
             raise combined("Occlum cannot run this job:", unfit)
 
-    def stage(self, plan: ImagePlan, sealed: Iterable[str], raw: Path) -> layout.Image:
+    def stage(self, plan: OcclumBlueprint, sealed: Iterable[str], raw: Path) -> layout.Image:
         """Gives the runner its copies of the inputs, and returns the image that the ticket will name."""
-        staging = plan.staging
-        image = layout.draw_image(
-            plan.tools, runner_files(), staging["areas"], self.project.owner, self.model.hardware
-        )
+        staging, image = plan.staging, plan.image()
         if image.digest != staging["image"]:
             raise TeeError(
                 "this node's runner is not the one that the owner expects in the image",
@@ -114,7 +99,7 @@ class OcclumLauncher(LibosLauncher):
         return image
 
     def launch(self, granted: GrantedJob, folder: Path) -> Launch:
-        occlum, plan = find_occlum(sgx=self.model.hardware), _IMAGE_PLAN.validate_python(granted.blueprint)
+        occlum, plan = find_occlum(sgx=self.model.hardware), cast(OcclumBlueprint, granted.blueprint)
         sizing, folder = plan.sizing, folder.resolve()
         instance, raw = folder / "instance", folder / "raw"
         enclave = enclave_for(occlum, self.stage(plan, granted.inputs, raw), sizing)
@@ -140,8 +125,7 @@ class OcclumLauncher(LibosLauncher):
                 "mrenclave": enclave.mrenclave.hex(),
             },
             locate=lambda path: raw / os.path.relpath(path, layout.RAW),
-            measure=lambda _: enclave.mrenclave,
         )
 
     def diagnose(self, rule: str, log: str, console: str, status: int) -> TeeError | None:
-        return diagnose(f"{log}\n{console}", rule)
+        return known_cause("occlum", f"{log}\n{console}", rule)

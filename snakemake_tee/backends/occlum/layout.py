@@ -1,4 +1,4 @@
-"""What an image holds, and where a job's files go inside it, as data. Nothing here touches a file.
+"""What an image holds, and where a job's files go inside it, as data.
 
 An owner who has the same tools gets the same image from this, so nothing in it may depend on a machine.
 """
@@ -11,11 +11,12 @@ from hashlib import sha256
 from pathlib import PurePosixPath
 
 from snakemake_tee.backends.libos.files import LOADER
-from snakemake_tee.backends.libos.model import SHELL_PATHS
+from snakemake_tee.backends.libos.model import SHELL_PATHS, EnclaveJob, check_tools_hide_nothing
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.core.jobs import DescribedJob
 from snakemake_tee.core.names import is_regular, within
+from snakemake_tee.core.resources import program
 from snakemake_tee.core.tools import ToolFile, ToolSet
+from snakemake_tee.toolset.cache import hashes_of
 
 RUNNER, PRELOAD = "snakemake-tee-occlum", "tee_occlum.*so"
 ENTRY_POINT, PRELOADED = "/.tee/runner", "/.tee/preload.so"
@@ -51,10 +52,8 @@ def copy_name(name: str) -> str:
     return sha256(name.encode()).hexdigest()
 
 
-def draw_image(
-    tools: ToolSet, own: Iterable[ToolFile], areas: Iterable[str], owner: bytes, hardware: bool
-) -> Image:
-    """`own` are the runner and its library. A job matters only if one of its `areas` covers a tool."""
+def draw_image(tools: ToolSet, areas: Iterable[str], owner: bytes, hardware: bool) -> Image:
+    """A job matters only if one of its `areas` covers a tool."""
     for path in (*(file.path for file in tools.files), *tools.shells):
         if not is_regular(path):
             raise TeeError(
@@ -75,7 +74,9 @@ def draw_image(
         else:
             files[stored(file.path)] = file
     links |= dict.fromkeys(map(stored, (*SHELL_PATHS, *tools.shells)), ENTRY_POINT)
-    files = {path: file for path, file in files.items() if path not in links} | {f.path: f for f in own}
+    files = {path: file for path, file in files.items() if path not in links}
+    own = {ENTRY_POINT: program(RUNNER), PRELOADED: program(PRELOAD)}
+    files |= {path: ToolFile(path, str(own[path]), known) for path, known in hashes_of(own).items()}
 
     texts = {"/etc/ld.so.preload": f"{PRELOADED}\n"}
     contents = [{path: file.sha256 for path, file in files.items()}, links, texts, _MOUNT_POINTS]
@@ -90,29 +91,16 @@ def draw_image(
     return Image(files, links, texts, _MOUNT_POINTS, tools.trees)
 
 
-def draw_staging(
-    spec: DescribedJob,
-    tools: ToolSet,
-    project: str,
-    public: Mapping[str, str],
-    own: Iterable[ToolFile],
-    owner: bytes,
-    hardware: bool,
-) -> tuple[dict[str, object], Image]:
-    """What the ticket says, and the image that it names. Public inputs that have no hash are folders."""
+def draw_staging(job: EnclaveJob) -> tuple[dict[str, object], Image]:
+    """What the ticket says, and the image that it names."""
+    spec, tools, project = job.described, job.tools, job.site.project
 
     def inside(name: str) -> str:
         return os.path.normpath(PurePosixPath(project, name))
 
-    hashes = {file.path: file.sha256 for file in tools.files}
-    outputs = [output.path for output in spec.job.outputs]
-    # A tool set may come from the cluster's lock file, and must not stand in for the job's data.
-    for name in (*spec.sealed_inputs, *outputs, *public):
-        if hashes.get(inside(name), public.get(name)) != public.get(name):
-            raise TeeError(
-                f"{name} is both in the tool set and one of the job's files",
-                "A tool must be a public file. If the tool set comes from a lock file, distrust it.",
-            )
+    outputs, tool_paths = [output.path for output in spec.job.outputs], {file.path for file in tools.files}
+    given = {inside(name): file for name, file in job.public.items()}
+    check_tools_hide_nothing(tools, given, list(map(inside, (*spec.sealed_inputs, *outputs))))
     needed = (*_NEVER_COVERED, _glibc_folder(tools))
 
     def is_mountable(folder: str) -> bool:
@@ -120,11 +108,11 @@ def draw_staging(
 
     # A command may merely mention a place such as `/` or /etc/hosts.
     declared = set(map(inside, spec.job.inputs))
-    given_folders = [inside(name) for name in spec.public_inputs if name not in public]
+    given_folders = [inside(name) for name in spec.public_inputs if name not in job.public]
     public = {
-        name: digest
-        for name, digest in public.items()
-        if inside(name) not in hashes
+        name: file.sha256
+        for name, file in job.public.items()
+        if inside(name) not in tool_paths
         and (inside(name) in declared or is_mountable(os.path.dirname(inside(name))))
     }
     cwd, temporary = inside(spec.job.folder), inside(spec.payload.environment.get("TMPDIR") or "/tmp")
@@ -139,7 +127,7 @@ def draw_staging(
                 f"rule {spec.job.rule} has files in {area}, where Occlum cannot mount a job's scratch",
                 "Keep the job's inputs, outputs and TMPDIR in a folder of their own.",
             )
-    image = draw_image(tools, own, areas, owner, hardware)
+    image = draw_image(tools, areas, job.site.owner, job.hardware)
     staging: dict[str, object] = {
         "image": image.digest,
         "project": project,

@@ -14,7 +14,7 @@ from snakemake_tee.backends.launcher import Launch, Launcher
 from snakemake_tee.backends.model import GrantedJob
 from snakemake_tee.backends.probes import Probe
 from snakemake_tee.core import native
-from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.errors import TeeError, raised_by
 from snakemake_tee.core.jobs import DescribedJob
 from snakemake_tee.core.resources import key_folder, program
 from snakemake_tee.core.sealed import is_sealed
@@ -36,8 +36,8 @@ class SandboxLauncher(Launcher):
 
     def probes(self) -> list[Probe]:
         return [
-            Probe.of("Namespaces", namespaces.check, "bubblewrap isolates jobs"),
-            Probe.of("FUSE", _check_fuse, "it mounts in a private namespace"),
+            Probe.of("Namespaces", "bubblewrap isolates jobs", raised_by(namespaces.check)),
+            Probe.of("FUSE", "it mounts in a private namespace", raised_by(_check_fuse)),
         ]
 
     def explain(self, spec: DescribedJob, log: str, console: str, status: int) -> TeeError | None:

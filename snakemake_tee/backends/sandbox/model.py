@@ -3,9 +3,5 @@
 from snakemake_tee.backends.features import OTHER_SCRIPT
 from snakemake_tee.backends.model import Model
 
-
-class SandboxModel(Model):
-    features = frozenset({OTHER_SCRIPT})
-
-
-SANDBOX = SandboxModel("sandbox", "snakemake_tee.backends.sandbox.launcher:SandboxLauncher")
+_LAUNCHER = "snakemake_tee.backends.sandbox.launcher:SandboxLauncher"
+SANDBOX = Model("sandbox", _LAUNCHER, features=frozenset({OTHER_SCRIPT}))

@@ -18,7 +18,7 @@ from snakemake_tee.core.policy import Policy
 from snakemake_tee.core.project import PUBLIC_KEY, Project, console_name
 from snakemake_tee.core.records import Record, read_all
 from snakemake_tee.core.resources import program
-from snakemake_tee.owner.keys import OwnerKey, new_batch_id, new_key_id
+from snakemake_tee.owner.keys import OwnerKey, new_batch_id
 from snakemake_tee.owner.opening import open_all
 from snakemake_tee.planning.specifying import specify
 
@@ -69,8 +69,7 @@ class ScratchProject:
         return TeeError(f"{headline}: {error.cause}", f"It printed: {printed}" if printed else error.remedy)
 
     def _unsealed(self, path: Path) -> str:
-        [opened] = open_all(self.trials.key, [path])
-        with native.reading("unseal", opened.request, path) as stream:
+        with open_all(self.trials.key, [path])[0].reading() as stream:
             return stream.read().decode(errors="replace")
 
 
@@ -86,8 +85,7 @@ def scratch_project(backend_name: str, file_mb: int) -> Iterator[ScratchProject]
         copies = {name: folder / name for name in INPUTS}
         for name, copy in copies.items():
             copy.write_bytes(os.urandom(1 << 20) * file_mb)
-            key_id = new_key_id(new_batch_id())
-            binding = {"name": name, "key": key.file_key(key_id).hex(), "key_id": key_id.hex()}
+            binding = key.new_binding(name, new_batch_id())
             project.path(name).touch()
             native.ask("seal", [copy, project.path(name), binding], project.path(name))
         yield ScratchProject(Trials(project, key, copies), backend)

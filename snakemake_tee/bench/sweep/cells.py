@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from snakemake_tee.backends import sgx
+from snakemake_tee.backends import probes
 from snakemake_tee.backends.launcher import Launcher, launcher_for
 from snakemake_tee.bench.sweep.subject import Subject
-from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.errors import raised_by
 from snakemake_tee.core.policy import Policy, RuleSettings
 from snakemake_tee.core.sizing import EnclaveSettings
 from snakemake_tee.node.slurm import allocation
@@ -60,9 +60,7 @@ def lay_out(
         grid.skipped[f"{', '.join(too_many)} threads"] = f"this process may use only {cores} of the CPUs"
     for name in names:
         if name != PLAIN:
-            try:
-                _add_backend(grid, subject, name, edmm)
-            except TeeError as error:
+            for error in raised_by(_add_backend, grid, subject, name, edmm):
                 grid.skipped[name] = " ".join(error.cause.replace("\n", ";").replace(":;", ":").split())
         elif not_plain:
             grid.skipped[name] = not_plain
@@ -84,7 +82,7 @@ def _add_backend(grid: Grid, subject: Subject, name: str, edmm: Sequence[str]) -
             )
         return
     for setting in edmm or ("on", "off"):
-        if setting == "on" and not (probe := sgx.probe_edmm()).ok:
+        if setting == "on" and not (probe := probes.probe_edmm()).ok:
             grid.skipped[str(Series(name, setting))] = probe.finding
         else:
             backend = launcher_for(name, subject.project, _with_edmm(subject, setting))

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 from snakemake_tee.backends import namespaces
-from snakemake_tee.core import native
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.owner.keys import OwnerKey
 from snakemake_tee.owner.opening import open_all
@@ -48,8 +47,7 @@ class Digester:
             with path.open("rb") as file:
                 yield file
             return
-        [opened] = open_all(self._key, [path])
-        with native.reading("unseal", opened.request, path) as stream:
+        with open_all(self._key, [path])[0].reading() as stream:
             yield stream
             # A filter may have stopped reading early.
             while stream.read(1 << 20):

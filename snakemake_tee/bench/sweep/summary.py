@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from snakemake_tee.bench.sweep.cells import PLAIN, Cell, Series
-from snakemake_tee.bench.sweep.journal import Measurement
+from snakemake_tee.bench.sweep.measuring import Measurement
 from snakemake_tee.core.errors import TeeError
 
 

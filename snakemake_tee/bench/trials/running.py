@@ -1,6 +1,7 @@
 """One trial, with an ordinary step record."""
 
 import secrets
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -9,14 +10,14 @@ from pathlib import Path
 
 from snakemake_tee.backends.launcher import Launcher
 from snakemake_tee.bench.trials.plain import run_plain
-from snakemake_tee.bench.trials.sealed import into_scratch
 from snakemake_tee.core.atomic import remove_if_empty
-from snakemake_tee.core.errors import from_os_error
 from snakemake_tee.core.jobs import DescribedJob
+from snakemake_tee.core.names import lies_in
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.records import Record
 from snakemake_tee.node import workfolder
 from snakemake_tee.node.broker_client import BrokerClient
+from snakemake_tee.node.placement import Products, product_names
 from snakemake_tee.node.recorder import Recorder
 from snakemake_tee.node.step import Step, note_setting
 from snakemake_tee.owner.broker.local_run import LocalRun
@@ -53,7 +54,7 @@ class Trials:
         self, spec: DescribedJob, backend: Launcher | None, prefix: Sequence[str] = ()
     ) -> Iterator[Trial]:
         """Plain if there is no backend. `prefix` wraps the launch. The products last until the block ends."""
-        with workfolder.work_folder(self.project, f"trial-{secrets.token_hex(8)}") as scratch:
+        with workfolder.held(self.project.work / f"trial-{secrets.token_hex(8)}") as scratch:
             with self._output_folders(spec), self._recording(spec, backend) as record:
                 spec = self._afresh(spec, record.id)
                 if backend:
@@ -77,8 +78,6 @@ class Trials:
         with self._recorder.recording(spec.job, confidential=backend is not None) as record:
             try:
                 yield record
-            except OSError as error:
-                raise from_os_error(error) from error
             finally:
                 record.backend_details |= self.labels
                 # The logs in the project are those of a real run.
@@ -108,3 +107,27 @@ class Trials:
                         folder.mkdir()
                         made.callback(remove_if_empty, folder)
             yield
+
+
+def into_scratch(scratch: Path, places: dict[str, Path], made: Products) -> None:
+    """Fills in `places`. The console and a failure's logs stay beside the record, but no receipt does."""
+    project, spec, receipt, staged = made.project, made.spec, made.receipt, made.staged
+    own, declared = project.steps / made.record.id, {output.path for output in spec.job.outputs}
+    own.mkdir(parents=True, exist_ok=True)
+    for number, name in enumerate(product_names(receipt)):
+        place = scratch / str(number)
+        if name == spec.console:
+            place = project.path(name)
+        elif name in spec.job.logs:
+            if receipt.succeeded or name not in staged:
+                continue
+            place = own / f"log-{number}"
+            made.record.logs.append(project.name(place))
+        elif name in receipt.predicate.folders or not lies_in(name, declared):
+            continue
+        else:
+            places[name] = place
+        if name in staged:
+            shutil.move(staged[name]["location"], place)
+        else:
+            place.symlink_to(receipt.predicate.links[name])

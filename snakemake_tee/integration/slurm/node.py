@@ -19,11 +19,10 @@ from snakemake_tee.integration.executor import Executor
 from snakemake_tee.node.broker_client import BrokerClient
 from snakemake_tee.node.recorder import Recorder
 from snakemake_tee.node.slurm import launch
-from snakemake_tee.node.slurm.late_files import await_files
-from snakemake_tee.node.slurm.order_client import OrderClient
+from snakemake_tee.node.slurm.order_client import OrderClient, await_files
 from snakemake_tee.planning.plan import Plan
 from snakemake_tee.protocol.messages import BrokerPlace
-from snakemake_tee.protocol.orders import Order
+from snakemake_tee.protocol.wire import Order
 
 
 class NodePlanner(Planner):
@@ -58,6 +57,10 @@ class NodePlanner(Planner):
             return OrderClient(self._path, self._latency)
         return super()._connect(say)
 
+    def announcement(self) -> list[str]:
+        """The submit host has made it."""
+        return []
+
     def decide(self, job: Any) -> tuple[Job, bool]:
         described = describe(self.project, job)
         key = described.key
@@ -87,9 +90,6 @@ class NodeExecutor(Executor):
 
     def _make_planner(self) -> Planner:
         return NodePlanner(self.workflow, self.executor_settings)
-
-    def _announce(self) -> None:
-        """The submit host has."""
 
     def run_jobs(self, jobs: Any) -> None:
         # Slurm cancels with SIGTERM, on which Snakemake would finish its jobs first.

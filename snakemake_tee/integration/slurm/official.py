@@ -18,6 +18,7 @@ import snakemake_executor_plugin_slurm_jobstep as jobstep  # type: ignore
 from snakemake.iocontainers import ResourceList
 from snakemake_interface_executor_plugins.executors.real import RealExecutor
 
+from snakemake_tee.integration.overlay import Overlay
 from snakemake_tee.node.slurm import launch
 
 # The official plugin's longest pause between status checks, over its first: 180 s and 40 s by default.
@@ -27,17 +28,7 @@ _SIZES = ("mem_mb_per_cpu", "mem_mb")
 _IGNORED = ("mem", "mem_mib", "disk", "disk_mb", "disk_mib", "tmpdir")
 
 
-class _Overlay:
-    """An object with some attributes replaced."""
-
-    def __init__(self, real: Any, **changes: Any) -> None:
-        self.__dict__.update(changes, real=real)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.real, name)
-
-
-class Submission(_Overlay):
+class Submission(Overlay):
     """A job as Slurm sees it. Snakemake and the node keep the job's own resources."""
 
     order: Path
@@ -52,7 +43,7 @@ class OfficialExecutor(official.Executor):
         self._stopping = threading.Event()
         self._submitted: dict[Path, Any] = {}
         self._arguments: list[str] = []
-        super().__init__(_Overlay(workflow, executor_settings=workflow.executor_settings.official), logger)
+        super().__init__(Overlay(workflow, executor_settings=workflow.executor_settings.official), logger)
 
     def batches(self, submissions: Sequence[Submission]) -> list[list[Submission]]:
         """One for each `sbatch`. An array has one request, so only jobs that ask alike share one."""
@@ -97,13 +88,7 @@ class OfficialExecutor(official.Executor):
         """Task N of the batch runs the order `launch.order_path(name, N)`."""
         latency = str(self.workflow.execution_settings.latency_wait)
         # Slurm starts a job in the working folder. The plugin puts this text in double quotes, as it is.
-        words = [
-            sys.executable,
-            "-P",
-            "-m",
-            launch.MODULE,
-            os.path.relpath(name, self.workflow.workdir_init),
-        ]
+        words = [sys.executable, "-P", "-m", launch.MODULE, os.path.relpath(name, self.workflow.workdir_init)]
         for one in batch:
             one.launcher = f"exec {shlex.join([*words, latency])}"
         if len(batch) == 1:

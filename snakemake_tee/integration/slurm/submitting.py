@@ -16,18 +16,18 @@ from typing import Any
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
-from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.errors import TeeError, raised_by
 from snakemake_tee.core.jobs import Job
 from snakemake_tee.core.records import with_by_products
 from snakemake_tee.integration.executor import Executor, explained
 from snakemake_tee.integration.slurm.official import OfficialExecutor, Submission
 from snakemake_tee.node import workfolder
-from snakemake_tee.node.slurm import ended_jobs, launch, queue, requests, site_defaults
-from snakemake_tee.node.slurm.late_files import files_seen
+from snakemake_tee.node.slurm import ended_jobs, launch, requests, site_defaults
+from snakemake_tee.node.slurm.order_client import files_seen
 from snakemake_tee.owner.broker.service import Broker
 from snakemake_tee.owner.broker.slurm_order import SlurmOrders
 from snakemake_tee.owner.opening import log_tails
-from snakemake_tee.protocol.orders import Order
+from snakemake_tee.protocol.wire import Order
 from snakemake_tee.transport.client import Client
 from snakemake_tee.transport.folder import FolderMailbox
 from snakemake_tee.transport.server import serving
@@ -39,15 +39,10 @@ _AWAY = (
 )
 
 
-class _LocalRules(Executor):
-    def _announce(self) -> None:
-        """The submitting executor speaks for both."""
-
-
 class SubmittingExecutor(OfficialExecutor):
     def __init__(self, workflow: Any, logger: Any) -> None:
         self._settings = workflow.executor_settings
-        self._local = _LocalRules(workflow, logger)
+        self._local = Executor(workflow, logger)
         self._planner, self._say = self._local._planner, self._local._say
         self._recorder = self._local._run.recorder
         self._project, self._model = self._planner.project, self._planner.model
@@ -60,7 +55,7 @@ class SubmittingExecutor(OfficialExecutor):
         atexit.register(self._resources.close)
         with explained():
             self._site = self._site_settings()
-            workfolder.sweep(self._project.work, queue.has_left())
+            workfolder.sweep(self._project.work, ended_jobs.has_left())
             self._folder = self._resources.enter_context(
                 workfolder.held(self._project.work / self._recorder.id)
             )
@@ -71,7 +66,8 @@ class SubmittingExecutor(OfficialExecutor):
         if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
             # A closed terminal cancels the jobs, which could not go on without this process.
             signal.signal(signal.SIGHUP, signal.default_int_handler)
-        self._announce()
+        if self._model.hardware and not (self._site.partition or self._site.constraint):
+            self._say("a job will fail on a node without SGX. Give --tee-partition or --tee-constraint.")
 
     def _site_settings(self) -> site_defaults.SiteDefaults:
         site = site_defaults.load()
@@ -104,20 +100,11 @@ class SubmittingExecutor(OfficialExecutor):
 
     @cached_property
     def _can_protect_here(self) -> bool:
-        try:
-            self._planner.launcher.check()
-        except TeeError:
+        if lacking := raised_by(self._planner.launcher.check):
             self._say(
                 f"this host cannot run {self._model.name}, so confidential local rules are submitted too."
             )
-            return False
-        return True
-
-    def _announce(self) -> None:
-        for line in self._planner.announcement():
-            self._say(line)
-        if self._model.hardware and not (self._site.partition or self._site.constraint):
-            self._say("a job will fail on a node without SGX. Give --tee-partition or --tee-constraint.")
+        return not lacking
 
     def run_jobs(self, jobs: Sequence[Any]) -> None:
         here, submissions = [], []

@@ -1,8 +1,11 @@
-"""What the submit host can tell of a Slurm job that has ended. All that a node wrote is untrusted."""
+"""Slurm jobs that have ended, as the submit host sees them. All that a node wrote is untrusted."""
 
+import re
+import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from snakemake_tee.backends.launcher import Launcher
@@ -12,6 +15,7 @@ from snakemake_tee.core.project import Project
 from snakemake_tee.core.text import printable
 from snakemake_tee.node.recorder import Recorder
 from snakemake_tee.node.slurm import launch
+from snakemake_tee.node.workfolder import Holder
 
 _NOTE_CHARACTERS = 4096
 
@@ -64,3 +68,32 @@ def forget(order: Path) -> None:
 
 def _is_finished(project: Project, job: Job) -> bool:
     return all(project.path(output.path).exists() for output in job.outputs if output.required)
+
+
+def _output(*command: str) -> str | None:
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None
+
+
+def has_left() -> Callable[[Holder], bool]:
+    """A test of whether a folder's job has left this cluster's queue. Without an answer, it has not."""
+
+    @cache
+    def cluster() -> str | None:
+        found = re.search(r"^ClusterName\s*=\s*(\S+)", _output("scontrol", "show", "config") or "", re.M)
+        return found[1] if found else None
+
+    @cache
+    def queued() -> list[str] | None:
+        listed = _output("squeue", "--me", "--all", "--array", "--noheader", "--format=%i")
+        return None if listed is None else listed.split()
+
+    def test(holder: Holder) -> bool:
+        if not (holder.slurm_job and holder.cluster and holder.cluster == cluster()):
+            return False
+        jobs = queued()
+        return jobs is not None and holder.slurm_job not in jobs
+
+    return test

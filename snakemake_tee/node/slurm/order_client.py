@@ -1,6 +1,9 @@
-"""A node's side of the broker on the submit host."""
+"""A node's side of the submit host: its broker, and files that a shared file system shows late."""
 
+import os
 import time
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from snakemake_tee.backends.launcher import Launcher
@@ -10,10 +13,34 @@ from snakemake_tee.core.jobs import Job
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.sealed import identity_of
 from snakemake_tee.node.broker_client import BrokerClient
-from snakemake_tee.node.slurm.late_files import LATE_FILE_PAUSE_SECONDS
 from snakemake_tee.planning import discovery
 from snakemake_tee.protocol import wire
 from snakemake_tee.transport.client import Cancelled, Client
+
+LATE_FILE_PAUSE_SECONDS = 0.25
+
+
+def files_seen(project: Project, job: Job) -> dict[str, str | None]:
+    sealed, public = discovery.inputs_of(project, job)
+    return dict.fromkeys(public) | {name: identity_of(project.path(name)) for name in sealed}
+
+
+def await_files(project: Project, files: Mapping[str, str | None], seconds: float) -> list[str]:
+    """Waits until this machine sees these versions too. Returns the files that never came."""
+
+    def is_late(name: str) -> bool:
+        path = project.path(name)
+        return identity_of(path) != files[name] if files[name] else not path.exists()
+
+    deadline, late = time.monotonic() + seconds, list(files)
+    while (late := list(filter(is_late, late))) and time.monotonic() < deadline:
+        time.sleep(LATE_FILE_PAUSE_SECONDS)
+        # Reading a folder makes NFS forget that a name was missing.
+        for folder in {project.path(name).parent for name in late}:
+            with suppress(OSError):
+                os.listdir(folder)
+    return late
+
 
 # A job must not hold its node for a Snakemake that was killed.
 _AWAY_SECONDS = 300
@@ -50,10 +77,10 @@ class OrderClient(BrokerClient):
 def _differing(project: Project, job: Job, consent: wire.Consent) -> dict[str, bool]:
     """The inputs on which the two disagree, and whether the job cannot start without each."""
     here, _ = discovery.inputs_of(project, job)
-    there = {*consent.sealed, *consent.unopened}
+    there = {*consent.given.sealed, *consent.given.unopened}
     return {name: certain for name, certain in here.items() if name not in there} | {
         name: True
-        for name, file in consent.sealed.items()
+        for name, file in consent.given.sealed.items()
         if identity_of(project.path(name)) != file.identity
     }
 

@@ -36,9 +36,13 @@ class Cluster:
 
     @cached_property
     def _site(self) -> Site:
-        """The LibOS, its glibc and the runner are the owner's, whatever the lock says."""
-        own = self.model.own_files(self.lock.libos, for_sgx=True) | self.model.runtime_files(for_sgx=True)
-        return Site(self.lock.project, self.owner, self.lock.libos, hashes_of(own), for_sgx=True)
+        return self.model.site(self.lock.project, self.owner, dict(self.lock.libos or {}), for_sgx=True)
+
+    @cached_property
+    def _own_hashes(self) -> dict[str, str]:
+        """By file name. The LibOS, its glibc and the runner are the owner's, whatever the lock says."""
+        own = {os.path.basename(file.path): file.sha256 for file in self._site.files.values()}
+        return own | hashes_of(self.model.runtime_files(for_sgx=True))
 
     def definition(self, spec: DescribedJob) -> Definition:
         return Definition.of(replace(spec, job=self._moved_job(spec.job)))
@@ -66,7 +70,7 @@ class Cluster:
             optional=tuple(map(self._moved, needs.optional)),
         )
         by_command = self.lock.tools(job.environment, job.rule, needs.required, needs.optional)
-        tools = with_hashes(merged(by_command.values()), self._site.hashes)
+        tools = with_hashes(merged(by_command.values()), self._own_hashes)
         payload = replace(payload, command=self._moved(payload.command))
         spec = replace(spec, job=self._moved_job(job), payload=payload, public_inputs=(*public, *folders))
         return self.model.prepare(spec, tools, public, self._site, self.policy), by_command

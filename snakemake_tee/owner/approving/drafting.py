@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from snakemake_tee.core.attestation_policy import PATHS
-from snakemake_tee.core.errors import TeeError, combined
+from snakemake_tee.core.errors import TeeError, combined, raised_by
 from snakemake_tee.core.jobs import UNDECIDED, DescribedJob, Job, Payload
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.tools import ToolSet
@@ -17,8 +17,8 @@ from snakemake_tee.planning import discovery
 from snakemake_tee.protocol.approval import Approval, ApprovedJob
 from snakemake_tee.protocol.digests import digest, lock_digest, policy_digest, tools_digest
 from snakemake_tee.protocol.grants import Definition
-from snakemake_tee.protocol.messages import InputFacts, PublicFile
-from snakemake_tee.toolset.cache import FileCache
+from snakemake_tee.protocol.messages import InputFacts
+from snakemake_tee.toolset.cache import public_files
 from snakemake_tee.toolset.for_job import python_modules
 
 
@@ -31,17 +31,10 @@ def draft(
     arguments: Sequence[str],
 ) -> Approval:
     """`specs` are the confidential jobs at their most threads, each after those that it depends on."""
-    policy, problems = cluster.policy, []
-    with FileCache() as cache:
-        drafter = _Drafter(project, inventory, cache, cluster)
-        for spec in specs:
-            drafter.outputs.update((output.path, spec.job.key) for output in spec.job.outputs)
-        for spec in specs:
-            try:
-                drafter.add(spec)
-            except TeeError as error:
-                problems.append(error)
-    if problems:
+    policy = cluster.policy
+    outputs = {output.path: spec.job.key for spec in specs for output in spec.job.outputs}
+    drafter = _Drafter(project, inventory, cluster, outputs)
+    if problems := [error for spec in specs for error in raised_by(drafter.add, spec)]:
         raise combined("this plan cannot be approved:", problems)
 
     root = policy.attestation.insecure_test_root
@@ -64,9 +57,8 @@ def draft(
 class _Drafter:
     project: Project
     inventory: Mapping[str, Entry]
-    cache: FileCache
     cluster: Cluster
-    outputs: dict[str, str] = field(default_factory=dict)
+    outputs: Mapping[str, str]
     """The confidential jobs' outputs, with those jobs' keys."""
     jobs: dict[str, ApprovedJob] = field(default_factory=dict)
     ancestors: dict[str, set[str]] = field(default_factory=dict)
@@ -80,7 +72,7 @@ class _Drafter:
             )
         made_by, may_read = self._from_other_jobs(job, job.key)
         modules = [self.project.name(file) for file in python_modules(spec.payload)]
-        sealed, public, folders = {}, {}, []
+        sealed = {}
         for name in job.inputs:
             if name not in made_by and not self.project.path(name).exists():
                 raise self._unpinned(name, job.rule)
@@ -90,17 +82,10 @@ class _Drafter:
             elif declared and not self._producer(name):
                 raise TeeError(f"{name} is sealed, but was not sealed on this machine", "Seal it here again.")
         declared_files = set(discovery.declared_files(self.project, job))
-        for name in (*spec.public_inputs, *modules):
-            path = self.project.path(name)
-            if self._producer(name) or (os.path.isabs(name) and name not in declared_files):
-                continue
-            if path.is_dir():
-                folders.append(name)
-            else:
-                public[name] = PublicFile(
-                    sha256=self.cache.facts(str(path.resolve())).sha256, size=path.stat().st_size
-                )
-
+        given = (name for name in (*spec.public_inputs, *modules) if not self._producer(name))
+        names = [name for name in given if not os.path.isabs(name) or name in declared_files]
+        public = public_files(self.project, names)
+        folders = [name for name in names if name not in public]
         prepared, by_command = self.cluster.prepare(spec, public, folders)
         payload, folder = prepared.described.payload, f"{self.cluster.lock.project}/{job.folder}"
         programs = {
@@ -131,7 +116,7 @@ class _Drafter:
             name: up for key in ancestors if (up := self.jobs.get(key)) for name in up.definition.outputs
         }
 
-        named = discovery.named_paths(self.project, job)
+        named = discovery.Listing(self.project).named_paths(job)
         undeclared = {name: key for name in named if (key := self._producer(name))}
         undeclared |= {name: self.outputs[name] for name in discovery.covered(job, named, earlier)}
         for base in (*made_by, *undeclared):

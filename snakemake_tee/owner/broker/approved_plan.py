@@ -11,14 +11,14 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from snakemake_tee.backends.model import Drawing, PreparedJob
+from snakemake_tee.backends.model import Blueprint, PreparedJob
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob
 from snakemake_tee.evidence.assurance import attested, simulated
 from snakemake_tee.evidence.collateral_source import CollateralSource
 from snakemake_tee.owner import approvals
 from snakemake_tee.owner.approving.cluster import Cluster
-from snakemake_tee.owner.broker.authority import Authority, Clearance, wrong_claim
+from snakemake_tee.owner.broker.authority import Authority, Clearance, claim_of
 from snakemake_tee.owner.broker.inputs import resolve_inputs
 from snakemake_tee.owner.broker.ledger import Attempt, Inputs, Ledger
 from snakemake_tee.protocol.approval import Approval
@@ -37,7 +37,7 @@ BuildJob = Callable[[str, int, int | None, int], DescribedJob]
 @dataclass(frozen=True)
 class _Drawn:
     job: PreparedJob
-    drawing: Drawing
+    blueprint: Blueprint
     terms: Terms
     mrenclave: "Future[bytes] | None"
 
@@ -61,8 +61,7 @@ class ApprovedPlan(Authority):
 
     def admit(self, request: Begin) -> Inputs:
         approval, label = self.approval, request.definition.label
-        if request.claim:
-            raise wrong_claim()
+        claim_of(request, type(None))
         if request.owner != self._cluster.owner.hex():
             raise TeeError(
                 "the cluster's keys/owner.pub is not this owner's", "Restore it from the owner's copy."
@@ -102,7 +101,7 @@ class ApprovedPlan(Authority):
         else:
             collateral = self._collateral.get(bytes.fromhex(evidence.quote))
             mrenclave = (
-                drawn.mrenclave.result() if drawn.mrenclave else drawn.drawing.measure(policy.tool_root)
+                drawn.mrenclave.result() if drawn.mrenclave else drawn.blueprint.mrenclave(policy.tool_root)
             )
             now = int(time.time())
             assurance = attested(evidence, model.measurement(mrenclave), collateral, policy, now)
@@ -129,9 +128,9 @@ class ApprovedPlan(Authority):
         spec = replace(self._owners_version(attempt.request), sealed_inputs=inputs.certainty)
         public = job.public | inputs.released
         prepared, _ = self._cluster.prepare(spec, public, job.folders)
-        drawing, mrenclave = prepared.draw(attempt.nonce, inputs.sealed), None
+        blueprint, mrenclave = prepared.draw(attempt.nonce, inputs.sealed), None
         if self._cluster.model.hardware or not self._attestation.allow_simulated:
-            mrenclave = self._measuring.submit(drawing.measure, self._attestation.tool_root)
+            mrenclave = self._measuring.submit(blueprint.mrenclave, self._attestation.tool_root)
         if len(self._drawn) >= _DRAWN_JOBS and (
             evicted := self._drawn.pop(next(iter(self._drawn))).mrenclave
         ):
@@ -141,6 +140,6 @@ class ApprovedPlan(Authority):
             public={name: file.sha256 for name, file in public.items()},
             folders=job.folders,
             tools={file.source: file.sha256 for file in prepared.tools.files},
-            blueprint=drawing.blueprint,
+            blueprint=blueprint,
         )
-        return self._drawn.setdefault(attempt.nonce, _Drawn(prepared, drawing, terms, mrenclave))
+        return self._drawn.setdefault(attempt.nonce, _Drawn(prepared, blueprint, terms, mrenclave))

@@ -58,7 +58,9 @@ class AuditLog(Ledger):
 
     def add_attempt(self, nonce: str, request: Begin, inputs: Inputs, time: int) -> Attempt:
         asked = request.model_dump(exclude={"claim"})
-        self._append("begin", time=time, nonce=nonce, request=asked, **inputs.model_dump())
+        self._append(
+            "begin", time=time, nonce=nonce, request=asked, **inputs.model_dump(exclude={"unopened"})
+        )
         return super().add_attempt(nonce, request, inputs, time)
 
     def add_ticket(self, evidence: Evidence, issued: Issued) -> None:

@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob
@@ -12,6 +12,8 @@ from snakemake_tee.owner.broker.ledger import Attempt, Inputs, Ledger
 from snakemake_tee.protocol.approval import Approval
 from snakemake_tee.protocol.messages import BrokerPlace, Evidence, Staging
 from snakemake_tee.protocol.wire import Begin, Terms
+
+Claim = TypeVar("Claim")
 
 
 @dataclass(frozen=True)
@@ -51,5 +53,7 @@ class Authority(ABC):
         """Raises unless this evidence may have the attempt's keys."""
 
 
-def wrong_claim() -> TeeError:
-    return TeeError("the request is malformed for this broker", "It was meant for another. Run again.")
+def claim_of(request: Begin, kind: type[Claim]) -> Claim:
+    if not isinstance(request.claim, kind):
+        raise TeeError("the request is malformed for this broker", "It was meant for another. Run again.")
+    return request.claim

@@ -5,26 +5,18 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
-from snakemake_tee.core.models import Strict
-from snakemake_tee.protocol.messages import Evidence, InputFacts, Issued, PublicFile, Receipt
-from snakemake_tee.protocol.wire import Begin
+from snakemake_tee.protocol.messages import Evidence, Issued, PublicFile, Receipt
+from snakemake_tee.protocol.wire import Begin, Given
 
 
-class Inputs(Strict):
-    """Which version of each input an attempt is given."""
+class Inputs(Given):
+    """With what only an approval has."""
 
     approved_job: str | None = None
-    sealed: dict[str, InputFacts]
-    required: list[str]
-    unopened: list[str] = Field(default_factory=list, exclude=True)
     released: dict[str, PublicFile] = Field(default_factory=dict)
     """Inputs that earlier jobs released."""
     sources: dict[str, str] = Field(default_factory=dict)
     """The nonces of the attempts that made its inputs, by their jobs' keys."""
-
-    @property
-    def certainty(self) -> dict[str, bool]:
-        return dict.fromkeys(self.sealed, False) | dict.fromkeys(self.required, True)
 
 
 @dataclass

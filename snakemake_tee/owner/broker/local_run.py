@@ -7,7 +7,7 @@ from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob
 from snakemake_tee.core.project import Project
 from snakemake_tee.evidence.assurance import unchecked
-from snakemake_tee.owner.broker.authority import Authority, Clearance, wrong_claim
+from snakemake_tee.owner.broker.authority import Authority, Clearance, claim_of
 from snakemake_tee.owner.broker.ledger import Attempt, Inputs, Ledger
 from snakemake_tee.owner.keys import OwnerKey
 from snakemake_tee.owner.opening import Opened, try_opening
@@ -26,17 +26,11 @@ class LocalRun(Authority):
         self._project, self._key = project, key
 
     def admit(self, request: Begin) -> Inputs:
-        return open_inputs(self._project, self._key, _claim(request).job)
+        return open_inputs(self._project, self._key, claim_of(request, LocalClaim).job)
 
     def clear(self, attempt: Attempt, evidence: Evidence) -> Clearance:
-        claim = _claim(attempt.request)
+        claim = claim_of(attempt.request, LocalClaim)
         return Clearance(claim.job, claim.staging, unchecked(self.place, attempt.request.backend))
-
-
-def _claim(request: Begin) -> LocalClaim:
-    if not isinstance(request.claim, LocalClaim):
-        raise wrong_claim()
-    return request.claim
 
 
 def open_inputs(project: Project, key: OwnerKey, spec: DescribedJob) -> Inputs:

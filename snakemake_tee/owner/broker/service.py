@@ -59,13 +59,7 @@ class Broker:
             raise TeeError("this step's id has been used for another job", _AGAIN)
         if not attempt or attempt.inputs != inputs:
             attempt = self._ledger.add_attempt(secrets.token_hex(32), request, inputs, int(time.time()))
-        return wire.Consent(
-            nonce=attempt.nonce,
-            sealed=inputs.sealed,
-            required=inputs.required,
-            unopened=inputs.unopened,
-            terms=self._authority.terms(attempt),
-        )
+        return wire.Consent(nonce=attempt.nonce, given=inputs, terms=self._authority.terms(attempt))
 
     def _attest(self, evidence: Evidence) -> Issued:
         if not (attempt := self._ledger.by_nonce.get(evidence.nonce)):

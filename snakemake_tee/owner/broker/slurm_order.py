@@ -12,7 +12,7 @@ from snakemake_tee.core.jobs import DescribedJob, Job
 from snakemake_tee.core.policy import Policy
 from snakemake_tee.core.project import Project
 from snakemake_tee.evidence.assurance import unchecked
-from snakemake_tee.owner.broker.authority import Authority, Clearance, wrong_claim
+from snakemake_tee.owner.broker.authority import Authority, Clearance, claim_of
 from snakemake_tee.owner.broker.ledger import Attempt, Inputs, Ledger
 from snakemake_tee.owner.broker.local_run import open_inputs
 from snakemake_tee.owner.keys import OwnerKey
@@ -54,15 +54,14 @@ class SlurmOrders(Authority):
         return Clearance(self._described(attempt), claim.staging, unchecked(self.place, self._backend))
 
     def _ordered(self, request: Begin) -> tuple[Job, OrderClaim]:
-        if not isinstance(request.claim, OrderClaim):
-            raise wrong_claim()
-        job = self._orders.get(request.claim.order, {}).get(request.definition.key)
+        claim = claim_of(request, OrderClaim)
+        job = self._orders.get(claim.order, {}).get(request.definition.key)
         if not job or request.backend != self._backend:
             raise TeeError(
                 "no such confidential job is waiting or running",
                 "Snakemake has given up this attempt, or never submitted it.",
             )
-        return job, request.claim
+        return job, claim
 
     def _described(self, attempt: Attempt) -> DescribedJob:
         job, claim = self._ordered(attempt.request)
