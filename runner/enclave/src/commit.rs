@@ -73,7 +73,7 @@ pub struct JobFolder {
 
 impl JobFolder {
     pub fn new(path: PathBuf) -> Result<Self> {
-        Ok(Self { path, key: tee_format::random()? })
+        Ok(Self { path, key: Key::random()? })
     }
 
     pub fn create(&self, name: &str) -> tee_format::Result<SealedFile> {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use ring::hkdf::{HKDF_SHA256, KeyType, Salt};
 use serde::Deserialize;
-use tee_format::{Identity, Key, KeyId, RawHeader, SealedFile};
+use tee_format::{Identity, Key, KeyId, RawHeader, SealedFile, Secret, wiping_stack};
 
 use crate::ensure::Ensure;
 use crate::{At, Fault, Kind, Result};
@@ -32,8 +32,7 @@ pub struct Ticket {
     pub staging: serde_json::Value,
     #[serde(with = "hex")]
     batch_id: [u8; 16],
-    #[serde(with = "hex")]
-    batch_key: [u8; 32],
+    batch_key: Secret<32>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -42,7 +41,6 @@ pub struct SealedInput {
     pub path: String,
     #[serde(with = "hex")]
     pub identity: Identity,
-    #[serde(with = "hex")]
     pub key: Key,
     /// The workflow declares it. Otherwise the job may not need it, and it may be gone by now.
     pub declared: bool,
@@ -78,7 +76,7 @@ struct FileKey;
 
 impl KeyType for FileKey {
     fn len(&self) -> usize {
-        size_of::<Key>()
+        16
     }
 }
 
@@ -87,12 +85,14 @@ impl Ticket {
     pub(crate) fn fresh_key(&self) -> Result<(KeyId, Key)> {
         let mut key_id: KeyId = tee_format::random()?;
         key_id[..16].copy_from_slice(&self.batch_id);
-        let mut key = Key::default();
-        Salt::new(HKDF_SHA256, &[])
-            .extract(&self.batch_key)
-            .expand(&[b"snakemake-tee/1 file key", &key_id[16..]], FileKey)
-            .and_then(|material| material.fill(&mut key))
-            .expect("HKDF can give 16 bytes");
+        let mut key = Key::zeroed();
+        wiping_stack(|| {
+            Salt::new(HKDF_SHA256, &[])
+                .extract(self.batch_key.expose())
+                .expand(&[b"snakemake-tee/1 file key", &key_id[16..]], FileKey)
+                .and_then(|material| material.fill(key.expose_mut()))
+        })
+        .expect("HKDF can give 16 bytes");
         Ok((key_id, key))
     }
 }

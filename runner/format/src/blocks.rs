@@ -5,14 +5,17 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use crate::cipher::{self, Entry};
+use crate::cipher::{self, ENTRY_SIZE, Entry};
 use crate::header::INLINE_SIZE;
-use crate::{Error, NODE_SIZE, Result};
+use crate::secret::wiping_stack_to;
+use crate::{Error, NODE_SIZE, Result, SecretBuffer};
 
 /// A tree node is followed by this many data blocks, whose entries it holds.
 pub(crate) const GROUP_BLOCKS: u64 = 96;
 pub(crate) const GROUP_SIZE: usize = GROUP_BLOCKS as usize * NODE_SIZE;
 pub(crate) const BLOCK: u64 = NODE_SIZE as u64;
+/// Enough stack for AES-GCM, and little enough to wipe after every run.
+const CIPHER_STACK: usize = 4 << 10;
 
 pub(crate) fn tree_offset(group: u64) -> u64 {
     (1 + (GROUP_BLOCKS + 1) * group) * BLOCK
@@ -61,7 +64,7 @@ pub(crate) fn read_nodes(file: &File, bytes: &mut [u8], offset: u64) -> Result<(
 #[derive(Default)]
 pub(crate) struct Run {
     pub first: u64,
-    pub entries: Vec<Entry>,
+    entries: SecretBuffer,
     buffer: Vec<u8>,
 }
 
@@ -69,16 +72,24 @@ impl Run {
     /// Makes this the run of `count` blocks from `first`. Its bytes stay, unless it has to grow.
     pub fn select(&mut self, first: u64, count: usize) {
         self.first = first;
-        self.entries.resize(count, Entry::default());
+        self.entries.resize(count * ENTRY_SIZE);
         if self.buffer.len() < (count + 1) * NODE_SIZE {
             self.buffer = vec![0; (count + 1) * NODE_SIZE];
         }
     }
 
+    pub fn entries(&self) -> &[Entry] {
+        self.entries.expose().as_chunks().0
+    }
+
+    pub fn entries_mut(&mut self) -> &mut [Entry] {
+        self.entries.expose_mut().as_chunks_mut().0
+    }
+
     /// Page-aligned, because some processors copy much more slowly to just past a page's start.
     fn window(&self) -> Range<usize> {
         let start = self.buffer.as_ptr().addr().wrapping_neg() % NODE_SIZE;
-        start..start + self.entries.len() * NODE_SIZE
+        start..start + self.entries().len() * NODE_SIZE
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -91,13 +102,13 @@ impl Run {
     }
 
     pub fn encrypt(&mut self) -> Result<()> {
-        cipher::fill_random(self.entries.as_flattened_mut().as_flattened_mut())?;
+        cipher::fill_random(self.entries.expose_mut())?;
         let window = self.window();
-        for ([key, tag], block) in
-            self.entries.iter_mut().zip(self.buffer[window].chunks_exact_mut(NODE_SIZE))
-        {
-            *tag = cipher::encrypt(key, block);
-        }
+        let entries = self.entries.expose_mut().as_chunks_mut().0;
+        let blocks = entries.iter_mut().zip(self.buffer[window].chunks_exact_mut(NODE_SIZE));
+        wiping_stack_to::<CIPHER_STACK, _>(|| {
+            blocks.for_each(|(entry, block)| cipher::encrypt(entry, block))
+        });
         Ok(())
     }
 
@@ -106,9 +117,12 @@ impl Run {
         let offset = block_offset(self.first);
         read_nodes(file, self.bytes_mut(), offset)?;
         let window = self.window();
-        let blocks = self.entries.iter().zip(self.buffer[window].chunks_exact_mut(NODE_SIZE));
-        (self.first..).zip(blocks).try_for_each(|(number, (entry, block))| {
-            cipher::decrypt(entry, block).ok_or(Error::DamagedBlock { offset: block_offset(number) })
+        let entries = self.entries.expose().as_chunks().0;
+        let blocks = entries.iter().zip(self.buffer[window].chunks_exact_mut(NODE_SIZE));
+        wiping_stack_to::<CIPHER_STACK, _>(|| {
+            (self.first..).zip(blocks).try_for_each(|(number, (entry, block))| {
+                cipher::decrypt(entry, block).ok_or(Error::DamagedBlock { offset: block_offset(number) })
+            })
         })
     }
 }

@@ -66,8 +66,8 @@ impl SealedFile {
     }
 
     fn new(file: File, key: &Key, header: Header) -> Self {
-        let tree = Tree::new(header.root, block_count(header.size));
-        Self { file, key: *key, header, tree, scratch: Run::default(), dirty: false, broken: false }
+        let tree = Tree::new(header.root.clone(), block_count(header.size));
+        Self { file, key: key.clone(), header, tree, scratch: Run::default(), dirty: false, broken: false }
     }
 
     pub fn header(&self) -> &Header {
@@ -123,7 +123,7 @@ impl SealedFile {
         if self.dirty {
             self.change(|file| {
                 file.tree.flush(&file.file)?;
-                file.header.root = file.tree.root;
+                file.header.root = file.tree.root.clone();
                 Ok(file.header.seal(&file.key)?.write(&file.file)?)
             })?;
             self.dirty = false;
@@ -141,14 +141,15 @@ impl SealedFile {
     }
 
     pub(crate) fn fetch_entries(&mut self, run: &mut Run) -> Result<()> {
-        let count = run.entries.len();
-        run.entries.copy_from_slice(&self.tree.entries(&self.file, run.first)?[..count]);
+        let count = run.entries().len();
+        let entries = self.tree.entries(&self.file, run.first)?;
+        run.entries_mut().copy_from_slice(&entries[..count]);
         Ok(())
     }
 
     /// Stores an encrypted run.
     pub(crate) fn store(&mut self, run: &Run) -> Result<()> {
-        self.tree.set_entries(&self.file, run.first, &run.entries)?;
+        self.tree.set_entries(&self.file, run.first, run.entries())?;
         Ok(self.file.write_all_at(run.bytes(), block_offset(run.first))?)
     }
 

@@ -7,8 +7,8 @@ use std::os::unix::fs::FileExt;
 
 use ring::digest::{SHA256, digest};
 
-use crate::cipher::{self, Entry, Key};
-use crate::{Error, NODE_SIZE, Result, blocks};
+use crate::cipher::{self, OwnedEntry};
+use crate::{Error, Key, NODE_SIZE, Result, Secret, blocks, wiping_stack};
 
 /// A batch id, then a file id.
 pub type KeyId = [u8; 32];
@@ -42,7 +42,7 @@ pub struct RawHeader(pub [u8; NODE_SIZE]);
 pub struct Header {
     path: Vec<u8>,
     pub(crate) size: u64,
-    pub(crate) root: Entry,
+    pub(crate) root: OwnedEntry,
     pub(crate) inline: Box<[u8; INLINE_SIZE]>,
 }
 
@@ -86,28 +86,29 @@ impl RawHeader {
             2 => FLAGS + 1,
             other => return Err(Error::UnsupportedVersion(other)),
         };
-        let mut part: [u8; INLINE.end] = field(&self.0, start..start + INLINE.end);
-        let entry = [cipher::header_key(key, &self.0[NONCE]), field(&self.0, TAG)];
-        cipher::decrypt(&entry, &mut part).ok_or(Error::WrongKey)?;
+        let mut part = Secret::<{ INLINE.end }>::from(&field(&self.0, start..start + INLINE.end));
+        let part = part.expose_mut();
+        wiping_stack(|| {
+            let mut entry = cipher::header_entry(key, &self.0[NONCE]);
+            cipher::tag(entry.expose_mut()).copy_from_slice(&self.0[TAG]);
+            cipher::decrypt(entry.expose(), part)
+        })
+        .ok_or(Error::WrongKey)?;
 
-        let size = u64::from_le_bytes(field(&part, SIZE));
+        let size = u64::from_le_bytes(field(part, SIZE));
         let path_length = part[PATH].iter().position(|&byte| byte == 0);
         let (Some(path_length), ..=MAX_SIZE) = (path_length, size) else {
             return Err(Error::DamagedBlock { offset: 0 });
         };
-        let root = &part[ROOT];
-        Ok(Header {
-            path: part[..path_length].to_vec(),
-            size,
-            root: [field(root, 0..16), field(root, 16..32)],
-            inline: Box::new(field(&part, INLINE)),
-        })
+        let mut root = OwnedEntry::zeroed();
+        root.expose_mut().copy_from_slice(&part[ROOT]);
+        Ok(Header { path: part[..path_length].to_vec(), size, root, inline: Box::new(field(part, INLINE)) })
     }
 }
 
 impl Header {
     pub(crate) fn empty(path: &[u8]) -> Result<Self> {
-        Self { path: Vec::new(), size: 0, root: Entry::default(), inline: Box::new([0; INLINE_SIZE]) }
+        Self { path: Vec::new(), size: 0, root: Secret::zeroed(), inline: Box::new([0; INLINE_SIZE]) }
             .bound_to(path)
     }
 
@@ -137,15 +138,19 @@ impl Header {
         node[..MAGIC.len()].copy_from_slice(MAGIC);
         node[VERSION] = 2;
         cipher::fill_random(&mut node[NONCE])?;
-        let header_key = cipher::header_key(key, &node[NONCE]);
+        let nonce: [u8; 32] = field(&node, NONCE);
 
         let part = &mut node[FLAGS + 1..][..INLINE.end];
         part[..self.path.len()].copy_from_slice(&self.path);
         part[SIZE].copy_from_slice(&self.size.to_le_bytes());
-        part[ROOT].copy_from_slice(self.root.as_flattened());
+        part[ROOT].copy_from_slice(self.root.expose());
         part[INLINE].copy_from_slice(&self.inline[..]);
-        let tag = cipher::encrypt(&header_key, part);
-        node[TAG].copy_from_slice(&tag);
+        let mut entry = wiping_stack(|| {
+            let mut entry = cipher::header_entry(key, &nonce);
+            cipher::encrypt(entry.expose_mut(), part);
+            entry
+        });
+        node[TAG].copy_from_slice(cipher::tag(entry.expose_mut()));
         Ok(RawHeader(node))
     }
 }

@@ -9,14 +9,16 @@ mod error;
 mod file;
 mod header;
 mod pipeline;
+mod secret;
 mod stream;
 mod tree;
 
 pub use blocks::fill;
-pub use cipher::{Key, random};
+pub use cipher::random;
 pub use error::{Error, Result};
 pub use file::SealedFile;
 pub use header::{Header, Identity, KeyId, MAX_PATH_BYTES, RawHeader};
+pub use secret::{Key, Secret, SecretBuffer, wiping_stack};
 pub use stream::{seal_stream, unseal_stream};
 
 /// A sealed file is a sequence of nodes of this many bytes.

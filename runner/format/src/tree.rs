@@ -5,22 +5,27 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use crate::blocks::{GROUP_BLOCKS, read_nodes, tree_offset};
-use crate::cipher::{self, Entry};
-use crate::{Error, Result};
+use crate::cipher::{self, Entry, OwnedEntry};
+use crate::{Error, NODE_SIZE, Result, Secret, wiping_stack};
 
 const CHILDREN: u64 = 32;
-const ENTRIES: usize = (GROUP_BLOCKS + CHILDREN) as usize;
 const CACHED_NODES: usize = 64;
 
 struct Node {
-    entries: Box<[Entry; ENTRIES]>,
+    bytes: Secret<NODE_SIZE>,
     dirty: bool,
+}
+
+impl Node {
+    fn entries(&mut self) -> &mut [Entry] {
+        self.bytes.expose_mut().as_chunks_mut().0
+    }
 }
 
 /// A cached node's ancestors are cached too: they have lower numbers, and the highest leave first.
 pub(crate) struct Tree {
     /// The entry of node 0 of the tree; current only after `flush`.
-    pub root: Entry,
+    pub root: OwnedEntry,
     node_count: u64,
     cache: BTreeMap<u64, Node>,
 }
@@ -31,19 +36,19 @@ fn parent(number: u64) -> Option<(u64, usize)> {
 }
 
 impl Tree {
-    pub fn new(root: Entry, block_count: u64) -> Self {
+    pub fn new(root: OwnedEntry, block_count: u64) -> Self {
         Self { root, node_count: block_count.div_ceil(GROUP_BLOCKS), cache: BTreeMap::new() }
     }
 
     /// The entries from `block` to the end of its group.
     pub fn entries(&mut self, file: &File, block: u64) -> Result<&[Entry]> {
         let node = self.node(file, block / GROUP_BLOCKS)?;
-        Ok(&node.entries[(block % GROUP_BLOCKS) as usize..GROUP_BLOCKS as usize])
+        Ok(&node.entries()[(block % GROUP_BLOCKS) as usize..GROUP_BLOCKS as usize])
     }
 
     pub fn set_entries(&mut self, file: &File, block: u64, entries: &[Entry]) -> Result<()> {
         let node = self.node(file, block / GROUP_BLOCKS)?;
-        node.entries[(block % GROUP_BLOCKS) as usize..][..entries.len()].copy_from_slice(entries);
+        node.entries()[(block % GROUP_BLOCKS) as usize..][..entries.len()].copy_from_slice(entries);
         node.dirty = true;
         Ok(())
     }
@@ -67,20 +72,21 @@ impl Tree {
     fn load(&mut self, file: &File, number: u64) -> Result<&mut Node> {
         if !self.cache.contains_key(&number) {
             let entry = match parent(number) {
-                Some((parent, slot)) => self.load(file, parent)?.entries[slot],
-                None => self.root,
+                Some((parent, slot)) => OwnedEntry::from(&self.load(file, parent)?.entries()[slot]),
+                None => self.root.clone(),
             };
-            let mut entries = Box::new([Entry::default(); ENTRIES]);
+            let mut bytes = Secret::zeroed();
             let is_new = number >= self.node_count;
             if is_new {
                 assert_eq!(number, self.node_count, "the format has no holes");
                 self.node_count += 1;
             } else {
-                let (bytes, offset) = (entries.as_flattened_mut().as_flattened_mut(), tree_offset(number));
+                let (bytes, offset) = (bytes.expose_mut(), tree_offset(number));
                 read_nodes(file, bytes, offset)?;
-                cipher::decrypt(&entry, bytes).ok_or(Error::DamagedBlock { offset })?;
+                wiping_stack(|| cipher::decrypt(entry.expose(), bytes))
+                    .ok_or(Error::DamagedBlock { offset })?;
             }
-            self.cache.insert(number, Node { entries, dirty: is_new });
+            self.cache.insert(number, Node { bytes, dirty: is_new });
         }
         Ok(self.cache.get_mut(&number).expect("it was just loaded"))
     }
@@ -89,15 +95,13 @@ impl Tree {
         while self.cache.len() > keep {
             let (&number, node) = self.cache.last_key_value().expect("the cache is not empty");
             if node.dirty {
-                let mut stored = *node.entries;
-                let bytes = stored.as_flattened_mut().as_flattened_mut();
-                let key = cipher::random()?;
-                let entry = [key, cipher::encrypt(&key, bytes)];
-                file.write_all_at(bytes, tree_offset(number))?;
+                let (mut stored, mut entry) = (node.bytes.clone(), OwnedEntry::random()?);
+                wiping_stack(|| cipher::encrypt(entry.expose_mut(), stored.expose_mut()));
+                file.write_all_at(stored.expose(), tree_offset(number))?;
                 match parent(number) {
                     Some((parent, slot)) => {
                         let parent = self.load(file, parent)?;
-                        parent.entries[slot] = entry;
+                        parent.entries()[slot].copy_from_slice(entry.expose());
                         parent.dirty = true;
                     }
                     None => self.root = entry,

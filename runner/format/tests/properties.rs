@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tee_format::{Error, Key, MAX_PATH_BYTES, NODE_SIZE, RawHeader, SealedFile, seal_stream, unseal_stream};
 
-const KEY: Key = [7; 16];
+static KEY: LazyLock<Key> = LazyLock::new(|| Key::from(&[7; 16]));
 const GROUP: u64 = 96 * 4096;
 
 #[derive(Debug, Clone)]

@@ -2,13 +2,14 @@
 #![no_main]
 
 use std::io::Write;
+use std::sync::LazyLock;
 
 use cmac::{Cmac, KeyInit, Mac};
 use libfuzzer_sys::fuzz_target;
 use ring::aead::{AES_128_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use tee_format::{Key, MAX_PATH_BYTES, NODE_SIZE, RawHeader, SealedFile, unseal_stream};
 
-const KEY: Key = [7; 16];
+static KEY: LazyLock<Key> = LazyLock::new(|| Key::from(&[7; 16]));
 const SIZE_AT: usize = 772;
 const ROOT_AT: usize = 780;
 const INLINE_AT: usize = 812;
@@ -79,7 +80,7 @@ fn open(bytes: &[u8]) -> tee_format::Result<SealedFile> {
 }
 
 /// Returns the node's entry: its key, then its tag.
-fn encrypt(key: &Key, bytes: &mut [u8]) -> Vec<u8> {
+fn encrypt(key: &[u8; 16], bytes: &mut [u8]) -> Vec<u8> {
     let cipher = LessSafeKey::new(UnboundKey::new(&AES_128_GCM, key).unwrap());
     let tag = cipher.seal_in_place_separate_tag(Nonce::assume_unique_for_key([0; 12]), Aad::empty(), bytes);
     [key, tag.unwrap().as_ref()].concat()
@@ -89,7 +90,7 @@ fn node_zero(version: u8, mut part: Vec<u8>) -> Vec<u8> {
     let nonce = [9; 32];
     let mut label = b"SGX-PROTECTED-FS-METADATA-KEY".to_vec();
     label.resize(64, 0);
-    let mut mac = Cmac::<aes::Aes128>::new((&KEY).into());
+    let mut mac = Cmac::<aes::Aes128>::new(KEY.expose().into());
     mac.update(&[&1u32.to_le_bytes()[..], &label, &nonce, &128u32.to_le_bytes()].concat());
     let entry = encrypt(&mac.finalize().into_bytes().into(), &mut part);
     let flags: &[u8] = if version == 2 { &[0] } else { &[] };

@@ -4,12 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 
-use tee_format::{Key, RawHeader};
+use tee_format::{Key, RawHeader, Secret, fill};
 use tee_shell::{Files, Kind, Metadata, NamedPipe, OpenFile, OpenMode, PlainFiles};
 
 use crate::layout::{Layout, Map, Place, SealedInput, Slot, normalise};
@@ -77,8 +77,12 @@ impl GramineFiles {
     }
 
     fn key(&self, name: &str) -> io::Result<Key> {
-        let bytes = fs::read(self.keys.join(name)).ok().and_then(|bytes| bytes.try_into().ok());
-        bytes.ok_or_else(|| io::Error::other(format!("the key {name} has not been set")))
+        // One byte more than a key, to notice a longer file.
+        let mut room = Secret::<17>::zeroed();
+        let count = File::open(self.keys.join(name))
+            .and_then(|mut file| fill(room.expose_mut(), |rest, _| file.read(rest)));
+        let bytes = count.ok().and_then(|count| <&[u8; 16]>::try_from(&room.expose()[..count]).ok());
+        bytes.map(Key::from).ok_or_else(|| io::Error::other(format!("the key {name} has not been set")))
     }
 
     fn slot(&self, path: &Path) -> io::Result<Slot> {

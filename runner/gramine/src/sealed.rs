@@ -38,7 +38,7 @@ pub fn open_bound(file: File, key: &Key, raw: &RawHeader, bound: &Path) -> io::R
 impl Sealed {
     pub fn open(file: File, key: &Key, raw: &RawHeader, bound: &Path) -> io::Result<Self> {
         let codec = open_bound(file.try_clone()?, key, raw, bound)?;
-        let (key, bound, identity) = (*key, bound.into(), raw.identity());
+        let (key, bound, identity) = (key.clone(), bound.into(), raw.identity());
         Ok(Self {
             codec,
             file,

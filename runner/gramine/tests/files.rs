@@ -19,7 +19,7 @@ struct Job {
 
 fn seal(path: &Path, key: &[u8; 16], bound: &str, content: &str) -> String {
     let file = File::options().read(true).write(true).create(true).truncate(true).open(path).unwrap();
-    let mut sealed = SealedFile::create(file.try_clone().unwrap(), key, bound.as_bytes()).unwrap();
+    let mut sealed = SealedFile::create(file.try_clone().unwrap(), &key.into(), bound.as_bytes()).unwrap();
     sealed.write_at(content.as_bytes(), 0).unwrap();
     sealed.flush().unwrap();
     RawHeader::read(&file).unwrap().identity().map(|byte| format!("{byte:02x}")).concat()
@@ -63,7 +63,7 @@ impl Job {
 
     /// The bound name and the content.
     fn unseal(&self, name: &str) -> (String, String) {
-        let mut sealed = SealedFile::open(File::open(self.at(name)).unwrap(), &JOB_KEY).unwrap();
+        let mut sealed = SealedFile::open(File::open(self.at(name)).unwrap(), &(&JOB_KEY).into()).unwrap();
         let mut content = vec![0; sealed.size() as usize];
         sealed.read_at(&mut content, 0).unwrap();
         (String::from_utf8_lossy(sealed.header().path()).into(), String::from_utf8(content).unwrap())

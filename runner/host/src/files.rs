@@ -21,14 +21,12 @@ const PROGRESS_STEP: u64 = 32 << 20;
 #[derive(Deserialize)]
 pub struct Opening {
     path: PathBuf,
-    #[serde(with = "hex")]
     key: Key,
 }
 
 #[derive(Deserialize)]
 pub struct Binding {
     name: String,
-    #[serde(with = "hex")]
     key: Key,
     #[serde(with = "hex")]
     key_id: KeyId,

@@ -9,6 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use tee_format::{Key, SecretBuffer};
+
 /// The host's folder for this job, which holds only ciphertext and public files.
 pub const RAW: &str = "/.tee/raw";
 /// The same folder as the host names it, from Occlum's working folder.
@@ -54,12 +56,23 @@ pub fn quote(report_data: &[u8]) -> io::Result<Vec<u8>> {
 /// would be open to any enclave of the same signer, and the host is the signer.
 pub fn mount_scratch(number: usize, target: &Path) -> io::Result<()> {
     fs::create_dir(format!("{RAW}/scratch-{number}"))?;
-    let key: [u8; 16] = tee_format::random()?;
-    let key = key.map(|byte| hex::encode([byte])).join("-");
-    let options = CString::new(format!("dir={RAW_ON_HOST}/scratch-{number},key={key}"))?;
+    let options = ending_in_key(&format!("dir={RAW_ON_HOST}/scratch-{number},key="), &Key::random()?);
     let (target, kind) = (CString::new(target.as_os_str().as_bytes())?, c"sefs".as_ptr());
     // SAFETY: all are strings that end in a zero byte.
-    check(unsafe { libc::mount(kind, target.as_ptr(), kind, 0, options.as_ptr().cast()) })
+    check(unsafe { libc::mount(kind, target.as_ptr(), kind, 0, options.expose().as_ptr().cast()) })
+}
+
+/// A C string of `start`, then the key as Occlum reads it: `01-23-...-ef`.
+fn ending_in_key(start: &str, key: &Key) -> SecretBuffer {
+    let mut text = SecretBuffer::zeroed(start.len() + 3 * key.expose().len());
+    let (before, digits) = text.expose_mut().split_at_mut(start.len());
+    before.copy_from_slice(start.as_bytes());
+    digits.fill(b'-');
+    for (byte, place) in key.expose().chunks(1).zip(digits.chunks_mut(3)) {
+        hex::encode_to_slice(byte, &mut place[..2]).expect("a byte has two digits");
+    }
+    digits[digits.len() - 1] = 0;
+    text
 }
 
 /// Stops tools from writing outside the scratch. The root's writable layer has the signer's key, and Occlum

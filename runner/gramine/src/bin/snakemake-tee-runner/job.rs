@@ -102,7 +102,7 @@ fn quote(report_data: &[u8]) -> Result<Option<Vec<u8>>> {
 
 /// Gramine gets an input's key only after that key has opened the version that the ticket names.
 fn install_keys<'a>(measured: &'a Measured, ticket: &'a Ticket, job_key: &Key) -> Result<Inputs<'a>> {
-    let install = |name: &str, key: &Key| fs::write(format!("/dev/attestation/keys/{name}"), key);
+    let install = |name: &str, key: &Key| fs::write(format!("/dev/attestation/keys/{name}"), key.expose());
     install(&measured.layout.area_key, job_key)?;
     let mut inputs = Inputs::new();
     for mounted in &measured.layout.sealed_inputs {

@@ -37,7 +37,7 @@ pub struct Request {
 }
 
 #[derive(Deserialize)]
-struct Granted(#[serde(with = "hex")] Key);
+struct Granted(Key);
 
 /// Differs once a file was replaced or changed. A folder stays the same whatever it holds.
 #[derive(Default, PartialEq)]
