@@ -7,6 +7,7 @@ mod commit;
 mod dsse;
 mod ensure;
 mod fault;
+mod lines;
 mod receipt;
 mod session;
 mod ticket;

@@ -1,6 +1,10 @@
 //! A job's conversation with the broker: lines of JSON, relayed by a host that is not trusted.
 
-use std::io::{self, BufRead, Read, Write};
+use std::fs::File;
+use std::io::{self, Write};
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::sync::{LazyLock, Mutex};
 
 use hpke::aead::ChaCha20Poly1305;
 use hpke::kdf::HkdfSha256;
@@ -11,27 +15,31 @@ use ring::signature::{Ed25519KeyPair, KeyPair};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use tee_format::SecretBuffer;
 
 use crate::dsse::Envelope;
+use crate::lines::read_line;
 use crate::{Committed, Fault, Kind, Result, Ticket, receipt};
 
-const MAX_MESSAGE_BYTES: u64 = 64 << 20;
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
 const TICKET_TYPE: &str = "application/vnd.snakemake-tee.ticket.v1";
 const EVIDENCE_LABEL: &[u8] = b"snakemake-tee/1 evidence";
 
 type DecryptionKey = <X25519 as Kem>::PrivateKey;
 
-/// Standard input and output.
+/// Standard input and output. Nothing else may read standard input.
 pub struct Transport;
 
 impl Transport {
     pub fn receive<T: DeserializeOwned>() -> Result<T> {
-        let mut line = Vec::new();
-        io::stdin().lock().take(MAX_MESSAGE_BYTES).read_until(b'\n', &mut line)?;
-        if !line.ends_with(b"\n") {
+        static AHEAD: LazyLock<Mutex<SecretBuffer>> = LazyLock::new(Mutex::default);
+        // SAFETY: standard input stays open for the life of the process, and this never closes it.
+        let input = ManuallyDrop::new(unsafe { File::from_raw_fd(io::stdin().as_raw_fd()) });
+        let line = read_line(&*input, &mut AHEAD.lock().expect("a panic aborts"), MAX_MESSAGE_BYTES)?;
+        if !line.expose().ends_with(b"\n") {
             return Err(refused("a message was cut off, or is longer than 64 MiB"));
         }
-        parse(&line)
+        parse(line.expose())
     }
 
     pub fn send(message: &impl Serialize) -> Result<()> {
