@@ -7,6 +7,7 @@ use md5::{Digest, Md5};
 use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 use serde::Deserialize;
 use tee_format::{SealedFile, unseal_stream};
+use zeroize::{Zeroize, ZeroizeOnDrop};
 
 use crate::{At, Content, Fault, JobFolder, Kind, Product, Result, Ticket};
 
@@ -16,6 +17,16 @@ pub struct Ensure {
     non_empty: bool,
     checksum: Option<(Algorithm, String)>,
 }
+
+impl Drop for Ensure {
+    fn drop(&mut self) {
+        if let Some((_, checksum)) = &mut self.checksum {
+            checksum.zeroize();
+        }
+    }
+}
+
+impl ZeroizeOnDrop for Ensure {}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -15,7 +15,7 @@ use ring::signature::{Ed25519KeyPair, KeyPair};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tee_format::SecretBuffer;
+use tee_format::{Secret, SecretBuffer, wiping_stack};
 
 use crate::dsse::Envelope;
 use crate::lines::read_line;
@@ -65,29 +65,49 @@ struct Challenge {
     nonce: [u8; 32],
 }
 
+/// `ring` cannot wipe a key pair, so only the seed is kept, and a pair is made for each use.
+struct SigningKey(Secret<32>);
+
+impl SigningKey {
+    fn with_pair<T>(&self, work: impl FnOnce(&Ed25519KeyPair) -> T) -> T {
+        wiping_stack(|| {
+            work(&Ed25519KeyPair::from_seed_unchecked(self.0.expose()).expect("a seed has 32 bytes"))
+        })
+    }
+}
+
+/// The secret half wipes itself, and is boxed so that moving it leaves no copy.
+fn encryption_keys() -> io::Result<(Box<DecryptionKey>, <X25519 as Kem>::PublicKey)> {
+    let seed = Secret::<32>::random()?;
+    Ok(wiping_stack(|| {
+        let (secret, public) = X25519::derive_keypair(seed.expose());
+        (Box::new(secret), public)
+    }))
+}
+
 /// A job that has been given its ticket.
 pub struct Session {
     pub ticket: Ticket,
     nonce: [u8; 32],
-    signing_key: Ed25519KeyPair,
+    signing_key: SigningKey,
 }
 
 impl Session {
     /// `quote` turns 64 bytes of report data into hardware evidence, where there is hardware.
     pub fn begin(owner: &[u8; 32], quote: impl FnOnce(&[u8]) -> Result<Option<Vec<u8>>>) -> Result<Self> {
         let Challenge { nonce } = Transport::receive()?;
-        let (decryption_key, encryption_key) = X25519::derive_keypair(&tee_format::random::<32>()?);
+        let (decryption_key, encryption_key) = encryption_keys()?;
         let encryption_key = encryption_key.to_bytes();
-        let signing_key =
-            Ed25519KeyPair::from_seed_unchecked(&tee_format::random::<32>()?).expect("a seed has 32 bytes");
+        let signing_key = SigningKey(Secret::random()?);
+        let verifying_key = signing_key.with_pair(|pair| *pair.public_key());
 
-        let claims = [EVIDENCE_LABEL, &nonce, &encryption_key, signing_key.public_key().as_ref()].concat();
+        let claims = [EVIDENCE_LABEL, &nonce, &encryption_key, verifying_key.as_ref()].concat();
         let report_data = digest(&SHA512, &claims);
         Transport::send(&json!({ "evidence": {
             "version": 1,
             "nonce": hex::encode(nonce),
             "encryption_key": hex::encode(encryption_key),
-            "signing_key": hex::encode(signing_key.public_key()),
+            "signing_key": hex::encode(verifying_key),
             "quote": quote(report_data.as_ref())?.map(hex::encode),
         }}))?;
 
@@ -100,7 +120,9 @@ impl Session {
         let command = digest(&SHA256, self.ticket.command.as_bytes());
         let statement =
             receipt::statement(&self.ticket, &self.nonce, command.as_ref(), committed).to_string();
-        let receipt = Envelope::sign(receipt::PAYLOAD_TYPE, statement.as_bytes(), &self.signing_key);
+        let receipt = self
+            .signing_key
+            .with_pair(|pair| Envelope::sign(receipt::PAYLOAD_TYPE, statement.as_bytes(), pair));
         Transport::send(&json!({ "receipt": receipt, "staged": committed.staged }))
     }
 }
@@ -115,15 +137,18 @@ pub fn open_ticket(
     let sealed =
         envelope.verify(TICKET_TYPE, owner).ok_or(refused("the ticket is not signed by this job's owner"))?;
     let plain = sealed.split_at_checked(32).and_then(|(encapsulated, ciphertext)| {
-        hpke::single_shot_open::<ChaCha20Poly1305, HkdfSha256, X25519>(
-            &OpModeR::Base,
-            key,
-            &Deserializable::from_bytes(encapsulated).ok()?,
-            report_data,
-            ciphertext,
-            &[],
-        )
-        .ok()
+        wiping_stack(|| {
+            hpke::single_shot_open::<ChaCha20Poly1305, HkdfSha256, X25519>(
+                &OpModeR::Base,
+                key,
+                &Deserializable::from_bytes(encapsulated).ok()?,
+                report_data,
+                ciphertext,
+                &[],
+            )
+            .ok()
+            .map(SecretBuffer::from)
+        })
     });
-    parse(&plain.ok_or(refused("the ticket was issued to another job"))?)
+    parse(plain.ok_or(refused("the ticket was issued to another job"))?.expose())
 }

@@ -1,12 +1,15 @@
-//! What the owner tells a job. These types hold keys, so they implement neither `Debug` nor `Serialize`.
+//! What the owner tells a job. These types are wiped when dropped, and are neither `Debug` nor `Serialize`.
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::mem;
 use std::path::Path;
 
 use ring::hkdf::{HKDF_SHA256, KeyType, Salt};
 use serde::Deserialize;
+use serde_json::Value;
 use tee_format::{Identity, Key, KeyId, RawHeader, SealedFile, Secret, wiping_stack};
+use zeroize::{Zeroize, ZeroizeOnDrop};
 
 use crate::ensure::Ensure;
 use crate::{At, Fault, Kind, Result};
@@ -29,13 +32,13 @@ pub struct Ticket {
     pub console: String,
     /// For a runner whose measurement covers nothing of the job. That runner defines the fields.
     #[serde(default)]
-    pub staging: serde_json::Value,
+    pub staging: Value,
     #[serde(with = "hex")]
     batch_id: [u8; 16],
     batch_key: Secret<32>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, ZeroizeOnDrop)]
 #[serde(deny_unknown_fields)]
 pub struct SealedInput {
     pub path: String,
@@ -46,7 +49,7 @@ pub struct SealedInput {
     pub declared: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ZeroizeOnDrop)]
 #[serde(deny_unknown_fields)]
 pub struct Output {
     pub path: String,
@@ -57,6 +60,46 @@ pub struct Output {
     /// It becomes a plain file if the job succeeds.
     pub release: bool,
     pub ensure: Option<Ensure>,
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        // All fields are named, so that a new one cannot be forgotten. Those left unused wipe themselves.
+        let Self {
+            job,
+            shell,
+            command,
+            environment,
+            folder,
+            scripts,
+            console,
+            staging,
+            batch_id,
+            inputs: _,
+            outputs: _,
+            batch_key: _,
+        } = self;
+        [job, shell, command, folder, console].into_iter().for_each(Zeroize::zeroize);
+        for map in [environment, scripts] {
+            mem::take(map).into_iter().for_each(|mut entry| entry.zeroize());
+        }
+        wipe(staging);
+        batch_id.zeroize();
+    }
+}
+
+fn wipe(value: &mut Value) {
+    match value {
+        Value::String(text) => text.zeroize(),
+        Value::Array(items) => items.iter_mut().for_each(wipe),
+        Value::Object(fields) => {
+            for (mut name, mut field) in mem::take(fields) {
+                name.zeroize();
+                wipe(&mut field);
+            }
+        }
+        Value::Null | Value::Bool(_) | Value::Number(_) => {}
+    }
 }
 
 impl SealedInput {
