@@ -63,6 +63,8 @@ impl Workspace for Mount {
         let products: Result<Vec<_>> = made
             .and_then(|made| made.into_iter().filter_map(|made| places.product(made).transpose()).collect());
         let fault = tree.store.fault.take().or(products.as_ref().err().cloned());
+        // The thread that serves the mount holds the store until the process ends.
+        let fault = fault.or(tree.store.forget_keys().err());
         (products.unwrap_or_default(), fault)
     }
 }

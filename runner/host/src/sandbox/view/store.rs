@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use fuser::Errno;
 use tee_enclave::{At, Content, Fault, JobFolder, Kind, Result, SealedInput};
-use tee_format::{Error, RawHeader, SealedFile};
+use tee_format::{Error, Key, RawHeader, SealedFile};
 
 /// Bounds memory and descriptors, however many files the job holds open.
 const OPEN_FILES: usize = 32;
@@ -110,6 +110,13 @@ impl Store {
         while !self.open.is_empty() {
             _ = self.close_oldest().map_err(|fault| self.fail(fault));
         }
+    }
+
+    /// For a store that is never dropped. The key put in place of the job's opens none of its files.
+    pub fn forget_keys(&mut self) -> Result<()> {
+        self.inputs.clear();
+        self.folder.key = Key::random()?;
+        Ok(())
     }
 
     pub fn content(&self, own_number: u64) -> Content {
