@@ -10,6 +10,8 @@ mod fault;
 mod lines;
 mod receipt;
 mod session;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
 mod ticket;
 
 pub use commit::{Committed, Content, Ending, JobFolder, Product, commit};
