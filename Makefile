@@ -4,7 +4,7 @@ BENCHMARKS ?= $(filter-out benchmarks/harness.py,$(wildcard benchmarks/*.py))
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(HOME)/.cargo/bin
 
-.PHONY: demo test test-rust test-python test-sgx lint benchmark
+.PHONY: demo test test-quick test-rust test-python test-sgx lint benchmark
 .NOTPARALLEL:
 
 demo:
@@ -24,14 +24,18 @@ test-python:
 	@scripts/setup test
 	cd tests && pytest -n 2 $(PYTEST_ARGS)
 
+test-quick:
+	@scripts/setup test
+	cd tests && pytest -n 2 -m "not slow" $(PYTEST_ARGS)
+
 test-sgx:
 	@scripts/setup test
 	.venv/bin/snakemake-tee doctor --profile gramine-sgx
-	TEE_GRAMINE_PROFILE=gramine-sgx $(MAKE) test
+	TEE_REQUIRE=gramine TEE_GRAMINE_PROFILE=gramine-sgx $(MAKE) test
 
 lint:
 	@scripts/setup lint
-	ruff check . && ruff format --check . && mypy
+	ruff check . && ruff format --check . && mypy && PYTHONPATH=. lint-imports --no-cache
 	cd runner && cargo fmt --all --check
 	cd runner && cargo clippy --workspace --all-targets --locked --quiet -- -D warnings
 	cd runner/fuzz && cargo fmt --check

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from harness import medians, new_project, run, timed, verdict, workspace
 
-TESTS = Path(__file__).resolve().parent.parent / "tests"
+TESTS = Path(__file__).resolve().parent.parent / "tests/support"
 sys.path.insert(0, str(TESTS))
-from attestation.minting import Authority  # noqa: E402
+from minting import Authority  # noqa: E402
 
 # Minting in process stands in for the processor; a program for each quote would swamp the measurement.
 SNAKEFILE = """
 import sys
 sys.path.insert(0, {tests!r})
-from attestation.minting import Authority
+from minting import Authority
 from snakemake_tee.node.step import Step
 authority = Authority({authority!r})
 Step._with_test_quote = lambda step, evidence, _: evidence.model_copy(

@@ -6,9 +6,12 @@ import os
 import re
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
+
+import psutil
 
 from snakemake_tee.core.errors import TeeError
 
@@ -141,3 +144,15 @@ def _processor_has_sgx2() -> bool:
     except FileNotFoundError:
         return False
     return re.search(r"^SGX2 .*: true$", report, re.MULTILINE) is not None
+
+
+def free_memory() -> int:
+    """What the machine has available, within the limits of this process's control groups."""
+    limits = [psutil.virtual_memory().available]
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, group = line.split(":", 2)
+        limit_file = "memory.limit_in_bytes" if controllers else "memory.max"
+        for ancestor in (Path(group), *Path(group).parents):
+            with suppress(OSError, ValueError):
+                limits.append(int(Path(f"/sys/fs/cgroup/{controllers}/{ancestor}/{limit_file}").read_text()))
+    return min(limits)

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from contextlib import contextmanager
 
-import pytest
+from needs import skip_without
 
 FLAGS = [
     "--headless",
@@ -115,7 +115,7 @@ class Page:
 def browser(folder):
     program = next(filter(None, map(shutil.which, ("chromium-headless-shell", "chromium"))), None)
     if not program:
-        pytest.skip("Chromium is not installed")
+        skip_without("tools", "Chromium is not installed")
     flags = [*FLAGS, f"--user-data-dir={folder}", *(["--no-sandbox"] if os.geteuid() == 0 else [])]
     # The pipe is descriptors 3 and 4, and the browser ends when they close.
     command = ["timeout", "-s", "KILL", "150", "sh", "-c", 'exec "$@" 3<&0 4>&1 <&- >/dev/null', "sh"]

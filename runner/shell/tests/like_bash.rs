@@ -36,7 +36,7 @@ fn written_cases() {
 /// `SHELL_SEEDS=5000 cargo test generated` tries more.
 #[test]
 fn generated_commands() {
-    let generator = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/gramine/shell_generator.py");
+    let generator = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/backends/gramine/shell_generator.py");
     let count = std::env::var("SHELL_SEEDS").unwrap_or("100".into());
     let output = Command::new("python3").args([generator, &count]).output().unwrap();
     let scripts = String::from_utf8(output.stdout).unwrap();

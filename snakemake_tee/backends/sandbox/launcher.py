@@ -3,16 +3,13 @@
 import os
 import shutil
 import sys
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-
-import psutil
 
 from snakemake_tee.backends import namespaces
 from snakemake_tee.backends.launcher import Launch, Launcher
 from snakemake_tee.backends.model import GrantedJob
-from snakemake_tee.backends.probes import Probe
+from snakemake_tee.backends.probes import Probe, free_memory
 from snakemake_tee.core import native
 from snakemake_tee.core.errors import TeeError, raised_by
 from snakemake_tee.core.jobs import DescribedJob
@@ -103,15 +100,3 @@ def _check_fuse() -> None:
 
 def _real_folders(*paths: str | Path) -> list[Path]:
     return sorted({Path(path).resolve() for path in paths if os.path.isdir(path)})
-
-
-def free_memory() -> int:
-    """What the machine has available, within the limits of this process's control groups."""
-    limits = [psutil.virtual_memory().available]
-    for line in Path("/proc/self/cgroup").read_text().splitlines():
-        _, controllers, group = line.split(":", 2)
-        limit_file = "memory.limit_in_bytes" if controllers else "memory.max"
-        for ancestor in (Path(group), *Path(group).parents):
-            with suppress(OSError, ValueError):
-                limits.append(int(Path(f"/sys/fs/cgroup/{controllers}/{ancestor}/{limit_file}").read_text()))
-    return min(limits)

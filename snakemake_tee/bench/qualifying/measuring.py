@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from snakemake_tee.backends import probes
-from snakemake_tee.backends.sandbox.launcher import free_memory
+from snakemake_tee.backends.probes import free_memory
 from snakemake_tee.bench.qualifying.results import INSIDE, OUTSIDE, STRESS, Results, describe_machine
 from snakemake_tee.bench.qualifying.scratch_project import INPUTS, Load, ScratchProject
 from snakemake_tee.node.slurm import allocation
