@@ -9,7 +9,7 @@ from snakemake_tee.core.text import count
 from snakemake_tee.integration.approving import Draft, with_draft
 from snakemake_tee.owner import approvals, keystore
 from snakemake_tee.owner.approving import lock_checks
-from snakemake_tee.owner.approving.finished_work import Kept, already_kept, have_run, keepable
+from snakemake_tee.owner.approving.finished_work import Kept, earlier_work, finished
 from snakemake_tee.protocol.approval import Approval, ApprovedJob
 
 
@@ -28,13 +28,18 @@ def run(options: Namespace) -> None:
     project = Project.find()
     keystore.locate(project)
     draft = with_draft(project, options.snakemake_arguments, lambda draft: draft)
-    new, old = draft.approval, approvals.current(project.owner)
-    kept = already_kept(new, old) if old and not options.redo_finished else {}
-    offered = _offered(draft, old, options.keep_finished)
-    if old and new.same_plan(old) and kept | (offered if options.keep_finished else {}) == old.kept:
-        print(f"Nothing has changed since the approval {old.digest}.")
+    new, current = draft.approval, approvals.current(project.owner)
+    old, is_same = current, current and new.same_plan(current)
+    if current and is_same and options.keep_finished and current.previous:
+        # The owner takes back the last choice, and sees the last change again.
+        old = approvals.signed(project.owner, current.previous)
+    history = None if options.redo_finished else old
+    kept, offered = earlier_work(new, history, project.owner, draft.cluster.lock.python)
+    done = finished(offered, new, project.owner)
+    if current and is_same and not (current.kept if options.redo_finished else set(done) - set(current.kept)):
+        print(f"Nothing has changed since the approval {current.digest}.")
         return
-    print("Changes since the last approval:" if old else "The plan:")
+    print(f"Changes since the approval {old.digest}:" if old else "The plan:")
     terminal.show(*_setting_lines(draft, old), *_job_lines(new, old, offered))
     for warning in draft.warnings:
         terminal.note(f"Warning: {warning}")
@@ -42,11 +47,16 @@ def run(options: Namespace) -> None:
         raise TeeError(
             "nothing was signed, since there is no terminal to ask on", "Read the plan, and add --yes."
         )
-    if _wants_kept({key: earlier for key, earlier in offered.items() if key not in kept}, project, options):
+    if options.redo_finished:
+        print("\nNo result of earlier tools will count. Their jobs must run again, with --forcerun.")
+    elif _wants_kept(len(done), options):
         kept |= offered
+        if old and old.version == 1 and any(job.variables for job in new.jobs.values()):
+            terminal.note("Warning: the old approval cannot show that the `envvars:` values are the same.")
     if not (options.yes or _agrees("Sign this plan?")):
         raise TeeError("nothing was signed", "The last approval, if there is one, still holds.")
-    new = new.model_copy(update={"previous": old and old.digest, "kept": kept})
+    previous = current.digest if current and not options.redo_finished else None
+    new = Approval.model_validate(new.model_dump() | {"previous": previous, "kept": kept})
     approvals.make_current(new, keystore.load(project))
     print(f"\nApproved {count(len(new.jobs), 'job')}. An auditor needs these two values:")
     print(f"  --owner {project.owner.hex()}\n  --approval {new.digest}")
@@ -56,19 +66,11 @@ def _agrees(question: str) -> bool:
     return input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
 
 
-def _offered(draft: Draft, old: Approval | None, keep: bool) -> Kept:
-    """Right after an approval that kept nothing, --keep-finished can still take that back."""
-    if keep and old and old.previous and draft.approval.same_plan(old):
-        old = approvals.signed(draft.cluster.owner, old.previous)
-    return keepable(draft.approval, old, draft.cluster.lock.python) if old else {}
-
-
-def _wants_kept(offered: Kept, project: Project, options: Namespace) -> bool:
-    if not (finished := offered and have_run(offered, project.owner)):
+def _wants_kept(done: int, options: Namespace) -> bool:
+    if not done:
         return bool(options.keep_finished)
-    print(f"\n{count(len(finished), 'job')} already ran, and only tools or the environment changed since.")
-    asks = not (options.yes or options.keep_finished or options.redo_finished)
-    if options.keep_finished or (asks and _agrees("Keep their results, as made by the earlier tools?")):
+    print(f"\n{count(done, 'job')} already ran, and only tools or the environment changed since.")
+    if options.keep_finished or (not options.yes and _agrees("Keep their results, from the earlier tools?")):
         print("Their results are kept. `verify` will name the approval that each ran under.")
         return True
     print("They must run again, with --forcerun. `approve --keep-finished` would keep their results.")
@@ -107,6 +109,7 @@ def _facts(job: ApprovedJob) -> list[str]:
         f"threads: up to {job.max_threads}",
         *(f"tool: {command} {sha256}" for command, sha256 in job.programs.items()),
         f"all tool files and variables: {job.tools}",
+        *(f"variable: {name} {value}" for name, value in job.variables.items()),
         *(f"sealed input: {name} {facts.identity}" for name, facts in job.sealed.items()),
         *(f"public input: {name} {file.sha256}" for name, file in job.public.items()),
         *(f"input from an approved job: {name}" for name in job.made_by),

@@ -36,9 +36,8 @@ def with_draft(project: Project, arguments: Sequence[str], use: Callable[[Draft]
         builder = JobBuilder(planner, lock.environment("", "any").variables.get("TMPDIR", "/tmp"))
         builder.refuse_what_cannot_be_approved()
         cluster = Cluster(lock, project.owner, policy, [planner.project.root, project.root])
-        approval = draft(
-            planner.project, cluster, sealed, builder.all_jobs(), builder.public_results, arguments
-        )
+        jobs, envvars = builder.all_jobs(), sorted(planner.workflow.envvars)
+        approval = draft(planner.project, cluster, sealed, jobs, builder.public_results, arguments, envvars)
         return use(Draft(approval, cluster, builder, planner.plan.warnings))
 
     with placeholder_project(project, sealed):

@@ -20,6 +20,7 @@ from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
+import snakemake.api  # noqa: F401 - snakemake.workflow cannot be imported before it.
 from snakemake.checkpoints import Checkpoints
 from snakemake.common import Rules, get_snakemake_searchpaths
 from snakemake.io import _IOFile, is_callable

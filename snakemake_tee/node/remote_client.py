@@ -1,10 +1,10 @@
 """A node's side of the broker on the owner's machine, which sends its own version of each job."""
 
+import json
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from hashlib import sha256
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -19,6 +19,7 @@ from snakemake_tee.core.sealed import identity_of
 from snakemake_tee.node.broker_client import BrokerClient
 from snakemake_tee.protocol import wire
 from snakemake_tee.protocol.approval import save_approval
+from snakemake_tee.protocol.digests import digest
 from snakemake_tee.protocol.dsse import Envelope
 from snakemake_tee.protocol.messages import Evidence, Issued
 from snakemake_tee.toolset.cache import differing
@@ -56,7 +57,7 @@ class RemoteClient(BrokerClient):
     def ticket(self, evidence: Evidence) -> Issued:
         issued = super().ticket(evidence)
         if issued.collateral:
-            path = self._project.collateral / f"{sha256(issued.collateral.encode()).hexdigest()}.json"
+            path = self._project.collateral / f"{digest(json.loads(issued.collateral))}.json"
             with self._writing:
                 if not path.exists():
                     atomic.write_text(path, issued.collateral)

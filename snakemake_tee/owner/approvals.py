@@ -20,13 +20,12 @@ def current_digest(owner: bytes) -> str | None:
     return pointer.read_text().strip() if pointer.exists() else None
 
 
-def signed(owner: bytes, digest: str) -> Approval:
-    return Approval.read(owners_folder(owner), digest, owner)
+def signed(owner: bytes, digest: str | None) -> Approval | None:
+    return Approval.read(owners_folder(owner), digest, owner) if digest else None
 
 
 def current(owner: bytes) -> Approval | None:
-    digest = current_digest(owner)
-    return signed(owner, digest) if digest else None
+    return signed(owner, current_digest(owner))
 
 
 def make_current(approval: Approval, key: OwnerKey) -> None:

@@ -43,6 +43,8 @@ class ApprovedJob(Frozen):
     """The digests of the jobs in `made_by`, so that a change anywhere above is a change here."""
     temporary: list[str]
     folders: list[str]
+    variables: dict[str, str] = Field(default_factory=dict)
+    """Digests of the values under `envvars:`. `tools` covers them too, but they are parameters."""
 
     @cached_property
     def digest(self) -> str:
@@ -67,7 +69,7 @@ class Approval(Frozen):
     """By key, each after those that it depends on."""
     public_results: list[str]
     previous: str | None = None
-    """The approval that this one replaced."""
+    """The approval that this one replaced, unless the owner gave up all earlier tools' results."""
     kept: dict[str, dict[str, str]] = Field(default_factory=dict)
     """By job: its digests under earlier tools, whose results the owner keeps, each with its approval."""
 
@@ -81,8 +83,9 @@ class Approval(Frozen):
         return self.model_dump_json().encode()
 
     def same_plan(self, other: "Approval") -> bool:
-        history = {"version", "time", "previous", "kept"}
-        return self.model_dump(exclude=history) == other.model_dump(exclude=history)
+        apart: Any = dict.fromkeys(("version", "time", "previous", "kept"), True)
+        apart["jobs"] = {"__all__": {"variables"}}
+        return self.model_dump(exclude=apart) == other.model_dump(exclude=apart)
 
     def accepted_digests(self, key: str) -> list[str]:
         """Those under which a receipt of this job counts."""

@@ -109,6 +109,13 @@ def test_the_submit_host_alone_decides_a_tickets_keys_and_releases(here, submit_
     assert "no such confidential job" in attest(evidence)["refused"]["cause"]
 
 
+def test_a_job_that_begins_again_voids_its_earlier_nonce(submit_host):
+    (stale, first), (client, second) = submit_host[1](), submit_host[1]()
+    with pytest.raises(TeeError, match="unknown or used nonce"):
+        stale.ticket(evidence_for(first)[1])
+    assert client.ticket(evidence_for(second)[1]).ticket
+
+
 def test_the_submit_host_refuses_what_it_did_not_submit(submit_host):
     broker, begin, _ = submit_host
     for unknown in ({"order": "b-1.json"}, {"job": replace(JOB, wildcards={"sample": "x"})}):

@@ -63,17 +63,38 @@ def owners_verdict(parties, ok=True):
     return done.stdout.decode() + done.stderr
 
 
-def test_yes_alone_keeps_nothing_and_either_choice_can_be_taken_back(relocked):
-    first = relocked.trust
+def test_yes_alone_keeps_nothing_which_can_be_taken_back_but_redo_cannot(relocked):
     assert "`approve --keep-finished` would keep" in relocked.approve()
     assert "it ran under an older approval" in owners_verdict(relocked, ok=False)
     assert "has no receipt" in relocked.run("summary", "--force", ok=False)
-    relocked.approve("--keep-finished")
+    assert "~ trim (s=a): only tools" in relocked.approve("--keep-finished")
+    assert "Nothing has changed" in relocked.approve("--keep-finished")
     relocked.run()
     assert "Verified 6 steps" in owners_verdict(relocked)
     relocked.approve("--redo-finished")
     assert "it ran under an older approval" in owners_verdict(relocked, ok=False)
-    assert relocked.trust != first
+    assert "Nothing has changed" in relocked.approve("--keep-finished")
+
+
+def test_kept_work_outlasts_an_edit_that_is_undone(relocked):
+    relocked.approve("--keep-finished")
+    for text in (SNAKEFILE.replace("n=3", "n=4"), SNAKEFILE):
+        relocked.owner.write("Snakefile", text)
+        relocked.approve()
+    assert "Verified 6 steps" in owners_verdict(relocked)
+
+
+def test_simulated_work_is_not_promised_once_hardware_is_required(relocked):
+    relocked.set_policy(release=["summary"], attestation={})
+    assert "are kept" not in relocked.approve("--keep-finished")
+
+
+def test_another_value_under_envvars_is_no_change_of_tools(approved, monkeypatch):
+    approved.owner.write("Snakefile", "envvars: 'KEEP'\n" + SNAKEFILE)
+    for value in "13":
+        monkeypatch.setitem(approved.owner.env, "KEEP", value)
+        shown = approved.approve("--keep-finished")
+    assert "+ variable: KEEP" in shown and "only tools" not in shown
 
 
 @pytest.mark.parametrize(("answers", "kept"), [(b"y\ny\n", True), (b"\ny\n", False)])

@@ -192,6 +192,9 @@ def test_bad_messages_are_refused_and_the_broker_keeps_serving(finished):
     with finished.broker():
         for message in messages:
             assert "malformed" in ask(finished, message)["refused"]["cause"]
+        claim = {"kind": "order", "order": "", "staging": None}
+        claim["payload"] = {"shell": "sh", "command": "cat data/a", "environment": {}}
+        assert "malformed for this broker" in ask(finished, begin | {"claim": claim})["refused"]["cause"]
         outside = begin | {"definition": begin["definition"] | {"inputs": ["../../etc/passwd"]}}
         assert "not as approved" in ask(finished, outside)["refused"]["cause"]
         finished.cluster.run("summary", "--force", *finished.quoting())

@@ -4,12 +4,15 @@ Nothing here runs a job or mints a quote, so neither this machine's tools nor to
 """
 
 import json
+import os
 import shutil
 import sys
 
 import pytest
 import yaml
 from lab import REPOSITORY, Lab
+from machine import needs_root
+from needs import skip_without
 from parties import Parties
 
 from snakemake_tee.node.slurm import site_defaults
@@ -177,3 +180,40 @@ def test_the_launcher_runs_the_orders_command(tmp_path, status):
     assert ["srun", *done.stdout.decode().split("\0")[:-1]] == order["command"]
     assert (lab.project / f"{submission}-1.started").read_text() == "n1\n"
     assert (lab.project / f"{submission}-1.ended").exists()
+
+
+def test_the_sandbox_studys_approval_still_stands(tmp_path):
+    study = restore("sandbox-study", tmp_path)
+    assert f"Nothing has changed since the approval {study.trust[1].split()[1]}" in study.approve()
+
+
+@needs_root
+def test_a_study_takes_another_sample_after_the_upgrade_and_redoes_nothing(study, name):
+    """The cluster's project is back at its path, with this installation and this machine's tools."""
+    owner, cluster, first = study.owner, study.cluster, study.trust[1].split()[1]
+    if name == "gramine-study":
+        cluster.backend = "gramine"
+        if not shutil.which("gramine-direct"):
+            skip_without("gramine", "Gramine is not installed")
+    (study.authority.collateral_folder / "test.json").write_text(study.authority.collateral())
+    for path in cluster.project.rglob("*"):
+        os.utime(path, (1e9, 1e9))
+    cluster.prefix = ["bwrap", "--dev-bind", "/", "/", "--tmpfs", "/mnt"]
+    cluster.prefix += ["--bind", cluster.project, "/mnt/study", "--chdir", "/mnt/study"]
+    study.lock()
+    shutil.copy(owner.seal("data/c", "TTTT\n"), cluster.project / "data/c")
+    for lab in (owner, cluster):
+        lab.write("samples", "a b c")
+    assert "4 jobs already ran" in study.approve("--keep-finished")
+
+    before = study.tickets()
+    study.run()
+    assert study.tickets() - before == 4
+    joint = study.result("results/joint")
+    added = b"TTTT\nsample-c 0.25 False None\nindex\n"
+    assert (joint.stdout, joint.stderr) == (PLAINTEXTS["results/joint"] + added, "")
+    said = study.audit()
+    assert "Verified 8 steps" in said
+    assert (
+        said.count(f"ran under the approval {first} or an earlier one with the same job, with earlier") == 4
+    )

@@ -3,6 +3,7 @@
 import json
 import subprocess
 from base64 import b64decode, b64encode
+from dataclasses import replace
 
 import pytest
 from in_process import STEP, local_broker
@@ -32,7 +33,8 @@ def host(lab, monkeypatch):
     broker, runners = local_broker(project), []
 
     def start():
-        granted = broker.begin(SPEC, backend := launcher_for("sandbox", project, Policy(), staging=True))
+        spec = replace(SPEC, step=STEP[:-1] + str(len(runners))) if runners else SPEC
+        granted = broker.begin(spec, backend := launcher_for("sandbox", project, Policy(), staging=True))
         (folder := project.work / granted.nonce).mkdir(parents=True)
         launch = backend.launch(granted, folder)
         runner = lab.start(*launch.command, stdin=subprocess.PIPE, stderr=subprocess.STDOUT, bufsize=0)

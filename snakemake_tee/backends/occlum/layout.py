@@ -91,8 +91,8 @@ def draw_image(tools: ToolSet, areas: Iterable[str], owner: bytes, hardware: boo
     return Image(files, links, texts, _MOUNT_POINTS, tools.trees)
 
 
-def draw_staging(job: EnclaveJob) -> tuple[dict[str, object], Image]:
-    """What the ticket says, and the image that it names."""
+def draw_staging(job: EnclaveJob) -> dict[str, object]:
+    """What the ticket tells the runner."""
     spec, tools, project = job.described, job.tools, job.site.project
 
     def inside(name: str) -> str:
@@ -128,7 +128,7 @@ def draw_staging(job: EnclaveJob) -> tuple[dict[str, object], Image]:
                 "Keep the job's inputs, outputs and TMPDIR in a folder of their own.",
             )
     image = draw_image(tools, areas, job.site.owner, job.hardware)
-    staging: dict[str, object] = {
+    return {
         "image": image.digest,
         "project": project,
         "areas": areas,
@@ -141,7 +141,6 @@ def draw_staging(job: EnclaveJob) -> tuple[dict[str, object], Image]:
         "folders": sorted(folders),
         "public": public,
     }
-    return staging, image
 
 
 def _glibc_folder(tools: ToolSet) -> str:

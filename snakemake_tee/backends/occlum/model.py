@@ -41,7 +41,7 @@ class OcclumBlueprint(Blueprint):
 class OcclumJob(EnclaveJob):
     @cached_property
     def staging(self) -> dict[str, Any]:
-        return layout.draw_staging(self)[0]
+        return layout.draw_staging(self)
 
     def draw(self, nonce: str, sealed: Mapping[str, InputFacts]) -> Blueprint:
         owner = self.site.owner.hex()

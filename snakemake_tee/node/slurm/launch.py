@@ -14,7 +14,7 @@ from pathlib import Path
 from snakemake_tee.node.slurm import allocation
 
 MODULE = "snakemake_tee.slurm.launch"
-"""The name under which job scripts start this. Jobs that an earlier release queued hold it too."""
+"""The name under which job scripts start this, in every release."""
 NOTES = STARTED, SAW_KEY, ERRORS, ENDED = ".started", ".saw-key", ".errors", ".ended"
 START_TIME = "SNAKEMAKE_TEE_JOB_START"
 

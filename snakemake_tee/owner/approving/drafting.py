@@ -29,11 +29,12 @@ def draft(
     specs: Sequence[DescribedJob],
     public_results: Sequence[str],
     arguments: Sequence[str],
+    envvars: Sequence[str],
 ) -> Approval:
     """`specs` are the confidential jobs at their most threads, each after those that it depends on."""
     policy = cluster.policy
     outputs = {output.path: spec.job.key for spec in specs for output in spec.job.outputs}
-    drafter = _Drafter(project, inventory, cluster, outputs)
+    drafter = _Drafter(project, inventory, cluster, envvars, outputs)
     if problems := [error for spec in specs for error in raised_by(drafter.add, spec)]:
         raise combined("this plan cannot be approved:", problems)
 
@@ -58,6 +59,7 @@ class _Drafter:
     project: Project
     inventory: Mapping[str, Entry]
     cluster: Cluster
+    envvars: Sequence[str]
     outputs: Mapping[str, str]
     """The confidential jobs' outputs, with those jobs' keys."""
     jobs: dict[str, ApprovedJob] = field(default_factory=dict)
@@ -105,6 +107,7 @@ class _Drafter:
             upstream=sorted({self.jobs[key].digest for key in made_by.values() if key in self.jobs}),
             temporary=[output.path for output in job.outputs if output.temporary],
             folders=folders,
+            variables={name: digest(spec.payload.environment[name]) for name in self.envvars},
         )
 
     def _from_other_jobs(self, job: Job, own_key: str) -> tuple[dict[str, str], dict[str, str]]:

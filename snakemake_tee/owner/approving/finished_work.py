@@ -2,7 +2,9 @@
 
 from os.path import basename, isabs
 
+from snakemake_tee.owner import approvals
 from snakemake_tee.owner.broker.audit_log import log_path, replay
+from snakemake_tee.owner.broker.inputs import latest_result
 from snakemake_tee.owner.broker.ledger import Ledger
 from snakemake_tee.protocol.approval import Approval, ApprovedJob
 from snakemake_tee.protocol.digests import job_digest
@@ -12,40 +14,48 @@ Kept = dict[str, dict[str, str]]
 """As `Approval.kept`."""
 
 
-def keepable(new: Approval, old: Approval, python: str) -> Kept:
-    """A job is the same work only if all the jobs above it are. `python` is the new lock file's."""
-    same = {
-        key for key, job in new.jobs.items() if key in old.jobs and _same_work(old.jobs[key], job, python)
-    }
+def earlier_work(new: Approval, old: Approval | None, owner: bytes, python: str) -> tuple[Kept, Kept]:
+    """What the owner has chosen to keep already, and what is theirs to choose now.
+
+    Each job goes by the latest approval that had the same work, so a job that was left out or edited for a
+    while loses nothing. `python` is the new lock file's.
+    """
+    chosen, offered, unplaced = Kept(), Kept(), set(new.jobs)
+    while old and unplaced:
+        for key in unplaced & _same_work(old, new, python):
+            unplaced.remove(key)
+            earlier = old.kept.get(key, {}) | {old.jobs[key].digest: old.digest}
+            earlier.pop(new.jobs[key].digest, None)
+            if earlier:
+                (chosen if old.jobs[key].digest == new.jobs[key].digest else offered)[key] = earlier
+        old = approvals.signed(owner, old.previous)
+    return chosen, offered
+
+
+def finished(offered: Kept, new: Approval, owner: bytes) -> list[str]:
+    """The jobs whose latest result, by the audit log, is one of earlier tools that `new` could accept."""
+    ledger, path = Ledger(), log_path(owner)
+    replay(path, path.read_bytes() if offered and path.exists() else b"", ledger)
+    found = {key: latest_result(new, [new.jobs[key].digest, *offered[key]], ledger) for key in offered}
+    return [key for key, attempt in found.items() if attempt and attempt.inputs.approved_job in offered[key]]
+
+
+def _same_work(old: Approval, new: Approval, python: str) -> set[str]:
+    """A job is the same work only if all the jobs above it are."""
+
+    def is_same(before: ApprovedJob, job: ApprovedJob) -> bool:
+        # A script's command names the cluster's Python, which an upgrade may have moved.
+        pythons = (p for p in before.programs if isabs(p) and interpreter_family(basename(p)) == "python")
+        commands = {before.command, *(before.command.replace(path, python) for path in pythons)}
+        tooling = {name: getattr(job, name) for name in ("command", "programs", "tools", "upstream")}
+        return before.digest == job.digest or (
+            old.backend == new.backend
+            and job.command in commands
+            and (old.version == 1 or before.variables == job.variables)
+            and job_digest(before.model_copy(update=tooling)) == job.digest
+        )
+
+    same = {key for key, job in new.jobs.items() if key in old.jobs and is_same(old.jobs[key], job)}
     while downstream := {key for key in same if not same.issuperset(new.jobs[key].made_by.values())}:
         same -= downstream
-    kept = {
-        key: old.kept.get(key, {}) | {old.jobs[key].digest: old.digest} for key in new.jobs if key in same
-    }
-    for key, earlier in kept.items():
-        earlier.pop(new.jobs[key].digest, None)
-    return {key: earlier for key, earlier in kept.items() if earlier}
-
-
-def already_kept(new: Approval, old: Approval) -> Kept:
-    """What the owner chose to keep before, of jobs that have not changed since."""
-    unchanged = (key for key in old.kept if key in new.jobs and new.jobs[key].digest == old.jobs[key].digest)
-    return {key: old.kept[key] for key in unchanged}
-
-
-def have_run(kept: Kept, owner: bytes) -> list[str]:
-    """The jobs that got a ticket under one of their earlier digests, by the audit log."""
-    ledger, path = Ledger(), log_path(owner)
-    replay(path, path.read_bytes() if path.exists() else b"", ledger)
-    served = {attempt.inputs.approved_job for attempt in ledger.by_nonce.values() if attempt.ticket}
-    return [key for key, earlier in kept.items() if not served.isdisjoint(earlier)]
-
-
-def _same_work(old: ApprovedJob, new: ApprovedJob, python: str) -> bool:
-    """A script's command names the cluster's Python, which an upgrade may have moved."""
-    pythons = (
-        path for path in old.programs if isabs(path) and interpreter_family(basename(path)) == "python"
-    )
-    commands = {old.command, *(old.command.replace(path, python) for path in pythons)}
-    tooling = {name: getattr(new, name) for name in ("command", "programs", "tools", "upstream")}
-    return new.command in commands and job_digest(old.model_copy(update=tooling)) == new.digest
+    return same

@@ -1,6 +1,7 @@
 """Which version of each input a job is given: the approval's, or that of its producer's latest receipt."""
 
 import posixpath
+from collections.abc import Sequence
 
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.names import lies_in
@@ -9,14 +10,23 @@ from snakemake_tee.protocol.approval import Approval, ApprovedJob
 from snakemake_tee.protocol.messages import InputFacts, PublicFile, Receipt, Subject
 
 
+def latest_result(approval: Approval, digests: Sequence[str], ledger: Ledger) -> Attempt | None:
+    """None also if it was simulated, and the approval does not accept that."""
+    attempt = ledger.latest(digests)
+    accepts_simulation = approval.attestation.allow_simulated or approval.insecure_test_root
+    return (
+        attempt if attempt and attempt.ticket and (accepts_simulation or attempt.ticket[1].by_intel) else None
+    )
+
+
 def resolve_inputs(approval: Approval, job: ApprovedJob, ledger: Ledger) -> Inputs:
     inputs = Inputs(approved_job=job.digest, sealed=dict(job.sealed), required=list(job.sealed))
-    accepts_simulation = approval.attestation.allow_simulated or approval.insecure_test_root
     for name, key in (job.may_read | job.made_by).items():
         producer = approval.jobs[key]
-        attempt, declared = ledger.latest(approval.accepted_digests(key)), name in job.made_by
-        if attempt and not (accepts_simulation or (attempt.ticket and attempt.ticket[1].by_intel)):
-            attempt = None
+        attempt, declared = (
+            latest_result(approval, approval.accepted_digests(key), ledger),
+            name in job.made_by,
+        )
         if declared:
             inputs.sources[key] = _current(approval, producer, attempt, ledger, name).nonce
         if attempt and attempt.receipt:

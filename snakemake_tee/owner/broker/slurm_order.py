@@ -39,13 +39,15 @@ class SlurmOrders(Authority):
             self.ledger.forget(attempt)
 
     def begun(self, order: str) -> list[DescribedJob]:
-        """The last attempt of each job of an order that has asked for keys, in the order of their steps."""
-        specs = {spec.job: spec for spec in map(self._described, self._attempts(order))}
-        return sorted(specs.values(), key=lambda spec: spec.step)
+        """The jobs of an order that have asked for keys, in the order of their steps."""
+        return sorted(map(self._described, self._attempts(order)), key=lambda spec: spec.step)
 
     def admit(self, request: Begin) -> Inputs:
-        """A job may begin again, since Slurm requeues jobs and `benchmark:` repeats them."""
+        """A job may begin again, as when Slurm requeues it. Its earlier attempt then gets no key."""
         job, claim = self._ordered(request)
+        for earlier in self._attempts(claim.order):
+            if earlier.request.definition.key == job.key:
+                self.ledger.forget(earlier)
         spec = specify(self._project, self._policy, job, claim.payload, request.step)
         return open_inputs(self._project, self._key, spec)
 

@@ -48,7 +48,8 @@ def prepared(spec, model=SGX, public=None, owner=b"o" * 32, policy=None, has_edm
 
 
 def drawn(spec, hardware=True, **options):
-    return layout.draw_staging(prepared(spec, SGX if hardware else SIMULATION, **options))
+    blueprint = prepared(spec, SGX if hardware else SIMULATION, **options).draw("", {})
+    return blueprint.staging, blueprint.image()
 
 
 def refusals(project, *commands, inputs=()):
