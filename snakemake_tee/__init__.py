@@ -1,3 +1,3 @@
 """Run the sensitive steps of a Snakemake pipeline on encrypted files."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -23,7 +23,7 @@ _RERUN = "Make it again with the broker, using --forcerun."
 
 
 def _made_at(step: ArchivedStep, output: str | None) -> list[str]:
-    names = (*(subject.name for subject in step.receipt.subject), *step.receipt.predicate.links)
+    names = (*step.receipt.versions, *step.receipt.predicate.links)
     return [name for name in names if output is None or lies_in(name, [output])]
 
 
@@ -46,9 +46,8 @@ class Chain:
             self._by_job[step.grant.definition.key].append(step)
             for link in step.receipt.predicate.links if step.receipt.succeeded else ():
                 self.linkers[link].append(step)
-            for subject in step.receipt.subject:
-                for version in subject.digest.values():
-                    self._makers[version].append((subject.name, step))
+            for name, version in step.receipt.versions.items():
+                self._makers[version].append((name, step))
 
     def problems(self) -> Iterator[TeeError]:
         """Checks every result of the plan, and every pinned input that is here."""
@@ -113,11 +112,8 @@ class Chain:
                     self._maker_of_file(name, None)
 
     def _is_there(self, name: str, step: ArchivedStep) -> bool:
-        return (
-            self.project.path(name).exists()
-            if name in step.receipt.predicate.links
-            else bool(self.version(name))
-        )
+        is_link = name in step.receipt.predicate.links
+        return self.project.path(name).exists() if is_link else bool(self.version(name))
 
     def _maker_of_file(self, name: str, job: str | None) -> ArchivedStep:
         """A link counts only where a receipt records it, and must still lead to what its maker had."""
@@ -127,9 +123,7 @@ class Chain:
                 target = os.path.normpath(
                     os.path.join(os.path.dirname(link), said.links[link], os.path.relpath(name, link))
                 )
-                had = said.inputs | {
-                    s.name: version for s in step.receipt.subject for version in s.digest.values()
-                }
+                had = said.inputs | step.receipt.versions
                 versions = {
                     version
                     for known, version in had.items()

@@ -16,9 +16,7 @@ from snakemake_tee.protocol.approval import Approval, ApprovedJob
 def configure(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s [--yes] [--keep-finished | --redo-finished] [SNAKEMAKE ARGS]"
     parser.add_argument("--yes", action="store_true", help="sign without asking")
-    choice = parser.add_argument_group(
-        "when only tools or the environment changed"
-    ).add_mutually_exclusive_group()
+    choice = parser.add_argument_group("after an upgrade of tools").add_mutually_exclusive_group()
     choice.add_argument("--keep-finished", action="store_true", help="keep the results of the earlier tools")
     choice.add_argument("--redo-finished", action="store_true", help="keep none, not even those kept before")
     parser.set_defaults(takes_snakemake_arguments=True)
@@ -30,13 +28,13 @@ def run(options: Namespace) -> None:
     draft = with_draft(project, options.snakemake_arguments, lambda draft: draft)
     new, current = draft.approval, approvals.current(project.owner)
     old, is_same = current, current and new.same_plan(current)
-    if current and is_same and options.keep_finished and current.previous:
+    if current and is_same and options.keep_finished:
         # The owner takes back the last choice, and sees the last change again.
-        old = approvals.signed(project.owner, current.previous)
+        old = approvals.before(current, project.owner) or current
     history = None if options.redo_finished else old
     kept, offered = earlier_work(new, history, project.owner, draft.cluster.lock.python)
     done = finished(offered, new, project.owner)
-    if current and is_same and not (current.kept if options.redo_finished else set(done) - set(current.kept)):
+    if current and is_same and not (current.previous if options.redo_finished else {*done} - {*current.kept}):
         print(f"Nothing has changed since the approval {current.digest}.")
         return
     print(f"Changes since the approval {old.digest}:" if old else "The plan:")

@@ -32,7 +32,7 @@ def run(options: Namespace) -> int:
     viewing.check_mount_point(view, project.root, folder)
     key = keystore.load(project)
     _warn_unless_verified(project, options.folder)
-    with viewing.mounted(key, folder, view, _warn) as wait:
+    with viewing.mounted(key, folder, view, lambda text: terminal.note(f"Warning: {text}")) as wait:
         if options.command:
             status = subprocess.call(options.command, cwd=view, env=os.environ | {"PWD": str(view)})
             return status if status >= 0 else 128 - status
@@ -42,16 +42,12 @@ def run(options: Namespace) -> int:
     return 0
 
 
-def _warn(text: str) -> None:
-    terminal.note(f"Warning: {text}")
-
-
 def _warn_unless_verified(project: Project, folder: Path) -> None:
     """The view shows plain files as they are, so those in the place of a result or an input count too."""
     copy = copy_holding(folder / "file", project)
     steps, _ = read_steps(copy, project.owner)
-    made = {subject.name for step in steps for subject in step.receipt.subject}
+    made = {name for step in steps for name in step.receipt.versions}
     made.update(inventory.read(project.owner))
     files = [file for file in project_files(folder) if is_sealed(file) or copy.name(file) in made]
     for path, cause in unverified(project, own_trust(project), files):
-        _warn(f"{path} does not verify: {cause}")
+        terminal.note(f"Warning: {path} does not verify: {cause}")

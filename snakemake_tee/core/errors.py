@@ -61,14 +61,12 @@ def from_fault(fault: Mapping[str, Any], subject: object = None) -> TeeError:
     return of_kind(fault["kind"], fault["detail"], fault["path"] or subject)
 
 
-def from_os_error(error: OSError) -> TeeError:
+def explanation(error: TeeError | OSError) -> TeeError:
+    if isinstance(error, TeeError):
+        return error
     full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     kind = "disk_full" if full else "path_too_long" if error.errno == errno.ENAMETOOLONG else "io"
     return of_kind(kind, error.strerror or str(error), error.filename)
-
-
-def explanation(error: TeeError | OSError) -> TeeError:
-    return from_os_error(error) if isinstance(error, OSError) else error
 
 
 def raised_by(check: Callable[..., object], *arguments: object) -> list[TeeError]:

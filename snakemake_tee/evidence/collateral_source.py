@@ -12,7 +12,7 @@ from pathlib import Path
 
 from snakemake_tee.core import atomic
 from snakemake_tee.core.attestation_policy import AttestationPolicy, anchored
-from snakemake_tee.core.errors import TeeError, from_os_error
+from snakemake_tee.core.errors import TeeError, explanation
 from snakemake_tee.core.resources import cache_folder
 from snakemake_tee.evidence import pcs_client
 from snakemake_tee.evidence.collateral import DAY, MAX_COLLATERAL_BYTES, Collateral
@@ -58,7 +58,7 @@ class CollateralSource:
             paths = sorted(path for path in folder.iterdir() if path.suffix == ".json" and path.is_file())
             matching = [found for found in map(_read, paths) if found.covers(platform)]
         except OSError as error:
-            raise from_os_error(error) from error
+            raise explanation(error) from error
         if not matching:
             raise TeeError(
                 f"{folder} holds no collateral for FMSPC {platform.fmspc} ({platform.authority_kind} CA)",

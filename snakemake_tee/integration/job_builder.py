@@ -17,6 +17,8 @@ from snakemake_tee.integration.overlay import Overlay
 from snakemake_tee.planning.specifying import specify
 from snakemake_tee.protocol.digests import values_text
 
+_SECRET_CHECKPOINT = "is confidential", "List its results in the config, and make it an ordinary rule."
+_PENDING_CHECKPOINT = "has not run here", "Run it in this copy first, and copy its outputs to the cluster."
 # Snakemake sets these for each job, and the numbers of threads.
 _PER_JOB = ("PYTHONDONTWRITEBYTECODE", "TMPDIR", "TMP", "TEMPDIR", "TEMP")
 
@@ -39,16 +41,10 @@ class JobBuilder:
         planner = self._planner
         problems = [*planner.plan.blockers]
         for job, described in planner.described.items():
-            if job.is_checkpoint and planner.plan.reasons[described]:
-                cause = f"checkpoint {described.rule} is confidential, so the jobs after it are unknown"
-                problems.append(
-                    TeeError(cause, "List its results in the config, and make it an ordinary rule.")
-                )
-            elif job.is_checkpoint and described.pending:
-                cause = f"checkpoint {described.rule} has not run here, so the jobs after it are unknown"
-                problems.append(
-                    TeeError(cause, "Run it in this copy first, and copy its outputs to the cluster.")
-                )
+            state, remedy = _SECRET_CHECKPOINT if planner.plan.reasons[described] else _PENDING_CHECKPOINT
+            if job.is_checkpoint and (planner.plan.reasons[described] or described.pending):
+                cause = f"checkpoint {described.rule} {state}, so the jobs after it are unknown"
+                problems.append(TeeError(cause, remedy))
         confidential = [describe(planner.project, job, as_pending=True) for job in self._jobs.values()]
         problems += planner.backend.refusals(confidential)
         if problems:

@@ -57,11 +57,7 @@ def into_project(made: Products) -> None:
 
 def product_names(receipt: Receipt) -> list[str]:
     """Each folder comes before what it holds."""
-    names = [
-        *(subject.name for subject in receipt.subject),
-        *receipt.predicate.folders,
-        *receipt.predicate.links,
-    ]
+    names = [*receipt.versions, *receipt.predicate.folders, *receipt.predicate.links]
     return sorted(names, key=lambda name: name.split("/"))
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from snakemake_tee import __version__
-from snakemake_tee.core.errors import TeeError, explanation, from_os_error
+from snakemake_tee.core.errors import TeeError, explanation
 from snakemake_tee.core.jobs import Job
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.records import Record, Seconds, Threads
@@ -59,9 +59,7 @@ class Recorder:
                 "cancelled" if self.cancelled else "failed",
                 explanation(error).cause,
             )
-            if isinstance(error, OSError):
-                raise from_os_error(error) from error
-            raise
+            raise explanation(error) from None
         except KeyboardInterrupt:
             record.status = "cancelled"
             raise
@@ -72,4 +70,4 @@ class Recorder:
             except OSError as error:
                 # A failed job's own error, often the same full disk, says more.
                 if record.status == "succeeded":
-                    raise from_os_error(error) from error
+                    raise explanation(error) from error

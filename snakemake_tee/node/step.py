@@ -122,9 +122,8 @@ class Step:
                 issued = self._broker.ticket(evidence)
                 heard |= {"evidence": evidence.model_dump(), "grant": issued.grant}
                 self._send(issued.ticket)
-                self._record.hardware_protected = Grant.verify(
-                    issued.grant, self._project.owner
-                ).hardware_protected
+                grant = Grant.verify(issued.grant, self._project.owner)
+                self._record.hardware_protected = grant.hardware_protected
                 self._record.seconds.keys = self._lap()
             if "ran" in message:
                 self._record.seconds.run = self._lap()
@@ -156,10 +155,8 @@ class Step:
         fault, status = receipt.predicate.fault, receipt.predicate.exit_status
         if fault and fault["kind"] not in _VAGUE_FAULTS:
             return from_fault(fault)
-        logs = [
-            staged[name]["location"] for name in (self._spec.console, *self._record.logs) if name in staged
-        ]
-        console = self._broker.read_logs(logs)
+        logs = (self._spec.console, *self._record.logs)
+        console = self._broker.read_logs([staged[name]["location"] for name in logs if name in staged])
         cause = self._launcher.explain(self._spec, self._read_log(), console, status or 1)
         cause = cause or network.explain(self._spec, console)
         symptom = fault["detail"] if fault else f"the command ended with exit status {status}"

@@ -20,12 +20,15 @@ def current_digest(owner: bytes) -> str | None:
     return pointer.read_text().strip() if pointer.exists() else None
 
 
-def signed(owner: bytes, digest: str | None) -> Approval | None:
-    return Approval.read(owners_folder(owner), digest, owner) if digest else None
+def before(approval: Approval, owner: bytes) -> Approval | None:
+    """The history ends early if the owner has deleted old approvals."""
+    folder, digest = owners_folder(owner), approval.previous
+    return Approval.read(folder, digest, owner) if digest and (folder / f"{digest}.json").exists() else None
 
 
 def current(owner: bytes) -> Approval | None:
-    return signed(owner, current_digest(owner))
+    digest = current_digest(owner)
+    return Approval.read(owners_folder(owner), digest, owner) if digest else None
 
 
 def make_current(approval: Approval, key: OwnerKey) -> None:

@@ -49,9 +49,7 @@ def make_plan(
     warnings = list(_idle_patterns(project, policy, jobs))
     model = backend if isinstance(backend, Model) else backend.model
     if model.hardware and not model.can_protect:
-        warnings.append(
-            f"{model.name}'s quote does not prove which code runs: a root who alters a job can read it."
-        )
+        warnings.append(f"{model.name} cannot prove which code runs: a root who alters a job can read it.")
     if waiting := sum(job.pending for job in unknown):
         warnings.append(
             f"{waiting} jobs count as public until their files have come from storage. "

@@ -95,5 +95,10 @@ class Receipt(Message):
         return cls.model_validate_json(dsse.verify(envelope, RECEIPT_TYPE, signer, "the receipt"))
 
     @property
+    def versions(self) -> dict[str, str]:
+        """Of each file that was kept: its identity, or for a released one its hash."""
+        return {subject.name: version for subject in self.subject for version in subject.digest.values()}
+
+    @property
     def succeeded(self) -> bool:
         return self.predicate.exit_status == 0 and self.predicate.fault is None

@@ -83,8 +83,5 @@ def check(project: Project) -> Verification:
 
 
 def _is_intact(chain: "Chain", step: "ArchivedStep") -> bool:
-    return all(
-        chain.version(subject.name) in (None, *subject.digest.values())
-        for subject in step.receipt.subject
-        if subject.name not in step.grant.definition.logs
-    )
+    made, logs = step.receipt.versions, step.grant.definition.logs
+    return all(chain.version(name) in (None, made[name]) for name in made if name not in logs)

@@ -134,7 +134,7 @@ class _Finder:
             files = package_files(path)
         self.add_data(files, inherited)
         for recipe in recipes:
-            self.apply(recipe, path, target, inherited, exclude, strict=recipe in own)
+            self.apply(recipe, path, target, inherited, exclude)
 
     def add_link(self, path: str, target: str) -> None:
         if target != path:
@@ -179,16 +179,10 @@ class _Finder:
                 self.add_data(class_path(path))
 
     def apply(
-        self,
-        recipe: Recipe,
-        path: str,
-        target: str,
-        inherited: tuple[str, ...],
-        exclude: Sequence[str],
-        *,
-        strict: bool,
+        self, recipe: Recipe, path: str, target: str, inherited: tuple[str, ...], exclude: Sequence[str]
     ) -> None:
-        """Built-in recipes list the layouts of several distributions, so only the user's are `strict`."""
+        """Built-in recipes list the layouts of several distributions, so only the user's are strict."""
+        strict = recipe in self.recipes.values()
         self.applied.append(recipe)
         home = os.path.dirname(target)
         missing = [name for name in recipe.libraries if not self.libraries.add_by_name(name, inherited)]

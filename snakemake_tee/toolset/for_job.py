@@ -9,7 +9,7 @@ from snakemake_tee.core.jobs import Payload
 from snakemake_tee.core.sealed import is_sealed
 from snakemake_tee.core.tools import ToolFile, ToolSet
 from snakemake_tee.toolset.activation import which
-from snakemake_tee.toolset.cache import FileCache
+from snakemake_tee.toolset.cache import hashes_of
 from snakemake_tee.toolset.commands import Analysis, analyse
 from snakemake_tee.toolset.finder import Needs
 from snakemake_tee.toolset.scripts import commands_in_python, commands_in_quotes
@@ -71,16 +71,11 @@ def needs_of(rule: str, payload: Payload, folder: Path, enclave: bool) -> Needs:
 
 def programs_only(needs: Needs, environment: Mapping[str, str], folder: Path) -> ToolSet:
     """For the sandbox, which measures nothing: enough to show the owner, and to notice an upgrade."""
-    files = []
-    with FileCache() as cache:
-        for name in dict.fromkeys((*needs.required, *needs.optional)):
-            if path := which(name, environment, folder):
-                files.append(ToolFile(path, path, cache.facts(path).sha256))
-            elif name in needs.required:
-                raise TeeError(
-                    f"the command {name} was not found", "Install it, or put it on the job's PATH."
-                )
-    return ToolSet(tuple(files))
+    found = {name: which(name, environment, folder) for name in (*needs.required, *needs.optional)}
+    if missing := [name for name in needs.required if not found[name]]:
+        raise TeeError(f"the command {missing[0]} was not found", "Install it, or put it on the job's PATH.")
+    hashes = hashes_of({path: Path(path) for path in found.values() if path})
+    return ToolSet(tuple(ToolFile(path, path, known) for path, known in hashes.items()))
 
 
 def python_modules(payload: Payload) -> Iterator[Path]:

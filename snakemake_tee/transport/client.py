@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from snakemake_tee.core.errors import FREE_SPACE, TeeError, from_os_error
+from snakemake_tee.core.errors import FREE_SPACE, TeeError, explanation
 from snakemake_tee.transport import folder
 from snakemake_tee.transport.folder import HEARTBEAT, REPLY, REQUEST, MailFolder, Unusable
 
@@ -99,7 +99,7 @@ class Client:
         raise Cancelled
 
     def _explain(self, error: OSError) -> TeeError:
-        full = from_os_error(error).remedy == FREE_SPACE
+        full = explanation(error).remedy == FREE_SPACE
         return TeeError(
             f"cannot use {self._root}/.tee/mail: {error.strerror}",
             FREE_SPACE

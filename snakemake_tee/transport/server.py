@@ -13,6 +13,11 @@ FIRST_RETRY_SECONDS = 0.25
 LONGEST_RETRY_SECONDS = 30.0
 
 
+Answer = Callable[[bytes], bytes]
+Refuse = Callable[[str], bytes]
+OnStatus = Callable[[str], None]
+
+
 class Session(Protocol):
     """Both methods raise `OSError` when the mailbox is lost."""
 
@@ -26,11 +31,7 @@ class Mailbox(Protocol):
 
 
 def serve(
-    mailbox: Mailbox,
-    answer: Callable[[bytes], bytes],
-    refuse: Callable[[str], bytes],
-    stop: threading.Event,
-    on_status: Callable[[str], None],
+    mailbox: Mailbox, answer: Answer, refuse: Refuse, stop: threading.Event, on_status: OnStatus
 ) -> None:
     """Answer requests, one at a time, until `stop` is set.
 
@@ -83,12 +84,7 @@ def serve(
 
 
 @contextmanager
-def serving(
-    mailbox: Mailbox,
-    answer: Callable[[bytes], bytes],
-    refuse: Callable[[str], bytes],
-    on_status: Callable[[str], None],
-) -> Iterator[None]:
+def serving(mailbox: Mailbox, answer: Answer, refuse: Refuse, on_status: OnStatus) -> Iterator[None]:
     """As `serve`, on a thread that ends with the block."""
     stop = threading.Event()
     thread = threading.Thread(target=serve, args=(mailbox, answer, refuse, stop, on_status), daemon=True)

@@ -32,7 +32,6 @@ def diagnose(said: str, status: int, rule: str) -> TeeError | None:
 
 class GramineLauncher(LibosLauncher):
     title, simulation = "Gramine", "direct mode"
-    least_free_bytes = 1 << 16
 
     @cached_property
     def installation(self) -> Installation:

@@ -24,19 +24,20 @@ from snakemake_tee.toolset.activation import activated
 from snakemake_tee.toolset.cache import public_files
 from snakemake_tee.toolset.finder import Needs, find_tools
 
+# With less left, a full disk is taken for the cause of a failure.
+_FULL_DISK_BYTES = 1 << 18
+
 
 class LibosLauncher(Launcher):
     model: LibosModel
     title: ClassVar[str]
     simulation: ClassVar[str]
-    least_free_bytes: ClassVar[int]
-    """With less left, a full disk is taken for the cause of a failure."""
 
     @abstractmethod
     def describe_installation(self) -> str: ...
 
-    @abstractmethod
-    def diagnose(self, rule: str, log: str, console: str, status: int) -> TeeError | None: ...
+    def diagnose(self, rule: str, log: str, console: str, status: int) -> TeeError | None:
+        return known_cause(self.title.lower(), f"{log}\n{console}", rule)
 
     @property
     def runtime(self) -> Runtime:
@@ -90,7 +91,7 @@ class LibosLauncher(Launcher):
         return self.model.prepare(spec, tools, public, site, self.policy)
 
     def explain(self, spec: DescribedJob, log: str, console: str, status: int) -> TeeError | None:
-        if shutil.disk_usage(self.project.work).free < self.least_free_bytes:
+        if shutil.disk_usage(self.project.work).free < _FULL_DISK_BYTES:
             return of_kind("disk_full", "the job has no room left for its files")
         return self.diagnose(spec.job.rule, log, console, status)
 

@@ -17,6 +17,7 @@ from snakemake_tee.protocol.messages import PublicFile
 from snakemake_tee.toolset import for_job
 from snakemake_tee.toolset.commands import Analysis, analyse_all
 
+_HOSTS_OWN = ("LD_", "BASH_")
 SHELL_PATHS = ("/bin/sh", "/bin/bash", "/usr/bin/sh", "/usr/bin/bash")
 
 
@@ -68,11 +69,8 @@ class LibosModel(Model, ABC):
             node_has_edmm=site.has_edmm,
             shared=self.shares_enclave,
         )
-        own = {
-            name: text for name, text in payload.environment.items() if not name.startswith(("LD_", "BASH_"))
-        }
         environment = {
-            **own,
+            **{name: text for name, text in payload.environment.items() if not name.startswith(_HOSTS_OWN)},
             **tools.environment,
             "LD_LIBRARY_PATH": ":".join(self.library_path(tools)),
             "MALLOC_ARENA_MAX": str(sizing.malloc_arenas),

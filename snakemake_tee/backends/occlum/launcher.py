@@ -11,7 +11,7 @@ from typing import cast
 from snakemake_tee.backends import namespaces
 from snakemake_tee.backends.launcher import Launch
 from snakemake_tee.backends.libos.files import private_copy
-from snakemake_tee.backends.libos.launcher import LibosLauncher, known_cause
+from snakemake_tee.backends.libos.launcher import LibosLauncher
 from snakemake_tee.backends.libos.model import analyses
 from snakemake_tee.backends.model import GrantedJob
 from snakemake_tee.backends.occlum import fitness, layout
@@ -30,7 +30,6 @@ from snakemake_tee.toolset.libraries import version_number
 
 class OcclumLauncher(LibosLauncher):
     title, simulation = "Occlum", "simulation mode"
-    least_free_bytes = 1 << 18
 
     def describe_installation(self) -> str:
         occlum, glibc = (
@@ -126,6 +125,3 @@ class OcclumLauncher(LibosLauncher):
             },
             locate=lambda path: raw / os.path.relpath(path, layout.RAW),
         )
-
-    def diagnose(self, rule: str, log: str, console: str, status: int) -> TeeError | None:
-        return known_cause("occlum", f"{log}\n{console}", rule)

@@ -81,8 +81,7 @@ class Trials:
             finally:
                 record.backend_details |= self.labels
                 # The logs in the project are those of a real run.
-                own = {output.path for output in spec.job.outputs}
-                record.logs = [name for name in record.logs if name not in own]
+                record.logs = [name for name in record.logs if name not in spec.job.logs]
 
     def _afresh(self, spec: DescribedJob, step: str) -> DescribedJob:
         """Releases nothing, and hides the outputs that Snakemake would have deleted first."""

@@ -88,11 +88,8 @@ def confidential_resources(
         return value if isinstance(value := resources.get(name), int) else 0
 
     def beyond_own(job: Job) -> int:
-        return (
-            max(enclave_memory_mb(job, policy, site.edmm, model.shares_enclave) - (job.mem_mb or 0), 0)
-            if committed
-            else 0
-        )
+        enclaves = enclave_memory_mb(job, policy, site.edmm, model.shares_enclave) if committed else 0
+        return max(enclaves - (job.mem_mb or 0), 0)
 
     cpus = max(number("cpus_per_task"), 0) or max(number("_cores"), 1)
     # An enclave is sized from `mem_mb`, even where Slurm is asked for memory by the CPU.

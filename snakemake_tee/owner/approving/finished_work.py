@@ -28,7 +28,7 @@ def earlier_work(new: Approval, old: Approval | None, owner: bytes, python: str)
             earlier.pop(new.jobs[key].digest, None)
             if earlier:
                 (chosen if old.jobs[key].digest == new.jobs[key].digest else offered)[key] = earlier
-        old = approvals.signed(owner, old.previous)
+        old = approvals.before(old, owner)
     return chosen, offered
 
 
