@@ -217,3 +217,13 @@ def test_a_study_takes_another_sample_after_the_upgrade_and_redoes_nothing(study
     assert (
         said.count(f"ran under the approval {first} or an earlier one with the same job, with earlier") == 4
     )
+
+
+def test_version_2_of_the_approval_and_the_grant_open(tmp_path):
+    study = restore("sandbox-study", tmp_path)
+    shutil.copytree(V1.with_name("v2") / "sandbox-study", study.cluster.project, dirs_exist_ok=True)
+    second = "ef6fe270a9839d3e525eedb9fca6ffc2420b3b92afad17afa10ab2efd0253052"
+    study.trust = [study.trust[0], f"--approval {second}"]
+    said = study.audit()
+    assert "Verified 6 steps" in said and said.count("the owner kept it") == 5
+    assert f"ran under the approval {second}\n" in said
