@@ -21,7 +21,7 @@ from minting import Authority
 from snakemake_tee.node.step import Step
 authority = Authority({authority!r})
 Step._with_test_quote = lambda step, evidence, _: evidence.model_copy(
-    update=dict(quote=authority.quote(step._blueprint.mrenclave(), evidence.report_data).hex())
+    update=dict(quote=authority.quote(step._measure(), evidence.report_data).hex())
 )
 rule all:
     input: expand("out/{{n}}", n=range(int(config["jobs"])))

@@ -30,6 +30,8 @@ class Launch:
     """For the step's record."""
     locate: Callable[[str], Path] = Path
     """The host's path for a file that the runner names."""
+    measure: Callable[[], bytes] | None = None
+    """What a processor would measure of the enclave that is really started, for a test quote."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -54,8 +54,9 @@ class Step:
         self._project, self._launcher, self._broker, self._record = launcher.project, launcher, broker, record
         self._deliver, self._quote_command, self._lap_began = deliver, quote_command, time.monotonic()
         granted = broker.begin(spec, launcher)
-        self._spec, self._blueprint = granted.described, granted.blueprint
+        self._spec = granted.described
         self._launch = launcher.launch(granted, resources.enter_context(held(self._project.work / record.id)))
+        self._measure = self._launch.measure or granted.blueprint.mrenclave
         record.backend_details = dict(self._launch.details)
         if launcher.model.hardware:
             record.backend_details["epc_mb"] = probes.epc_mb() or None
@@ -132,7 +133,7 @@ class Step:
 
     def _with_test_quote(self, evidence: Evidence, command: str) -> Evidence:
         """Stands in for the processor. Only a broker that trusts a test root accepts the result."""
-        claims = [self._blueprint.mrenclave().hex(), evidence.report_data.hex()]
+        claims = [self._measure().hex(), evidence.report_data.hex()]
         quote = subprocess.run([*shlex.split(command), *claims], stdout=subprocess.PIPE, check=True).stdout
         return evidence.model_copy(update={"quote": quote.hex()})
 

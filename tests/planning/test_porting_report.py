@@ -120,7 +120,9 @@ def test_graphviz_draws_the_graph_with_names_as_they_are(lab):
     ],
 )
 def test_a_quoted_path_is_found(tmp_path, command):
-    named = discovery.named_paths(Project(tmp_path), Job("r", {}, (), (Output("out"),), command=command))
+    named = discovery.Listing(Project(tmp_path)).named_paths(
+        Job("r", {}, (), (Output("out"),), command=command)
+    )
     assert "my file" in named and "out" not in named
 
 

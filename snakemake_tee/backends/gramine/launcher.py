@@ -70,6 +70,7 @@ class GramineLauncher(LibosLauncher):
             command,
             details=details,
             locate=lambda path: folder / "raw" / os.path.relpath(path, blueprint.RAW),
+            measure=drawn.mrenclave,
         )
 
     def diagnose(self, rule: str, log: str, console: str, status: int) -> TeeError | None:

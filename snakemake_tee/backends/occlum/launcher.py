@@ -124,4 +124,5 @@ class OcclumLauncher(LibosLauncher):
                 "mrenclave": enclave.mrenclave.hex(),
             },
             locate=lambda path: raw / os.path.relpath(path, layout.RAW),
+            measure=lambda: enclave.mrenclave,
         )
