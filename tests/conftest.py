@@ -39,3 +39,18 @@ def sandbox_lab(tmp_path, request):
 @pytest.fixture(params=PROFILES)
 def any_lab(tmp_path, request):
     return new_lab(tmp_path, request.param)
+
+
+# `make test-quick` leaves out these files, which run Snakemake or a LibOS many times.
+SLOW = {
+    *("test_examples", "test_packaging", "test_variant_calling", "test_features", "test_real_slurm"),
+    *("test_jobs", "test_leaks", "test_many_inputs", "test_sandbox", "test_sweep"),
+    *("test_approving", "test_key_release", "test_keeping_work"),
+    *("test_gramine_backend", "test_shell_under_gramine", "test_tools_under_gramine"),
+    *("test_occlum_runs", "test_occlum_remote", "test_occlum_staging", "test_shell_under_occlum"),
+}
+
+
+def pytest_itemcollected(item):
+    if item.path.stem in SLOW or "[gramine" in item.name:
+        item.add_marker("slow")
