@@ -10,7 +10,7 @@ import sys
 
 import pytest
 import yaml
-from lab import REPOSITORY, Lab
+from lab import REPOSITORY, Lab, assert_holds
 from machine import needs_root
 from needs import skip_without
 from parties import Parties
@@ -63,15 +63,6 @@ def bring_home(study):
     for folder in ("aligned", "logs", "results", ".tee"):
         shutil.copytree(study.cluster.project / folder, study.owner.project / folder)
     return study.owner
-
-
-def assert_holds(new, old):
-    """Later versions may add fields, and must keep those that were stored."""
-    if isinstance(old, dict):
-        for name, value in old.items():
-            assert_holds(new[name], value)
-    else:
-        assert new == old
 
 
 @pytest.fixture(params=BACKENDS)

@@ -7,7 +7,7 @@ from hashlib import sha256
 
 import pytest
 import yaml
-from lab import REPOSITORY, Lab
+from lab import REPOSITORY, Lab, assert_holds
 
 from snakemake_tee.core import policy, stored
 from snakemake_tee.core.project import Project
@@ -29,15 +29,6 @@ def install(lab, fixture, suffix):
     target.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(V1 / "owner" / fixture, target)
     target.chmod(0o600)
-
-
-def assert_holds(new, old):
-    """Later versions may add fields, and must keep those that were stored."""
-    if isinstance(old, dict):
-        for name, value in old.items():
-            assert_holds(new[name], value)
-    else:
-        assert new == old
 
 
 def identity(name):

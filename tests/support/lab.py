@@ -167,3 +167,12 @@ def wait_until(condition, seconds=60):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.05)
     return result
+
+
+def assert_holds(new, old):
+    """Later versions may add fields, and must keep those that were stored."""
+    if isinstance(old, dict):
+        for name, value in old.items():
+            assert_holds(new[name], value)
+    else:
+        assert new == old
