@@ -8,9 +8,10 @@ use std::time::SystemTime;
 
 use ring::digest::{Context, SHA256};
 use serde::Serialize;
-use tee_format::{Identity, Key, KeyId, SealedFile, seal_stream, unseal_stream};
+use tee_format::{Identity, KeyId, SealedFile, seal_stream, unseal_stream};
 
-use crate::{At, Fault, Kind, Result, Ticket, ensure};
+use crate::job_folder::open_written;
+use crate::{At, Fault, JobFolder, Kind, Result, Ticket, ensure};
 
 /// Something that the command left behind, under the name it will have in the project.
 pub struct Product {
@@ -21,10 +22,10 @@ pub struct Product {
 }
 
 pub enum Content {
-    /// Ciphertext under the job's throwaway key, which must be bound to this path.
+    /// Ciphertext under the job's throwaway key, which must be this very version.
     Encrypted {
         location: PathBuf,
-        bound_to: Vec<u8>,
+        identity: Identity,
     },
     /// Plaintext in private memory.
     Plain(PathBuf),
@@ -62,28 +63,6 @@ pub struct Committed {
     pub(crate) ending: Ending,
     pub(crate) products: BTreeMap<String, Form>,
     pub(crate) staged: BTreeMap<String, Staged>,
-}
-
-/// A folder on the host for one job's ciphertext, and the key that dies with the job.
-#[derive(Clone)]
-pub struct JobFolder {
-    pub path: PathBuf,
-    pub key: Key,
-}
-
-impl JobFolder {
-    pub fn new(path: PathBuf) -> Result<Self> {
-        Ok(Self { path, key: Key::random()? })
-    }
-
-    pub fn create(&self, name: &str) -> tee_format::Result<SealedFile> {
-        SealedFile::create(File::create_new(self.path.join(name))?, &self.key, name.as_bytes())
-    }
-
-    /// What `create` made under this name, once it is flushed.
-    pub fn content(&self, name: &str) -> Content {
-        Content::Encrypted { location: self.path.join(name), bound_to: name.into() }
-    }
 }
 
 /// After a failure, only the logs and the console are kept. Plaintext is released last of all.
@@ -140,20 +119,18 @@ fn finalize(
     product: &Product,
     release: bool,
 ) -> Result<(Form, Option<PathBuf>)> {
-    let (location, bound_to) = match &product.content {
+    let (location, identity) = match &product.content {
         Content::Folder => return Ok((Form::Folder, None)),
         Content::Link(target) => return Ok((Form::Link(target.clone()), None)),
-        Content::Encrypted { location, bound_to } => (location.clone(), &bound_to[..]),
+        Content::Encrypted { location, identity } => (location.clone(), *identity),
         Content::Plain(source) => {
-            seal_stream(File::open(source)?, &mut folder.create(spare_name)?, 1)?;
-            (folder.path.join(spare_name), spare_name.as_bytes())
+            let mut sealed = folder.create(spare_name)?;
+            seal_stream(File::open(source)?, &mut sealed, 1)?;
+            (folder.path.join(spare_name), sealed.identity())
         }
     };
-    let file = File::options().read(true).write(true).open(&location)?;
-    let mut sealed = SealedFile::open(file.try_clone()?, &folder.key)?;
-    if sealed.header().path() != bound_to {
-        return Err(Fault::new(Kind::Damaged, "another of the job's files was put in its place"));
-    }
+    let file = open_written(&location)?;
+    let mut sealed = SealedFile::open_version(file.try_clone()?, &folder.key, &identity)?;
     let size = sealed.size();
 
     if release {

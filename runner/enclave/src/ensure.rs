@@ -9,6 +9,7 @@ use serde::Deserialize;
 use tee_format::{SealedFile, unseal_stream};
 use zeroize::{Zeroize, ZeroizeOnDrop};
 
+use crate::job_folder::open_written;
 use crate::{At, Content, Fault, JobFolder, Kind, Product, Result, Ticket};
 
 #[derive(Deserialize)]
@@ -65,8 +66,8 @@ fn judge(ensure: &Ensure, folder: &JobFolder, content: &Content) -> Result<()> {
             Some(hash) => io::copy(&mut File::open(path)?, hash)?,
             None => path.metadata()?.len(),
         },
-        Content::Encrypted { location, .. } => {
-            let mut sealed = SealedFile::open(File::open(location)?, &folder.key)?;
+        Content::Encrypted { location, identity } => {
+            let mut sealed = SealedFile::open_version(open_written(location)?, &folder.key, identity)?;
             if let Some(hash) = &mut hash {
                 unseal_stream(&mut sealed, hash, 1)?;
             }

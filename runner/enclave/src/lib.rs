@@ -7,6 +7,7 @@ mod commit;
 mod dsse;
 mod ensure;
 mod fault;
+mod job_folder;
 mod lines;
 mod receipt;
 mod session;
@@ -14,7 +15,8 @@ mod session;
 mod tests;
 mod ticket;
 
-pub use commit::{Committed, Content, Ending, JobFolder, Product, commit};
+pub use commit::{Committed, Content, Ending, Product, commit};
 pub use fault::{At, Fault, Kind, Result};
+pub use job_folder::JobFolder;
 pub use session::{Session, Transport, open_ticket};
 pub use ticket::{Output, SealedInput, Ticket};

@@ -1,14 +1,14 @@
 //! Where nodes lie, and runs of data blocks that are read, written and encrypted together.
 
-use std::fs::File;
-use std::io;
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use alloc::vec;
+use alloc::vec::Vec;
+use core::ops::Range;
 
 use crate::cipher::{self, ENTRY_SIZE, Entry};
 use crate::header::INLINE_SIZE;
 use crate::secret::wiping_stack_to;
-use crate::{Error, NODE_SIZE, Result, SecretBuffer};
+use crate::storage::read_nodes;
+use crate::{Error, NODE_SIZE, Result, SecretBuffer, Storage};
 
 /// A tree node is followed by this many data blocks, whose entries it holds.
 pub(crate) const GROUP_BLOCKS: u64 = 96;
@@ -32,32 +32,6 @@ pub(crate) fn block_count(size: u64) -> u64 {
 
 pub(crate) fn sealed_size(size: u64) -> u64 {
     block_count(size).checked_sub(1).map_or(0, block_offset) + BLOCK
-}
-
-/// Calls `read` with the unfilled rest and the count so far, until `bytes` is full or the source ends.
-pub fn fill(
-    bytes: &mut [u8],
-    mut read: impl FnMut(&mut [u8], u64) -> io::Result<usize>,
-) -> io::Result<usize> {
-    let mut done = 0;
-    while done < bytes.len() {
-        match read(&mut bytes[done..], done as u64) {
-            Ok(0) => break,
-            Ok(count) => done += count,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(done)
-}
-
-pub(crate) fn read_nodes(file: &File, bytes: &mut [u8], offset: u64) -> Result<()> {
-    match fill(bytes, |rest, done| file.read_at(rest, offset + done))? {
-        count if count == bytes.len() => Ok(()),
-        count => {
-            Err(Error::Truncated { expected: offset + bytes.len() as u64, actual: offset + count as u64 })
-        }
-    }
 }
 
 /// Adjacent data blocks of one group, so adjacent on disk too.
@@ -101,8 +75,8 @@ impl Run {
         &mut self.buffer[window]
     }
 
-    pub fn encrypt(&mut self) -> Result<()> {
-        cipher::fill_random(self.entries.expose_mut())?;
+    pub fn encrypt(&mut self, fill_random: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
+        fill_random(self.entries.expose_mut())?;
         let window = self.window();
         let entries = self.entries.expose_mut().as_chunks_mut().0;
         let blocks = entries.iter_mut().zip(self.buffer[window].chunks_exact_mut(NODE_SIZE));
@@ -113,9 +87,9 @@ impl Run {
     }
 
     /// Reads the blocks, and decrypts them with the entries that have been set.
-    pub fn load(&mut self, file: &File) -> Result<()> {
+    pub fn load(&mut self, storage: &impl Storage) -> Result<()> {
         let offset = block_offset(self.first);
-        read_nodes(file, self.bytes_mut(), offset)?;
+        read_nodes(storage, self.bytes_mut(), offset)?;
         let window = self.window();
         let entries = self.entries.expose().as_chunks().0;
         let blocks = entries.iter().zip(self.buffer[window].chunks_exact_mut(NODE_SIZE));

@@ -1,11 +1,8 @@
 //! The format's two primitives. Its IV is always zero, so no key may ever encrypt twice.
 
-use std::io;
-
 use cmac::digest::FixedOutput;
 use cmac::{Cmac, KeyInit, Mac};
 use ring::aead::{AES_128_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
-use ring::rand::{SecureRandom, SystemRandom};
 
 use crate::{Key, Secret};
 
@@ -15,17 +12,6 @@ const KEY_SIZE: usize = 16;
 /// What a parent stores about a node: its key, then its tag. It is only ever borrowed from a secret.
 pub(crate) type Entry = [u8; ENTRY_SIZE];
 pub(crate) type OwnedEntry = Secret<ENTRY_SIZE>;
-
-pub(crate) fn fill_random(bytes: &mut [u8]) -> io::Result<()> {
-    SystemRandom::new().fill(bytes).map_err(|_| io::Error::other("the system gave no random bytes"))
-}
-
-/// Fresh bytes for what is public. A key comes from [`Secret::random`].
-pub fn random<const N: usize>() -> io::Result<[u8; N]> {
-    let mut bytes = [0; N];
-    fill_random(&mut bytes)?;
-    Ok(bytes)
-}
 
 fn gcm(entry: &Entry) -> (LessSafeKey, Nonce) {
     let key = UnboundKey::new(&AES_128_GCM, &entry[..KEY_SIZE]).expect("AES-128 takes 16 bytes");

@@ -1,22 +1,27 @@
 //! Random access to one sealed file.
 
-use std::fs::File;
-use std::io;
-use std::mem;
-use std::os::unix::fs::FileExt;
+use alloc::vec;
+use core::mem;
 
-use crate::blocks::{
-    BLOCK, GROUP_BLOCKS, GROUP_SIZE, Run, block_count, block_offset, read_nodes, sealed_size,
-};
+use crate::blocks::{BLOCK, GROUP_BLOCKS, GROUP_SIZE, Run, block_count, block_offset, sealed_size};
 use crate::header::{INLINE_SIZE, MAX_SIZE};
+use crate::storage::check_length;
 use crate::tree::Tree;
-use crate::{Error, Header, Key, NODE_SIZE, RawHeader, Result};
+use crate::{Error, Header, Identity, Key, NODE_SIZE, RawHeader, Result, Storage};
+
+/// The identity of a file whose node 0 was never written. No stored file has it.
+const UNWRITTEN: Identity = [0; 32];
+const EFBIG: i32 = 27;
 
 /// An open sealed file. Changes are complete only after `flush`; dropping it does not flush.
-pub struct SealedFile {
-    pub(crate) file: File,
+pub struct SealedFile<
+    #[cfg(feature = "std")] S: Storage = std::fs::File,
+    #[cfg(not(feature = "std"))] S: Storage,
+> {
+    pub(crate) storage: S,
     key: Key,
     pub(crate) header: Header,
+    identity: Identity,
     tree: Tree,
     scratch: Run,
     dirty: bool,
@@ -40,34 +45,42 @@ impl Span {
     }
 }
 
-impl SealedFile {
-    /// Starts a sealed file, bound to `path`, in an empty `file` that is open for reading and writing.
-    pub fn create(file: File, key: &Key, path: &[u8]) -> Result<Self> {
-        Ok(Self { dirty: true, ..Self::new(file, key, Header::empty(path)?) })
+impl<S: Storage> SealedFile<S> {
+    /// Starts a sealed file, bound to `path`, in an empty `storage` that can be read and written.
+    pub fn create(storage: S, key: &Key, path: &[u8]) -> Result<Self> {
+        Ok(Self { dirty: true, ..Self::new(storage, key, Header::empty(path)?, UNWRITTEN) })
     }
 
-    /// The caller decides whether `header().path()` is acceptable.
-    pub fn open(file: File, key: &Key) -> Result<Self> {
-        let raw = RawHeader::read(&file)?;
-        Self::open_with(file, key, &raw)
+    /// Opens any version that was ever sealed under `key`. The caller decides whether it is acceptable.
+    pub fn open(storage: S, key: &Key) -> Result<Self> {
+        let raw = RawHeader::read(&storage)?;
+        Self::open_with(storage, key, &raw)
     }
 
-    /// Opens the version of the file that `raw` describes, without reading node 0 a second time.
-    pub fn open_with(file: File, key: &Key, raw: &RawHeader) -> Result<Self> {
-        let header = raw.open(key)?;
-        let expected = sealed_size(header.size);
-        // Reading, unlike `stat`, is never answered from a LibOS's stale cache.
-        match read_nodes(&file, &mut [0], expected - 1) {
-            Err(Error::Truncated { .. }) => {
-                Err(Error::Truncated { expected, actual: file.metadata()?.len() })
-            }
-            read => read.map(|()| Self::new(file, key, header)),
+    /// Opens this very version. Node 0 authenticates all the rest, so no older block can be read either.
+    pub fn open_version(storage: S, key: &Key, identity: &Identity) -> Result<Self> {
+        match RawHeader::read(&storage) {
+            Ok(raw) if raw.identity() == *identity => Self::open_with(storage, key, &raw),
+            Ok(_) | Err(Error::NotSealed) => Err(Error::Stale),
+            Err(error) => Err(error),
         }
     }
 
-    fn new(file: File, key: &Key, header: Header) -> Self {
-        let tree = Tree::new(header.root.clone(), block_count(header.size));
-        Self { file, key: key.clone(), header, tree, scratch: Run::default(), dirty: false, broken: false }
+    /// Opens the version of the file that `raw` describes, without reading node 0 a second time.
+    pub fn open_with(storage: S, key: &Key, raw: &RawHeader) -> Result<Self> {
+        let header = raw.open(key)?;
+        check_length(&storage, sealed_size(header.size))?;
+        Ok(Self::new(storage, key, header, raw.identity()))
+    }
+
+    fn new(storage: S, key: &Key, header: Header, identity: Identity) -> Self {
+        let (key, tree) = (key.clone(), Tree::new(header.root.clone(), block_count(header.size)));
+        Self { storage, key, header, identity, tree, scratch: Run::default(), dirty: false, broken: false }
+    }
+
+    /// That of node 0 as this value last read or wrote it, so it covers changes only after `flush`.
+    pub fn identity(&self) -> Identity {
+        self.identity
     }
 
     pub fn header(&self) -> &Header {
@@ -93,7 +106,7 @@ impl SealedFile {
             let span = Span::at(offset + done as u64, total - done);
             run.select(span.first, span.count);
             self.fetch_entries(&mut run)?;
-            run.load(&self.file)?;
+            run.load(&self.storage)?;
             bytes[done..][..span.length].copy_from_slice(&run.bytes()[span.skip..][..span.length]);
             done += span.length;
         }
@@ -122,9 +135,14 @@ impl SealedFile {
     pub fn flush(&mut self) -> Result<()> {
         if self.dirty {
             self.change(|file| {
-                file.tree.flush(&file.file)?;
+                file.tree.flush(&file.storage)?;
                 file.header.root = file.tree.root.clone();
-                Ok(file.header.seal(&file.key)?.write(&file.file)?)
+                let mut nonce = [0; 32];
+                file.storage.fill_random(&mut nonce)?;
+                let raw = file.header.seal_with(&file.key, &nonce);
+                raw.write(&file.storage)?;
+                file.identity = raw.identity();
+                Ok(())
             })?;
             self.dirty = false;
         }
@@ -142,15 +160,15 @@ impl SealedFile {
 
     pub(crate) fn fetch_entries(&mut self, run: &mut Run) -> Result<()> {
         let count = run.entries().len();
-        let entries = self.tree.entries(&self.file, run.first)?;
+        let entries = self.tree.entries(&self.storage, run.first)?;
         run.entries_mut().copy_from_slice(&entries[..count]);
         Ok(())
     }
 
     /// Stores an encrypted run.
     pub(crate) fn store(&mut self, run: &Run) -> Result<()> {
-        self.tree.set_entries(&self.file, run.first, run.entries())?;
-        Ok(self.file.write_all_at(run.bytes(), block_offset(run.first))?)
+        self.tree.set_entries(&self.storage, run.first, run.entries())?;
+        self.storage.write_all_at(run.bytes(), block_offset(run.first))
     }
 
     fn put(&mut self, bytes: &[u8], offset: u64) -> Result<()> {
@@ -171,7 +189,7 @@ impl SealedFile {
             changed.copy_from_slice(&bytes[done..][..span.length]);
             let kept = self.read_at(after, end)?;
             after[kept..].fill(0);
-            run.encrypt()?;
+            run.encrypt(|keys| self.storage.fill_random(keys))?;
             self.store(&run)?;
             self.header.size = self.size().max(end);
             done += span.length;
@@ -194,10 +212,10 @@ impl SealedFile {
         self.put(&vec![0; (capacity.min(self.size()) - size) as usize], size)?;
         self.header.size = size;
         self.tree.shrink(block_count(size));
-        Ok(self.file.set_len(sealed_size(size))?)
+        self.storage.set_len(sealed_size(size))
     }
 }
 
-fn check_size(size: u64) -> io::Result<()> {
-    if size > MAX_SIZE { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(()) }
+fn check_size(size: u64) -> Result<()> {
+    if size > MAX_SIZE { Err(Error::Os(EFBIG)) } else { Ok(()) }
 }

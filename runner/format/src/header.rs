@@ -1,14 +1,14 @@
 //! Node 0, which names the file's key and authenticates all of its content.
 
-use std::fs::File;
-use std::io;
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::ops::Range;
 
 use ring::digest::{SHA256, digest};
 
 use crate::cipher::{self, OwnedEntry};
-use crate::{Error, Key, NODE_SIZE, Result, Secret, blocks, wiping_stack};
+use crate::storage::read_fully;
+use crate::{Error, Key, NODE_SIZE, Result, Secret, Storage, wiping_stack};
 
 /// A batch id, then a file id.
 pub type KeyId = [u8; 32];
@@ -55,14 +55,14 @@ impl RawHeader {
         bytes.first_chunk().map(|node| Self(*node)).ok_or(truncated)
     }
 
-    pub fn read(file: &File) -> Result<Self> {
+    pub fn read(storage: &impl Storage) -> Result<Self> {
         let mut node = [0; NODE_SIZE];
-        let length = blocks::fill(&mut node, |rest, done| file.read_at(rest, done))?;
+        let length = read_fully(storage, &mut node, 0)?;
         Self::parse(&node[..length])
     }
 
-    pub fn write(&self, file: &File) -> io::Result<()> {
-        file.write_all_at(&self.0, 0)
+    pub fn write(&self, storage: &impl Storage) -> Result<()> {
+        storage.write_all_at(&self.0, 0)
     }
 
     pub fn key_id(&self) -> KeyId {
@@ -127,18 +127,17 @@ impl Header {
             return Err(Error::PathTooLong(path.len()));
         }
         if path.contains(&0) {
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, "a path cannot hold a NUL byte").into());
+            return Err(Error::nul_in_path());
         }
         Ok(Self { path: path.to_vec(), ..self })
     }
 
-    /// Encrypts under a fresh nonce. The body's keys are inside, so this alone re-keys a file.
-    pub fn seal(&self, key: &Key) -> io::Result<RawHeader> {
+    /// The nonce must be fresh.
+    pub(crate) fn seal_with(&self, key: &Key, nonce: &[u8; 32]) -> RawHeader {
         let mut node = [0; NODE_SIZE];
         node[..MAGIC.len()].copy_from_slice(MAGIC);
         node[VERSION] = 2;
-        cipher::fill_random(&mut node[NONCE])?;
-        let nonce: [u8; 32] = field(&node, NONCE);
+        node[NONCE].copy_from_slice(nonce);
 
         let part = &mut node[FLAGS + 1..][..INLINE.end];
         part[..self.path.len()].copy_from_slice(&self.path);
@@ -146,12 +145,12 @@ impl Header {
         part[ROOT].copy_from_slice(self.root.expose());
         part[INLINE].copy_from_slice(&self.inline[..]);
         let mut entry = wiping_stack(|| {
-            let mut entry = cipher::header_entry(key, &nonce);
+            let mut entry = cipher::header_entry(key, nonce);
             cipher::encrypt(entry.expose_mut(), part);
             entry
         });
         node[TAG].copy_from_slice(cipher::tag(entry.expose_mut()));
-        Ok(RawHeader(node))
+        RawHeader(node)
     }
 }
 

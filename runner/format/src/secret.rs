@@ -1,11 +1,10 @@
 //! Memory for keys: wiped when dropped, and neither `Copy`, `Debug`, `Display` nor `Serialize`.
 
-use std::{fmt, io};
+use alloc::boxed::Box;
+use alloc::vec;
+use alloc::vec::Vec;
 
-use serde::de::{self, Deserialize, Deserializer, Visitor};
 use zeroize::{Zeroize, ZeroizeOnDrop, zeroize_stack};
-
-use crate::cipher::fill_random;
 
 /// The key of a sealed file, or of one of its nodes.
 pub type Key = Secret<16>;
@@ -17,12 +16,6 @@ impl<const N: usize> Secret<N> {
     /// Room to be filled through `expose_mut`.
     pub fn zeroed() -> Self {
         Self(Box::new([0; N]))
-    }
-
-    pub fn random() -> io::Result<Self> {
-        let mut secret = Self::zeroed();
-        fill_random(secret.expose_mut())?;
-        Ok(secret)
     }
 
     pub fn expose(&self) -> &[u8; N] {
@@ -55,30 +48,6 @@ impl<const N: usize> Drop for Secret<N> {
 }
 
 impl<const N: usize> ZeroizeOnDrop for Secret<N> {}
-
-/// From hex, decoded straight into place.
-impl<'de, const N: usize> Deserialize<'de> for Secret<N> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_str(FromHex)
-    }
-}
-
-struct FromHex<const N: usize>;
-
-impl<const N: usize> Visitor<'_> for FromHex<N> {
-    type Value = Secret<N>;
-
-    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("a key in hex")
-    }
-
-    fn visit_str<E: de::Error>(self, digits: &str) -> Result<Secret<N>, E> {
-        let mut secret = Secret::zeroed();
-        // The decoder's own error quotes a character.
-        hex::decode_to_slice(digits, secret.expose_mut()).map_err(|_| E::custom("a key is malformed"))?;
-        Ok(secret)
-    }
-}
 
 /// Secret bytes of any length. Unlike a `Vec`, it wipes the room that it outgrows.
 #[derive(Default)]

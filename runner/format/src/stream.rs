@@ -2,9 +2,10 @@
 
 use std::io::{Read, Write};
 
-use crate::blocks::{GROUP_BLOCKS, GROUP_SIZE, Run, block_count, fill};
+use crate::blocks::{GROUP_BLOCKS, GROUP_SIZE, Run, block_count};
 use crate::header::INLINE_SIZE;
-use crate::{NODE_SIZE, Result, SealedFile, pipeline};
+use crate::system::fill_random;
+use crate::{NODE_SIZE, Result, SealedFile, fill, pipeline};
 
 /// One group of blocks, of which `length` bytes are content.
 #[derive(Default)]
@@ -37,7 +38,7 @@ pub fn seal_stream(mut source: impl Read + Send, sealed: &mut SealedFile, thread
             sealed.header.size += group.length as u64;
             sealed.store(&group.run)
         };
-        pipeline::run(threads, read, |group| group.run.encrypt(), write)
+        pipeline::run(threads, read, |group| group.run.encrypt(|keys| Ok(fill_random(keys)?)), write)
     })?;
     sealed.flush()
 }
@@ -49,7 +50,7 @@ pub fn unseal_stream(sealed: &mut SealedFile, mut sink: impl Write + Send, threa
     sink.write_all(&inline[..count])?;
 
     let threads = threads.min(block_count(sealed.size()).div_ceil(GROUP_BLOCKS) as usize);
-    let file = sealed.file.try_clone()?;
+    let file = sealed.storage.try_clone()?;
     let (mut first, mut left) = (0, sealed.size() - count as u64);
     let read = |Group { run, length }: &mut Group| {
         if left == 0 {

@@ -1,12 +1,11 @@
 //! The tree of keys and tags over the data blocks, behind a cache of bounded size.
 
-use std::collections::BTreeMap;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use alloc::collections::BTreeMap;
 
-use crate::blocks::{GROUP_BLOCKS, read_nodes, tree_offset};
+use crate::blocks::{GROUP_BLOCKS, tree_offset};
 use crate::cipher::{self, Entry, OwnedEntry};
-use crate::{Error, NODE_SIZE, Result, Secret, wiping_stack};
+use crate::storage::read_nodes;
+use crate::{Error, NODE_SIZE, Result, Secret, Storage, wiping_stack};
 
 const CHILDREN: u64 = 32;
 const CACHED_NODES: usize = 64;
@@ -41,13 +40,13 @@ impl Tree {
     }
 
     /// The entries from `block` to the end of its group.
-    pub fn entries(&mut self, file: &File, block: u64) -> Result<&[Entry]> {
-        let node = self.node(file, block / GROUP_BLOCKS)?;
+    pub fn entries(&mut self, storage: &impl Storage, block: u64) -> Result<&[Entry]> {
+        let node = self.node(storage, block / GROUP_BLOCKS)?;
         Ok(&node.entries()[(block % GROUP_BLOCKS) as usize..GROUP_BLOCKS as usize])
     }
 
-    pub fn set_entries(&mut self, file: &File, block: u64, entries: &[Entry]) -> Result<()> {
-        let node = self.node(file, block / GROUP_BLOCKS)?;
+    pub fn set_entries(&mut self, storage: &impl Storage, block: u64, entries: &[Entry]) -> Result<()> {
+        let node = self.node(storage, block / GROUP_BLOCKS)?;
         node.entries()[(block % GROUP_BLOCKS) as usize..][..entries.len()].copy_from_slice(entries);
         node.dirty = true;
         Ok(())
@@ -58,21 +57,21 @@ impl Tree {
         self.cache.split_off(&self.node_count);
     }
 
-    pub fn flush(&mut self, file: &File) -> Result<()> {
-        self.evict(file, 0)
+    pub fn flush(&mut self, storage: &impl Storage) -> Result<()> {
+        self.evict(storage, 0)
     }
 
-    fn node(&mut self, file: &File, number: u64) -> Result<&mut Node> {
+    fn node(&mut self, storage: &impl Storage, number: u64) -> Result<&mut Node> {
         if self.cache.len() >= CACHED_NODES && !self.cache.contains_key(&number) {
-            self.evict(file, CACHED_NODES / 2)?;
+            self.evict(storage, CACHED_NODES / 2)?;
         }
-        self.load(file, number)
+        self.load(storage, number)
     }
 
-    fn load(&mut self, file: &File, number: u64) -> Result<&mut Node> {
+    fn load(&mut self, storage: &impl Storage, number: u64) -> Result<&mut Node> {
         if !self.cache.contains_key(&number) {
             let entry = match parent(number) {
-                Some((parent, slot)) => OwnedEntry::from(&self.load(file, parent)?.entries()[slot]),
+                Some((parent, slot)) => OwnedEntry::from(&self.load(storage, parent)?.entries()[slot]),
                 None => self.root.clone(),
             };
             let mut bytes = Secret::zeroed();
@@ -82,7 +81,7 @@ impl Tree {
                 self.node_count += 1;
             } else {
                 let (bytes, offset) = (bytes.expose_mut(), tree_offset(number));
-                read_nodes(file, bytes, offset)?;
+                read_nodes(storage, bytes, offset)?;
                 wiping_stack(|| cipher::decrypt(entry.expose(), bytes))
                     .ok_or(Error::DamagedBlock { offset })?;
             }
@@ -91,16 +90,17 @@ impl Tree {
         Ok(self.cache.get_mut(&number).expect("it was just loaded"))
     }
 
-    fn evict(&mut self, file: &File, keep: usize) -> Result<()> {
+    fn evict(&mut self, storage: &impl Storage, keep: usize) -> Result<()> {
         while self.cache.len() > keep {
             let (&number, node) = self.cache.last_key_value().expect("the cache is not empty");
             if node.dirty {
-                let (mut stored, mut entry) = (node.bytes.clone(), OwnedEntry::random()?);
+                let (mut stored, mut entry) = (node.bytes.clone(), OwnedEntry::zeroed());
+                storage.fill_random(entry.expose_mut())?;
                 wiping_stack(|| cipher::encrypt(entry.expose_mut(), stored.expose_mut()));
-                file.write_all_at(stored.expose(), tree_offset(number))?;
+                storage.write_all_at(stored.expose(), tree_offset(number))?;
                 match parent(number) {
                     Some((parent, slot)) => {
-                        let parent = self.load(file, parent)?;
+                        let parent = self.load(storage, parent)?;
                         parent.entries()[slot].copy_from_slice(entry.expose());
                         parent.dirty = true;
                     }

@@ -13,8 +13,8 @@ use std::thread;
 
 use serde::Deserialize;
 use serde_json::json;
-use tee_enclave::{Ending, Fault, JobFolder, Kind, Product, Result, Session, Ticket, Transport, commit};
-use tee_format::seal_stream;
+use tee_enclave::{At, Ending, Fault, JobFolder, Kind, Product, Result, Session, Ticket, Transport, commit};
+use tee_format::{Identity, seal_stream};
 
 use crate::During;
 use crate::supervisor::{Order, Report, STRAGGLER_PATIENCE};
@@ -77,12 +77,12 @@ pub fn run(launch: Launch) -> Result<()> {
         None => Box::new(view::Mount::new(&mount_point, &launch, ticket, &folder)?),
     };
     let bubblewrap = bubblewrap(&launch, &places, &mount_point, workspace.binds())?;
-    let (report, console_fault) = execute(bubblewrap, ticket, &launch.project, &folder)?;
+    let (report, console) = execute(bubblewrap, ticket, &launch.project, &folder)?;
     Transport::send(&json!({ "ran": {}, "usage": report.usage }))?;
 
     let (mut products, fault) = workspace.finish(&places);
-    if console_fault.is_none() {
-        let content = folder.content(CONSOLE);
+    if let Ok(identity) = console {
+        let content = folder.content(CONSOLE, identity);
         products.push(Product { name: ticket.console.clone(), content, attributes: None });
     }
     let stragglers = report.left_stragglers.then(|| {
@@ -93,7 +93,7 @@ pub fn run(launch: Launch) -> Result<()> {
         )
     });
     let ending =
-        Ending { exit_status: Some(report.exit_status), fault: fault.or(console_fault).or(stragglers) };
+        Ending { exit_status: Some(report.exit_status), fault: fault.or(console.err()).or(stragglers) };
     let committed = commit(ticket, &folder, &products, ending);
     session.finish(&committed)
 }
@@ -120,13 +120,13 @@ fn bubblewrap(launch: &Launch, places: &Places, mount_point: &Path, binds: &[Pat
     Ok(command)
 }
 
-/// Runs the command, sealing all that it prints. Also returns why that failed, if it did.
+/// Runs the command, sealing all that it prints. Also returns the sealed console's identity.
 fn execute(
     mut bubblewrap: Command,
     ticket: &Ticket,
     project: &Path,
     folder: &JobFolder,
-) -> Result<(Report, Option<Fault>)> {
+) -> Result<(Report, Result<Identity>)> {
     bubblewrap.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = bubblewrap.spawn().during("start bubblewrap")?;
     let (Some(mut orders), Some(reports), Some(mut console)) =
@@ -143,7 +143,7 @@ fn execute(
     }
 
     let mut sealed = folder.create(CONSOLE)?;
-    let console = thread::spawn(move || seal_stream(console, &mut sealed, 1));
+    let console = thread::spawn(move || seal_stream(console, &mut sealed, 1).map(|()| sealed.identity()));
     let order = Order {
         shell: ticket.shell.clone(),
         command: ticket.command.clone(),
@@ -154,8 +154,8 @@ fn execute(
     orders.write_all(format!("{}\n", json!(order)).as_bytes())?;
     let report = reports.next().and_then(|line| serde_json::from_str(&line.ok()?).ok());
     child.wait()?;
-    let console_fault = console.join().expect("sealing does not panic").err().map(Fault::from);
+    let console = console.join().expect("sealing does not panic").at(&ticket.console);
     let lost =
         Fault::new(Kind::Setup, format!("the sandbox ended early, or could not start {}", ticket.shell));
-    Ok((report.ok_or(lost)?, console_fault))
+    Ok((report.ok_or(lost)?, console))
 }

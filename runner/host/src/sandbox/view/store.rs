@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use fuser::Errno;
 use tee_enclave::{At, Content, Fault, JobFolder, Kind, Result, SealedInput};
-use tee_format::{Error, Key, RawHeader, SealedFile};
+use tee_format::{Error, Identity, Key, RawHeader, SealedFile};
 
 /// Bounds memory and descriptors, however many files the job holds open.
 const OPEN_FILES: usize = 32;
@@ -32,12 +32,22 @@ pub struct Store {
     project: PathBuf,
     open: VecDeque<(Source, Open)>,
     own_count: u64,
+    /// What each own file was when it was last closed. Nothing else is accepted from the job folder.
+    identities: HashMap<u64, Identity>,
     pub fault: Option<Fault>,
 }
 
 impl Store {
     pub fn new(folder: JobFolder, inputs: HashMap<PathBuf, (SealedInput, u64)>, project: PathBuf) -> Self {
-        Self { folder, inputs, project, open: VecDeque::new(), own_count: 0, fault: None }
+        Self {
+            folder,
+            inputs,
+            project,
+            open: VecDeque::new(),
+            own_count: 0,
+            identities: HashMap::new(),
+            fault: None,
+        }
     }
 
     pub fn input_size(&self, path: &Path) -> Option<u64> {
@@ -101,6 +111,7 @@ impl Store {
     pub fn discard(&mut self, source: &Source) {
         self.open.retain(|(open, _)| open != source);
         if let Source::Own(number) = source {
+            self.identities.remove(number);
             // At worst the ciphertext stays until the job folder goes.
             _ = fs::remove_file(self.folder.path.join(number.to_string()));
         }
@@ -119,8 +130,9 @@ impl Store {
         Ok(())
     }
 
-    pub fn content(&self, own_number: u64) -> Content {
-        self.folder.content(&own_number.to_string())
+    /// The file must be closed.
+    pub fn content(&self, own_number: u64) -> Result<Content> {
+        Ok(self.folder.content(&own_number.to_string(), *self.identity(own_number)?))
     }
 
     /// Dooms the job, and gives the error that the tool should see.
@@ -132,6 +144,11 @@ impl Store {
         };
         self.fault.get_or_insert(fault);
         errno
+    }
+
+    /// A file that could not be closed has none.
+    fn identity(&self, own_number: u64) -> Result<&Identity> {
+        Ok(self.identities.get(&own_number).ok_or(Error::Broken)?)
     }
 
     fn name<'a>(&self, path: &'a Path) -> &'a Path {
@@ -151,11 +168,7 @@ impl Store {
 
     fn open_anew(&self, source: &Source) -> Result<Open> {
         let sealed = match source {
-            Source::Own(number) => {
-                let file =
-                    File::options().read(true).write(true).open(self.folder.path.join(number.to_string()))?;
-                SealedFile::open(file, &self.folder.key)?
-            }
+            Source::Own(number) => self.folder.reopen(&number.to_string(), self.identity(*number)?)?,
             Source::Host(path) => match self.inputs.get(path) {
                 Some((input, _)) => input.open(path)?,
                 None => return open_public(path).at(self.name(path)),
@@ -170,8 +183,10 @@ impl Store {
     }
 
     fn close_oldest(&mut self) -> Result<()> {
-        if let Some((_, Open::Sealed(mut sealed))) = self.open.pop_front() {
+        if let Some((Source::Own(number), Open::Sealed(mut sealed))) = self.open.pop_front() {
+            self.identities.remove(&number);
             sealed.flush()?;
+            self.identities.insert(number, sealed.identity());
         }
         Ok(())
     }

@@ -232,7 +232,7 @@ impl Tree {
         Ok(())
     }
 
-    /// All that the job made at the paths that `kept` accepts. The store must be closed.
+    /// All that the job made at the paths that `kept` accepts.
     pub fn made(&mut self, kept: impl Fn(&Path) -> bool) -> tee_enclave::Result<Vec<Made>> {
         let (mut made, mut taken) = (Vec::new(), HashSet::new());
         let mut pending = vec![(PathBuf::from("/"), 1)];
@@ -255,13 +255,15 @@ impl Tree {
                     let Source::Own(number) = source else {
                         unreachable!("a file is copied before it gets a new name")
                     };
-                    self.store.content(number)
+                    self.store.close_all();
+                    // The store has remembered why, and the other files may be logs that explain more.
+                    let Ok(content) = self.store.content(number) else { continue };
+                    content
                 }
                 Body::Special(_) => continue,
             };
             made.push(Made { path, content, mode: node.mode, modified: node.modified });
         }
-        self.store.close_all();
         Ok(made)
     }
 
