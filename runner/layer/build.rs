@@ -1,0 +1,5 @@
+fn main() {
+    for flag in ["-nostartfiles", "-nostdlib", "-static-pie"] {
+        println!("cargo::rustc-link-arg-bins={flag}");
+    }
+}

@@ -1,0 +1,38 @@
+//! The part of each process that lies between a tool and Gramine. `docs/gramine.md` gives the design.
+//!
+//! Gramine's C library makes every system call by a jump through one word of per-thread memory. The layer
+//! puts itself there, leaves memory, threads and clocks to Gramine, and sends all that concerns files,
+//! pipes and processes to the job's kernel, in the runner. It runs beneath `malloc` and inside signal
+//! handlers, so it uses neither `std` nor the C library.
+#![no_std]
+
+extern crate alloc;
+
+mod calls;
+pub mod checked;
+pub mod elf;
+mod entry;
+mod forwarding;
+mod heap;
+mod helper;
+mod leases;
+mod link;
+mod loader;
+mod mappings;
+mod memory;
+mod polling;
+mod processes;
+mod signals;
+mod spawner;
+pub mod store;
+mod sync;
+mod sys;
+mod threads;
+mod transfer;
+pub mod traps;
+pub mod wire;
+
+pub use heap::Heap;
+pub use loader::start_program;
+pub use processes::{abort, as_first_process};
+pub use spawner::start_spawner;

@@ -1,0 +1,116 @@
+//! This process's connections to the kernel. A thread has one to itself for the length of a call.
+
+use alloc::vec::Vec;
+use core::mem::ManuallyDrop;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use libc::*;
+
+use crate::sync::{Lock, gate};
+use crate::sys::{self, Descriptor, gramine_call};
+use crate::threads::Thread;
+use crate::wire::{Broken, Message, SOCKET, call, hint, role};
+use crate::{helper, processes, signals};
+
+pub static PID: AtomicU32 = AtomicU32::new(0);
+/// Counts this process's programs, so that the kernel can tell the connections that `exec` closes.
+pub static IMAGE: AtomicU64 = AtomicU64::new(0);
+
+/// Each connection's descriptor, and whether a thread is using it.
+static POOL: Lock<Vec<(u64, bool)>> = Lock::new(Vec::new());
+
+/// The job is over, or the host cut the connection. In that case the kernel fails the job.
+pub fn or_end<T>(result: Result<T, Broken>) -> T {
+    result.unwrap_or_else(|Broken| processes::abort())
+}
+
+pub fn exchange(connection: &mut Descriptor, request: &Message) -> Message {
+    or_end(request.send(connection).and_then(|()| Message::receive(connection)))
+}
+
+pub fn connect(pid: u32, image: u64, role: u64) -> Descriptor {
+    let address = [&(AF_UNIX as u16).to_le_bytes()[..], b"\0", SOCKET].concat();
+    // SAFETY: the address outlives the call.
+    let connected = unsafe {
+        gramine_call!(SYS_socket, AF_UNIX, SOCK_STREAM).and_then(Descriptor::raised).and_then(|socket| {
+            gramine_call!(SYS_connect, socket.0, address.as_ptr(), address.len()).map(|_| socket)
+        })
+    };
+    let mut connection = or_end(connected.map_err(|_| Broken));
+    exchange(&mut connection, &Message { pid, ..Message::new(call::HELLO, &[image, role]) });
+    connection
+}
+
+/// Makes this the only connection. Any others are a parent's, and are closed unused.
+pub fn adopt(connection: Descriptor) {
+    connection.keep_on_exec(false);
+    let inherited = POOL.with(|pool| core::mem::replace(pool, [(ManuallyDrop::new(connection).0, false)].into()));
+    inherited.into_iter().for_each(|(number, _)| drop(Descriptor(number)));
+}
+
+pub fn with_connection<R>(work: impl FnOnce(&mut Descriptor) -> R) -> R {
+    let idle = POOL.with(|pool| {
+        let (number, is_busy) = pool.iter_mut().find(|(_, is_busy)| !is_busy)?;
+        *is_busy = true;
+        Some(Descriptor(*number))
+    });
+    let mut connection = ManuallyDrop::new(idle.unwrap_or_else(|| {
+        let new = connect(PID.load(Relaxed), IMAGE.load(Relaxed), role::CALLS);
+        POOL.with(|pool| pool.push((new.0, true)));
+        new
+    }));
+    let result = work(&mut connection);
+    POOL.with(|pool| pool.iter_mut().filter(|entry| entry.0 == connection.0).for_each(|entry| entry.1 = false));
+    result
+}
+
+pub fn pid(thread: &Thread) -> u32 {
+    thread.borrowed.as_ref().map_or(PID.load(Relaxed), |child| child.pid)
+}
+
+/// The answer, unless it is an error.
+pub fn ask(thread: &Thread, request: Message) -> sys::Result<Message> {
+    with_connection(|connection| ask_on(connection, thread, request))
+}
+
+pub fn ask_on(connection: &mut Descriptor, thread: &Thread, mut request: Message) -> sys::Result<Message> {
+    request.pid = pid(thread);
+    or_end(request.send(connection));
+    if !await_answer(connection, thread) {
+        or_end(Message::new(call::CANCEL, &[]).send(connection));
+        await_message(connection);
+    }
+    let answer = or_end(Message::receive(connection));
+    if answer.hints(hint::START_HELPER) {
+        helper::start();
+    }
+    sys::checked(answer.result()).map(|_| answer)
+}
+
+/// False if a signal came first.
+fn await_answer(connection: &Descriptor, thread: &Thread) -> bool {
+    let mask = signals::mask_while_waiting(thread);
+    // Gramine's `ppoll` does not wake for a signal that was pending before it, but does deliver it at the end.
+    let mut slice = 2_000_000;
+    while thread.caught.load(Relaxed) == 0 {
+        if is_readable(connection, Some(slice), mask) {
+            return true;
+        }
+        slice = (slice * 2).min(200_000_000);
+    }
+    false
+}
+
+pub fn await_message(connection: &Descriptor) {
+    while !is_readable(connection, None, !0) {}
+}
+
+fn is_readable(connection: &Descriptor, nanoseconds: Option<i64>, mask: u64) -> bool {
+    let mut wanted = pollfd { fd: connection.0 as i32, events: POLLIN, revents: 0 };
+    let mut limit = nanoseconds.map(|tv_nsec| timespec { tv_sec: 0, tv_nsec });
+    let limit = limit.as_mut().map_or(core::ptr::null_mut(), |limit| limit as *mut timespec);
+    // SAFETY: all three outlive the call.
+    let ready = gate::outside(|| unsafe { gramine_call!(SYS_ppoll, &raw mut wanted, 1, limit, &raw const mask, 8) });
+    !matches!(ready, Ok(0) | Err(sys::Errno(EINTR)))
+}
