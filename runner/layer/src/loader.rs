@@ -98,7 +98,7 @@ fn load(thread: &Thread, descriptor: u64) -> Option<Loaded> {
     let (place, fixed) = if program.is_movable { (0, 0) } else { (low, MAP_FIXED_NOREPLACE) };
     let flags = MAP_PRIVATE | MAP_ANONYMOUS | fixed;
     // SAFETY: it replaces nothing.
-    let start = unsafe { gramine_call!(SYS_mmap, place, span, PROT_READ | PROT_WRITE, flags, -1) }.ok()?;
+    let start = unsafe { gramine_call!(SYS_mmap, place, span, PROT_READ | PROT_WRITE, flags, -1i64) }.ok()?;
     let bias = start.wrapping_sub(low);
 
     for segment in loaded() {

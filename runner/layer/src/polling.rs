@@ -22,7 +22,7 @@ fn from_milliseconds(limit: u64) -> u64 {
 fn from_pair(address: u64, unit: u64) -> Result {
     match Address(address).optional::<[i64; 2]>() {
         None => Ok(FOREVER),
-        Some([seconds @ 0.., part @ 0..]) => {
+        Some([seconds, part]) if seconds >= 0 && part >= 0 => {
             Ok((seconds as u64).saturating_mul(BILLION).saturating_add((part as u64).saturating_mul(unit)))
         }
         Some(_) => Err(Errno(EINVAL)),

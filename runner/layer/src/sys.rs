@@ -60,7 +60,7 @@ pub(crate) use gramine_call;
 
 pub fn allocate(length: u64) -> Result {
     // SAFETY: a new mapping disturbs nothing.
-    unsafe { gramine_call!(SYS_mmap, 0, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1) }
+    unsafe { gramine_call!(SYS_mmap, 0, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1i64) }
 }
 
 pub fn own_pid() -> u64 {
