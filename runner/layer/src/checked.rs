@@ -16,6 +16,10 @@ pub struct Table {
 }
 
 impl Table {
+    pub fn length_for(size: u64) -> usize {
+        size.div_ceil(BLOCK as u64) as usize * DIGEST
+    }
+
     /// Reads a whole file. The table is returned only if the file has this SHA-256.
     pub fn derive(storage: &impl Storage, sha256: &[u8; 32]) -> Result<Self> {
         let (mut whole, mut table) = (Context::new(&SHA256), Self { size: 0, digests: Vec::new() });

@@ -1,0 +1,185 @@
+//! The files that a job begins with.
+
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+use serde::Deserialize;
+use tee_enclave::{Fault, JobFolder, Kind, Result, SealedInput};
+use tee_layer::store::Proof;
+
+use crate::Kernel;
+use crate::content::{Backing, Content, Origin, Shelf};
+use crate::inode::{Inode, Node, joined};
+use crate::processes::Process;
+
+#[derive(Clone, Copy, Deserialize)]
+pub struct Digest(#[serde(with = "hex")] pub [u8; 32]);
+
+/// A tool or a public input.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Given {
+    pub path: Box<str>,
+    pub sha256: Digest,
+    /// Where the host has it, if not at `path`.
+    pub source: Option<Box<str>>,
+    /// Only an input has one. A tool's is learnt when it is first used.
+    pub size: Option<u64>,
+    /// The SHA-256 of its table of blocks, if it is too large to be hashed whole first.
+    pub blocks: Option<Box<Digest>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sealed {
+    pub path: String,
+    pub source: String,
+    pub identity: Digest,
+}
+
+/// Measured. Every path is absolute and normalised. Where two entries have one path, the later wins.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Index {
+    pub loader: String,
+    /// The folders that the job can change, and whether what it leaves there is kept.
+    pub areas: BTreeMap<String, bool>,
+    pub folders: Vec<String>,
+    /// The sealed files that the job was not given, with their sizes where those are known.
+    pub withheld: BTreeMap<String, Option<u64>>,
+    pub files: Vec<Given>,
+    pub links: BTreeMap<String, String>,
+    pub texts: BTreeMap<String, String>,
+    pub sealed: Vec<Sealed>,
+}
+
+/// What only the node knows, so it is not measured. A plain run would take the same on trust.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Account {
+    pub uid: u32,
+    pub gid: u32,
+    pub user: Word,
+    pub group: Word,
+    pub host: Word,
+    /// When each of the index's `files`, and then of its `sealed`, was modified, in nanoseconds since 1970.
+    pub times: Vec<i64>,
+}
+
+/// A name that cannot be taken for more than a name, in a file or in a command.
+#[derive(Default, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Word(pub String);
+
+impl TryFrom<String> for Word {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> std::result::Result<Self, Self::Error> {
+        let is_plain = text.len() <= 64
+            && !text.starts_with('-')
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._@-".contains(&byte));
+        if is_plain { Ok(Self(text)) } else { Err("a name has characters that no name has") }
+    }
+}
+
+/// What the ticket adds to the index.
+pub struct Layout<'a> {
+    pub inputs: &'a [SealedInput],
+    pub scripts: Vec<(String, &'a str)>,
+    pub cwd: &'a str,
+    pub home: &'a str,
+}
+
+impl Kernel {
+    pub fn new(index: Index, mut account: Account, layout: Layout, folder: JobFolder) -> Result<Self> {
+        let root = Inode::new_folder(0o755).fixed();
+        root.names.set(1);
+        let mut times = std::mem::take(&mut account.times).into_iter().chain(std::iter::repeat(0));
+        let mut kernel = Self {
+            root,
+            account,
+            loader: index.loader,
+            shelf: Shelf::new(folder),
+            console: Content::text(Vec::new()),
+            given: HashMap::new(),
+            processes: BTreeMap::new(),
+            last_pid: tee_layer::wire::FIRST_PID,
+            enclaves: 1,
+            unspawned: Vec::new(),
+            leases: Vec::new(),
+            shares: Vec::new(),
+            locks: Vec::new(),
+            semaphores: Default::default(),
+            listeners: HashMap::new(),
+            writing: HashMap::new(),
+            doubt: None,
+        };
+        for area in index.areas.keys() {
+            kernel.make_folders(area)?.is_fixed.set(false);
+        }
+        kernel.add_pseudo_files(layout.home)?;
+        index.folders.iter().try_for_each(|path| kernel.make_folders(path).map(drop))?;
+
+        let file = |backing, size, permissions, time| Inode::dated(Node::File(Content::new(backing, size)), permissions, time);
+        for (path, size) in index.withheld {
+            let backing = Backing::Withheld(Origin { path: path.as_str().into(), is_tool: false });
+            kernel.put(&path, file(backing, size, 0o644, 0))?;
+        }
+        for (Given { path, sha256, source, size, blocks }, time) in index.files.into_iter().zip(&mut times) {
+            let origin = Origin { path: source.unwrap_or(path.clone()), is_tool: size.is_none() };
+            let backing = Backing::Unread(origin, sha256.0, blocks.map(|digest| Box::new(digest.0)));
+            let inode = file(backing, size, if size.is_none() { 0o755 } else { 0o644 }, time);
+            kernel.put(&path, if size.is_none() { inode.fixed() } else { inode })?;
+        }
+        for (path, target) in index.links {
+            kernel.put(&path, Inode::link(target.as_bytes()))?;
+        }
+        let scripts = layout.scripts.iter().map(|(path, text)| (path, *text));
+        for (path, text) in index.texts.iter().map(|(path, text)| (path, &**text)).chain(scripts) {
+            kernel.put_text(path, text.into())?;
+        }
+        for (sealed, time) in index.sealed.into_iter().zip(times) {
+            let input = layout.inputs.iter().find(|input| input.identity == sealed.identity.0);
+            let input = input.ok_or(Fault::new(Kind::Message, "the ticket has no key for it").at(&sealed.path))?;
+            let origin = Origin { path: sealed.source.into(), is_tool: false };
+            let size = input.open(&origin.location())?.size();
+            let backing = Backing::Given(origin, Box::new(Proof::Sealed(input.key.clone(), input.identity)));
+            kernel.put(&sealed.path, file(backing, Some(size), 0o644, time))?;
+        }
+
+        let first = Process::first(kernel.make_folders(layout.cwd)?);
+        kernel.processes.insert(kernel.last_pid, first);
+        Ok(kernel)
+    }
+
+    pub(crate) fn make_folders(&mut self, path: &str) -> Result<Rc<Inode>> {
+        let mut folder = self.root.clone();
+        for name in path.split('/').filter(|name| !matches!(*name, "" | ".")).map(str::as_bytes) {
+            folder = match folder.entry(name) {
+                Some(inner) if inner.is_folder() => inner,
+                Some(_) => return Err(Fault::new(Kind::Message, "a file lies where a folder must").at(path)),
+                None => self.give(&folder, name, Inode::new_folder(0o755)),
+            };
+        }
+        Ok(folder)
+    }
+
+    fn give(&mut self, folder: &Rc<Inode>, name: &[u8], inode: Rc<Inode>) -> Rc<Inode> {
+        inode.is_fixed.update(|is_fixed| is_fixed || folder.is_fixed.get());
+        if let Some(path) = (!folder.is_fixed.get()).then(|| folder.path().ok()).flatten() {
+            self.given.insert(joined(&path, name), Rc::downgrade(&inode));
+        }
+        folder.attach(name, inode.clone());
+        inode
+    }
+
+    pub(crate) fn put(&mut self, path: &str, inode: Rc<Inode>) -> Result<Rc<Inode>> {
+        let (folder, name) = path.rsplit_once('/').unwrap_or_default();
+        let folder = self.make_folders(folder)?;
+        Ok(self.give(&folder, name.as_bytes(), inode))
+    }
+
+    pub(crate) fn put_text(&mut self, path: &str, text: String) -> Result<()> {
+        self.put(path, Inode::new(Node::File(Content::text(text.into())), 0o644)).map(drop)
+    }
+}

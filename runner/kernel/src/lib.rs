@@ -1,0 +1,67 @@
+//! The one authority on a job's files, pipes and processes. `docs/gramine.md` gives the design.
+//!
+//! It runs on one thread of the runner, and answers the system calls that each process's layer sends it.
+//! Names, sizes, offsets and locks live here, with the identity of each file's latest version. The host holds
+//! only ciphertext and public files, and nothing is learnt from its listings.
+#![allow(non_upper_case_globals)]
+
+mod attributes;
+mod calls;
+mod content;
+mod description;
+mod descriptors;
+mod exec;
+mod index;
+mod inode;
+mod io;
+mod leases;
+mod locks;
+mod mappings;
+mod names;
+mod opening;
+mod paths;
+mod polling;
+mod processes;
+mod products;
+mod pseudo;
+mod queue;
+mod request;
+mod semaphores;
+mod server;
+mod signals;
+mod sockets;
+mod waiting;
+
+use std::collections::{BTreeMap, HashMap};
+use std::rc::{Rc, Weak};
+
+use tee_enclave::Fault;
+
+pub use index::{Account, Given, Index, Layout};
+pub use server::{Ended, Server};
+
+pub struct Kernel {
+    root: Rc<inode::Inode>,
+    account: Account,
+    /// The dynamic loader that every program gets.
+    loader: String,
+    shelf: content::Shelf,
+    console: Rc<content::Content>,
+    /// What lay in the writable folders at the start.
+    given: HashMap<Vec<u8>, Weak<inode::Inode>>,
+    processes: BTreeMap<u32, processes::Process>,
+    last_pid: u32,
+    /// How many enclaves the job has needed.
+    enclaves: usize,
+    /// The processes that wait for the spawner.
+    unspawned: Vec<u32>,
+    leases: Vec<leases::Lease>,
+    shares: Vec<mappings::Share>,
+    locks: Vec<locks::Lock>,
+    semaphores: semaphores::Semaphores,
+    listeners: HashMap<sockets::Address, Weak<description::Description>>,
+    /// A file that one process is in the middle of a long write to.
+    writing: HashMap<u64, u32>,
+    /// Fails the job if nothing else does.
+    doubt: Option<Fault>,
+}
