@@ -21,6 +21,7 @@ pub enum Kind {
     Io,
     ChangedInput,
     ChangedTool,
+    MissingTool,
     UndeclaredInput,
     MissingOutput,
     UnusableOutput,

@@ -38,6 +38,7 @@ use std::rc::{Rc, Weak};
 use tee_enclave::Fault;
 
 pub use index::{Account, Given, Index, Layout};
+pub use products::Made;
 pub use server::{Ended, Server};
 
 pub struct Kernel {

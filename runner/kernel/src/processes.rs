@@ -1,0 +1,201 @@
+//! The table of processes. Each is announced before it exists and reports its end, so none can vanish.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Instant;
+
+use libc::*;
+use tee_enclave::{Fault, Kind};
+use tee_layer::wire::{FIRST_PID, Message, failure};
+
+use crate::Kernel;
+use crate::description::{Description, State};
+use crate::descriptors::Entry;
+use crate::inode::{Inode, Node};
+use crate::leases::Helper;
+use crate::mappings::SHARED_MEMORY;
+use crate::pseudo::Device;
+use crate::request::{OrErrno, Outcome, Request, done, require, unsupported};
+
+/// The parent of orphans.
+pub const NOBODY: u32 = 1;
+const NOT_FOUND: i32 = 127 << 8;
+
+pub enum Stage {
+    /// A child of `vfork`, which runs on its parent's thread.
+    Borrowed,
+    /// It has no place in Gramine yet.
+    Starting,
+    /// With Gramine's number for it.
+    Running(i32),
+    /// The runner's own shell.
+    First,
+    /// With its wait status.
+    Ended(i32),
+}
+
+pub struct Process {
+    pub stage: Stage,
+    pub parent: u32,
+    pub group: u32,
+    pub session: u32,
+    /// How many programs it has started.
+    pub image: u64,
+    pub program: Option<Rc<Description>>,
+    /// The answer to its next `BEGIN`.
+    pub start: Option<Message>,
+    pub descriptors: BTreeMap<i32, Entry>,
+    pub cwd: Rc<Inode>,
+    pub umask: u32,
+    pub ignores_children: bool,
+    /// Sent to it before it had a place in Gramine.
+    pub early_signals: Vec<i32>,
+    pub helper: Helper,
+    /// Since when it has had a copy of memory that it should share with its parent.
+    pub unshared_since: Option<Instant>,
+}
+
+impl Process {
+    pub fn first(cwd: Rc<Inode>) -> Self {
+        let device = |device, path: &str, flags| Entry {
+            description: Description::new(Inode::new(Node::Device(device), 0o666), path.into(), flags, State::Plain),
+            closes_on_exec: false,
+        };
+        let console = device(Device::Console, "pipe:[1]", O_WRONLY);
+        Self {
+            stage: Stage::First,
+            parent: NOBODY,
+            group: FIRST_PID,
+            session: FIRST_PID,
+            image: 0,
+            program: None,
+            start: None,
+            descriptors: [(0, device(Device::Null, "/dev/null", O_RDONLY)), (1, console.clone()), (2, console)].into(),
+            cwd,
+            umask: 0o022,
+            ignores_children: false,
+            early_signals: Vec::new(),
+            helper: Helper::None,
+            unshared_since: None,
+        }
+    }
+
+    pub fn status(&self) -> Option<i32> {
+        if let Stage::Ended(status) = self.stage { Some(status) } else { None }
+    }
+}
+
+impl Kernel {
+    pub(crate) fn process(&mut self, pid: u32) -> &mut Process {
+        self.processes.get_mut(&pid).expect("only a living process makes calls")
+    }
+
+    pub(crate) fn is_alive(&self, pid: u32) -> bool {
+        self.processes.get(&pid).is_some_and(|process| process.status().is_none())
+    }
+
+    pub(crate) fn fork(&mut self, request: &Request) -> Outcome {
+        self.last_pid += 1;
+        let (pid, copies_memory) = (self.last_pid, request.word(0) != 0);
+        let shares_memory = copies_memory && (self.inherit_shares(request.pid, pid) || request.word(1) != 0);
+        let parent = &self.processes[&request.pid];
+        let child = Process {
+            stage: if copies_memory { Stage::Starting } else { Stage::Borrowed },
+            parent: request.pid,
+            image: 0,
+            program: parent.program.clone(),
+            start: None,
+            descriptors: parent.descriptors.clone(),
+            cwd: parent.cwd.clone(),
+            early_signals: Vec::new(),
+            helper: Helper::None,
+            unshared_since: shares_memory.then(Instant::now),
+            ..*parent
+        };
+        self.enclaves += usize::from(copies_memory);
+        self.processes.insert(pid, child);
+        done(pid)
+    }
+
+    pub(crate) fn begin(&mut self, request: &Request) -> Outcome {
+        let process = self.process(request.pid);
+        process.stage = Stage::Running(request.int(0));
+        process.unshared_since = process.unshared_since.map(|_| Instant::now());
+        let mut answer = process.start.take().unwrap_or_default();
+        answer.words[0] = process.image;
+        let signals = std::mem::take(&mut process.early_signals);
+        signals.into_iter().try_for_each(|signal| self.signal(request.pid, signal))?;
+        Ok(answer)
+    }
+
+    pub(crate) fn exit(&mut self, request: &Request) -> Outcome {
+        if request.int(0) == NOT_FOUND {
+            // The program may well exist in a plain run, so the job must not carry on without it.
+            let detail = "a process ended with status 127, so a command or a library was not found";
+            self.doubt.get_or_insert(Fault::new(Kind::MissingTool, detail));
+        }
+        self.end(request.pid, request.int(0)).and(done(0))
+    }
+
+    pub(crate) fn end(&mut self, pid: u32, status: i32) -> Outcome<()> {
+        if self.processes[&pid].unshared_since.is_some() {
+            return Err(unsupported(SHARED_MEMORY));
+        }
+        self.leave_memory(pid)?;
+        self.close_all(pid, |_, _| true)?;
+        let process = self.process(pid);
+        (process.stage, process.program, process.start) = (Stage::Ended(status), None, None);
+        let parent = process.parent;
+        self.processes.values_mut().filter(|child| child.parent == pid).for_each(|child| child.parent = NOBODY);
+        let is_awaited = self.processes.get(&parent).is_some_and(|parent| !parent.ignores_children);
+        self.processes.retain(|&other, process| {
+            other == FIRST_PID || process.status().is_none() || process.parent != NOBODY && (other != pid || is_awaited)
+        });
+        self.signal(parent, SIGCHLD)
+    }
+
+    /// Takes back all that lies in a process's memory, which is about to go.
+    pub(crate) fn leave_memory(&mut self, pid: u32) -> Outcome<()> {
+        self.recall(|lease| lease.pid == pid)?;
+        self.unshare(pid, 0..u64::MAX)?;
+        self.writing.retain(|_, writer| *writer != pid);
+        let process = self.process(pid);
+        (process.helper, process.unshared_since) = (Helper::None, None);
+        Ok(())
+    }
+
+    pub(crate) fn fail(&self, failure: u64) -> Outcome {
+        let (kind, detail) = match failure {
+            failure::SHELL => (Kind::Shell, "a shell that a tool started stopped; the job's log has its reason"),
+            failure::NO_PROCESS => (Kind::Memory, "Gramine could not start another process"),
+            failure::NO_THREAD => (Kind::Memory, "a process could not start another thread"),
+            failure::SHARED_MEMORY => (Kind::Unsupported, "a tool changed the protection of a shared mapping"),
+            _ => (Kind::MissingTool, "a program could not be loaded"),
+        };
+        Err(Fault::new(kind, detail).into())
+    }
+
+    /// 0 stands for the caller.
+    pub(crate) fn named(&self, request: &Request) -> Outcome<(u32, &Process)> {
+        let pid = if request.int(0) == 0 { request.pid } else { request.int(0) as u32 };
+        Ok((pid, self.processes.get(&pid).or_errno(ESRCH)?))
+    }
+
+    pub(crate) fn set_group(&mut self, request: &Request) -> Outcome {
+        require(request.int(1) >= 0, EINVAL)?;
+        let (pid, process) = self.named(request)?;
+        let group = if request.int(1) == 0 { pid } else { request.int(1) as u32 };
+        require(pid == request.pid || process.parent == request.pid, ESRCH)?;
+        let exists = self.processes.values().any(|other| other.group == group && other.session == process.session);
+        require(process.session != pid && (group == pid || exists), EPERM)?;
+        self.process(pid).group = group;
+        done(0)
+    }
+
+    pub(crate) fn new_session(&mut self, pid: u32) -> Outcome {
+        require(self.processes.values().all(|other| other.group != pid), EPERM)?;
+        let process = self.process(pid);
+        (process.group, process.session) = (pid, pid);
+        done(pid)
+    }
+}
