@@ -30,7 +30,6 @@ fn run() -> Result<()> {
         Some("mount") => sandbox::view::live::serve(Transport::receive()?),
         Some("probe") => sandbox::probe(Transport::receive()?),
         Some("sandbox") => sandbox::run(Transport::receive()?),
-        Some("lend") => sandbox::lending::run(std::env::args_os().skip(2)),
         Some("supervise") => supervisor::run(),
         Some("measure") => allow_open_files().and_then(|()| supervisor::measure(std::env::args_os().skip(2))),
         Some("check") => commands::check(Transport::receive()?),

@@ -87,10 +87,9 @@ impl Kernel {
             self.recall_for(inode, writes)?;
             let flags = if writes { description.flags.get() } else { O_RDONLY };
             let grant = Message::new(call::GRANT, &[number as u64, description.offset.get(), flags as u64]);
-            match self.shelf.source(content)? {
-                Some(source) if self.ask_helper(pid, &source.put_in(grant))?.result() == 1 => {
-                    self.leases.push(Lease { pid, number, description: description.clone(), writes });
-                }
+            let grant = self.shelf.source(content)?.map(|source| source.put_in(grant));
+            match grant.map(|grant| self.ask_helper(pid, &grant)).transpose()?.map(|answer| answer.result()) {
+                Some(1) => self.leases.push(Lease { pid, number, description: description.clone(), writes }),
                 _ => description.usage.update(Usage::set_back),
             }
         }

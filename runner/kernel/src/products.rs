@@ -60,7 +60,7 @@ impl Kernel {
                 _ => return None,
             };
             let modified = SystemTime::UNIX_EPOCH + Duration::from_nanos(inode.modified.get().max(0) as u64);
-            Some(Made { path, content, attributes: (inode.permissions.get(), modified) })
+            Some(Made { path, content, attributes: (inode.permissions.get() & 0o777, modified) })
         };
         found.into_iter().filter_map(&mut describe).collect()
     }

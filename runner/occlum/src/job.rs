@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde_json::json;
 use tee_enclave::{Content, Ending, Fault, JobFolder, Kind, Product, Result, Session, Transport, commit};
-use tee_shell::{Config, Error, PlainFiles, Streams};
+use tee_shell::{Config, Error, PlainFiles, Streams, System};
 
 use crate::image::Image;
 use crate::scratch::{PRIVATE, Scratch, Staging};
@@ -33,6 +33,7 @@ pub fn run(image: Image) -> Result<()> {
     let console_path = Path::new(PRIVATE).join("console");
     let mut console = File::create_new(&console_path)?;
     let config = Config {
+        system: System::Occlum,
         environment: ticket.environment.iter().map(|(name, value)| (name.into(), value.into())).collect(),
         cwd,
         args: Vec::new(),

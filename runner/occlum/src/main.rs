@@ -9,11 +9,10 @@ mod scratch;
 use std::ffi::OsString;
 use std::fs::File;
 use std::process::ExitCode;
-use std::rc::Rc;
 
 use serde_json::json;
 use tee_enclave::{Fault, Kind, Result, Transport};
-use tee_shell::{FAILED_STATUS, PlainFiles};
+use tee_shell::{FAILED_STATUS, System};
 
 use image::Image;
 
@@ -30,7 +29,7 @@ fn entry() -> Result<()> {
 
 fn shell() -> i32 {
     let argv: Vec<OsString> = std::env::args_os().collect();
-    let run = |image: Image| tee_shell::main_as_sh(&argv, Rc::new(PlainFiles), Some(image.rewrite()));
+    let run = |image: Image| tee_shell::main_as_sh(&argv, System::Occlum, Some(image.rewrite()));
     let status = Image::load().map_or(FAILED_STATUS, run);
     if status == FAILED_STATUS {
         marks::fail_job("a nested shell failed");

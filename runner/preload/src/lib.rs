@@ -1,4 +1,4 @@
-//! A library for `/etc/ld.so.preload` under Gramine, which mends its faults for every tool.
+//! A library for `/etc/ld.so.preload` under Gramine, for what the layer cannot see.
 
 // Every process loads and hashes this library, and `std` would make it thirty times as large.
 #![cfg_attr(panic = "abort", no_std)]
@@ -28,11 +28,4 @@ macro_rules! real {
     }};
 }
 
-mod close;
-mod failure;
-mod held;
-mod offsets;
-mod read;
-mod rename;
-mod size;
-mod times;
+mod semaphores;

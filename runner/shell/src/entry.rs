@@ -8,7 +8,8 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use crate::error::Error;
-use crate::files::Files;
+use crate::exec::is_shell;
+use crate::files::{Files, PlainFiles};
 use crate::io::{Descriptors, Scheduler, Sink, Stream, inherited};
 use crate::state::{Shared, Shell};
 use crate::text;
@@ -35,7 +36,18 @@ pub enum Streams {
     Inherited,
 }
 
+/// What the shell can rely on.
+#[derive(Clone, PartialEq)]
+pub enum System {
+    /// Tools share open files and pipes as on Linux. The real shells lie under this folder, at their own
+    /// paths, and get each script that would be refused before it starts.
+    Linux { real_shells: PathBuf },
+    /// No two tools may share an open file or a pipe end, so the shell copies for them.
+    Occlum,
+}
+
 pub struct Config {
+    pub system: System,
     pub environment: Vec<(OsString, OsString)>,
     /// An absolute path.
     pub cwd: PathBuf,
@@ -57,35 +69,42 @@ pub struct Outcome {
 pub fn run(script: &str, config: Config) -> Result<Outcome, Error> {
     let mut argv = ["bash", "-c", "--", script, "bash"].map(OsString::from).to_vec();
     argv.extend_from_slice(&config.args);
-    start(&argv, config)
+    start(&argv, config, false)
 }
 
 /// Behaves as `sh` or `bash` with this command line, and gives the process's exit status.
-pub fn main_as_sh(argv: &[OsString], files: Rc<dyn Files>, rewrite: Option<Rewrite>) -> i32 {
+pub fn main_as_sh(argv: &[OsString], system: System, rewrite: Option<Rewrite>) -> i32 {
+    try_as_sh(argv, system, rewrite).unwrap_or(FAILED_STATUS)
+}
+
+/// Likewise, but gives `None` after a refusal or an I/O error, which it has printed.
+pub fn try_as_sh(argv: &[OsString], system: System, rewrite: Option<Rewrite>) -> Option<i32> {
     let cwd = std::env::current_dir().map_err(|error| Error::io("find the working folder", error));
     let outcome = cwd.and_then(|cwd| {
         let environment = std::env::vars_os().collect();
-        start(argv, Config { environment, cwd, args: vec![], files, streams: Streams::Inherited, rewrite })
+        let (files, streams) = (Rc::new(PlainFiles), Streams::Inherited);
+        start(argv, Config { system, environment, cwd, args: vec![], files, streams, rewrite }, true)
     });
-    outcome.map(|outcome| outcome.status).unwrap_or_else(|error| {
-        // The status tells of the failure even if this message cannot.
-        let _ = writeln!(std::io::stderr(), "shell: {error}");
-        FAILED_STATUS
-    })
+    // The caller tells of the failure even if this message cannot.
+    outcome.map(|outcome| outcome.status).map_err(|error| writeln!(std::io::stderr(), "shell: {error}")).ok()
 }
 
-fn start(argv: &[OsString], config: Config) -> Result<Outcome, Error> {
-    let scheduler = Rc::new(Scheduler::new(config.files.pipes_are_sockets()));
+fn start(argv: &[OsString], config: Config, is_process: bool) -> Result<Outcome, Error> {
+    let scheduler = Rc::new(Scheduler::default());
     let descriptors = match config.streams {
-        Streams::Inherited => inherited::descriptors(&scheduler),
+        Streams::Inherited if config.system == System::Occlum => inherited::descriptors(&scheduler),
+        Streams::Inherited => inherited::shared(&scheduler),
         Streams::Console(writer) => {
             let console = Stream::writing(Sink::Console(RefCell::new(writer)), &scheduler);
             Descriptors::from([(0, Stream::Null), (1, console.clone()), (2, console)])
         }
     };
-    inherited::keep_from_children();
+    if config.system == System::Occlum {
+        inherited::keep_from_children();
+    }
     let shared = Rc::new(Shared {
         scheduler: scheduler.clone(),
+        system: config.system,
         files: config.files,
         rewrite: config.rewrite,
         spawned: 0.into(),
@@ -95,8 +114,12 @@ fn start(argv: &[OsString], config: Config) -> Result<Outcome, Error> {
     let environment =
         config.environment.iter().map(|(name, value)| (text::from_os(name), text::from_os(value)));
     let variables = Variables::from_environment(environment);
-    let shell = Shell::new(shared.clone(), variables, text::from_os(&config.cwd), descriptors);
-    let job = scheduler.start(shell.run_command_line(argv.iter().map(text::from_os).collect()));
+    let mut shell = Shell::new(shared.clone(), variables, text::from_os(&config.cwd), descriptors);
+    shell.is_process = is_process && shell.is_on_linux();
+    // A program may give `argv[0]` any name, so only the file's own says which real shell was meant.
+    let own_path = shell.is_process.then(std::env::current_exe).and_then(Result::ok).map(text::from_os);
+    let path = own_path.filter(|path| is_shell(path)).unwrap_or("/bin/bash".into());
+    let job = scheduler.start(shell.run_as(path, argv.iter().map(text::from_os).collect()));
     let ended = scheduler.run();
     for pid in shared.running.take() {
         // SAFETY: the process is our child and has not been waited for, so the id is still its own.

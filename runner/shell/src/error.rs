@@ -89,4 +89,5 @@ impl<T> OrFail<T> for io::Result<T> {
 pub(crate) fn is_about_a_name(error: &io::Error) -> bool {
     use io::ErrorKind::*;
     matches!(error.kind(), NotFound | NotADirectory | IsADirectory | AlreadyExists | DirectoryNotEmpty)
+        || matches!(error.raw_os_error(), Some(libc::ENAMETOOLONG | libc::ELOOP | libc::EACCES))
 }

@@ -1,7 +1,7 @@
-//! A shell for enclaves. It gives bash's bytes or refuses, and never lets two of the processes that it
-//! starts use one pipe end or one open file. `docs/shell.md` says what it runs, and why.
+//! A shell for enclaves. It gives bash's bytes or refuses, and starts a process only for a real tool.
+//! `docs/shell.md` says what it runs, and why.
 //!
-//! The shell assumes that its process has one thread: it changes the working folder before each spawn.
+//! The shell changes its process's working folder before each spawn, so no other thread may rely on that.
 
 mod builtins;
 mod check;
@@ -18,7 +18,7 @@ mod text;
 mod variables;
 
 pub use check::{Analysis, check};
-pub use entry::{Config, FAILED_STATUS, Launch, Outcome, Rewrite, Streams, main_as_sh, run};
+pub use entry::{Config, FAILED_STATUS, Launch, Outcome, Rewrite, Streams, System, main_as_sh, run, try_as_sh};
 pub use error::{Error, Refusal};
-pub use files::{Files, Kind, Metadata, NamedPipe, OpenFile, OpenMode, PlainFiles};
+pub use files::{Files, Kind, Metadata, OpenFile, OpenMode, PlainFiles};
 pub use shortcut::{Shortcut, shortened};

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use brush_parser::ast;
 
-use crate::entry::Rewrite;
+use crate::entry::{Rewrite, System};
 use crate::error::{OrFail, Refusal, Run, Unwind, is_about_a_name};
 use crate::files::{Files, Metadata};
 use crate::io::{Descriptors, Job, Scheduler, Stream};
@@ -20,6 +20,7 @@ pub const BROKEN_PIPE: i32 = 128 + libc::SIGPIPE;
 
 pub struct Shared {
     pub scheduler: Rc<Scheduler>,
+    pub system: System,
     pub files: Rc<dyn Files>,
     pub rewrite: Option<Rewrite>,
     pub spawned: Cell<usize>,
@@ -76,6 +77,8 @@ pub struct Shell {
     pub in_condition: bool,
     /// Background jobs keep a standard input that an enclosing command has redirected.
     pub stdin_redirected: bool,
+    /// Its end is the process's, so its last command may take the process over.
+    pub is_process: bool,
     pub loop_depth: usize,
     pub call_depth: usize,
 }
@@ -110,6 +113,7 @@ impl Shell {
             substitution_status: None,
             in_condition: false,
             stdin_redirected: false,
+            is_process: false,
             loop_depth: 0,
             call_depth: 0,
         }
@@ -121,11 +125,15 @@ impl Shell {
         child.error_trap.take_if(|_| !self.options.errtrace);
         child.status_before_trap = None;
         child.jobs.clear();
-        child.loop_depth = 0;
+        (child.is_process, child.loop_depth) = (false, 0);
         for (number, _) in child.substitutions.drain(..) {
             child.descriptors.remove(&number);
         }
         child
+    }
+
+    pub fn is_on_linux(&self) -> bool {
+        self.shared.system != System::Occlum
     }
 
     pub fn refuse<T>(&self, construct: impl AsRef<str>, rewrite: &str) -> Run<T> {

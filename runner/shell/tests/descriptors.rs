@@ -6,7 +6,7 @@ mod common;
 use std::collections::HashMap;
 use std::path::Path;
 
-use common::{BASH, OURS, numbers, run};
+use common::{BASH, ON_OCCLUM, numbers, run};
 
 /// Records each descriptor that it was given, passes its input on if asked to, and writes to both outputs.
 const PROBE: &str = r#"
@@ -65,7 +65,7 @@ fn shared_ends(shell: &str, script: &str) -> Vec<String> {
 #[test]
 fn no_end_reaches_two_processes() {
     for script in SCRIPTS {
-        assert_eq!(shared_ends(OURS, script), [""; 0], "{script}");
+        assert_eq!(shared_ends(ON_OCCLUM, script), [""; 0], "{script}");
     }
 }
 
@@ -78,7 +78,7 @@ fn bash_fails_the_same_test() {
 
 #[test]
 fn adjacent_tools_get_the_two_ends_of_one_pipe() {
-    let found = descriptors(OURS, "(perl probe.pl | perl probe.pl copy) > out 2> log");
+    let found = descriptors(ON_OCCLUM, "(perl probe.pl | perl probe.pl copy) > out 2> log");
     let pipes =
         |wanted| found.iter().filter(move |(_, number, _)| *number == wanted).map(|(.., end)| &end[2..]);
     assert_eq!(pipes(0).filter(|read| pipes(1).any(|written| written == *read)).count(), 1);
@@ -88,14 +88,14 @@ fn adjacent_tools_get_the_two_ends_of_one_pipe() {
 fn a_tool_inherits_nothing_stray() {
     let script = "sleep 0.2 | cat > other & { p; } < input > out; : <(:); \
          \"$OURS\" -c 'perl probe.pl' 12< input; wait";
-    assert!(descriptors(OURS, script).iter().all(|(_, number, _)| *number <= 2));
+    assert!(descriptors(ON_OCCLUM, script).iter().all(|(_, number, _)| *number <= 2));
 }
 
 #[test]
 fn a_nested_shell_keeps_joined_outputs_in_order_and_others_apart() {
     let tool = r#"perl -e "\$| = 1; for (1..50) { print 1; print STDERR 2 }""#;
     let script = format!("\"$OURS\" -c '{tool}' > joined 2>&1; \"$OURS\" -c '{tool}' > one 2> two");
-    let files = run(OURS, &script, &[]).0.files;
+    let files = run(ON_OCCLUM, &script, &[]).0.files;
     assert_eq!(files[Path::new("joined")], "12".repeat(50));
     assert_eq!(files[Path::new("one")], "1".repeat(50));
 }

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::sync::Mutex;
 use std::time::Instant;
 
-use tee_shell::{Config, Error, Files, Metadata, OpenFile, OpenMode, Outcome, PlainFiles, Rewrite, Streams};
+use tee_shell::{Config, Error, Files, Metadata, OpenFile, OpenMode, Outcome, PlainFiles, Rewrite, Streams, System};
 
 /// Files whose names say how they fail.
 struct Faulty;
@@ -65,10 +65,6 @@ impl Files for Faulty {
     fn list(&self, _: &Path) -> io::Result<Vec<OsString>> {
         Err(io::Error::other("bad-list"))
     }
-
-    fn move_folder(&self, from: &Path, to: &Path) -> io::Result<()> {
-        PlainFiles.move_folder(from, to)
-    }
 }
 
 fn run(script: &str, console: impl Write + 'static, rewrite: Option<Rewrite>) -> Result<Outcome, Error> {
@@ -79,7 +75,7 @@ fn run(script: &str, console: impl Write + 'static, rewrite: Option<Rewrite>) ->
     let streams = Streams::Console(Box::new(console));
     tee_shell::run(
         script,
-        Config { environment, cwd, args: vec!["7".into()], files: Rc::new(Faulty), streams, rewrite },
+        Config { system: System::Occlum, environment, cwd, args: vec!["7".into()], files: Rc::new(Faulty), streams, rewrite },
     )
 }
 

@@ -4,20 +4,20 @@ mod common;
 
 use std::process::Command;
 
-use common::{BASH, OURS, numbers, run};
+use common::{BASH, ON_LINUX, ON_OCCLUM, numbers, run};
 
 fn assert_like_bash<'a>(scripts: impl Iterator<Item = &'a str>, inputs: &[(&str, String)]) {
     let mut differences = vec![];
-    for script in scripts {
+    for (script, shell) in scripts.flat_map(|script| [(script, ON_LINUX), (script, ON_OCCLUM)]) {
         let ((mut expected, _), (mut found, messages)) =
-            (run(BASH, script, inputs), run(OURS, script, inputs));
+            (run(BASH, script, inputs), run(shell, script, inputs));
         let refusals = tee_shell::check(script).refusals;
         if found != expected || !refusals.is_empty() {
             let all_expected = expected.files.clone();
             expected.files.retain(|name, content| found.files.get(name) != Some(content));
             found.files.retain(|name, content| all_expected.get(name) != Some(content));
             differences
-                .push(format!("{script}\nbash: {expected:?}\nours: {found:?}\n{refusals:?} {messages}"));
+                .push(format!("{shell}: {script}\nbash: {expected:?}\nours: {found:?}\n{refusals:?} {messages}"));
         }
     }
     assert!(differences.is_empty(), "{} differ:\n\n{}", differences.len(), differences.join("\n\n"));

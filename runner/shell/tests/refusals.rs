@@ -4,14 +4,14 @@ mod common;
 
 use std::path::Path;
 
-use common::{OURS, numbers, run};
+use common::{ON_OCCLUM, numbers, run};
 use tee_shell::{FAILED_STATUS, check};
 
 /// Each must stop the run with a message that holds the second text, even under `|| true`.
 fn assert_stops(cases: &[(&str, &str)]) {
     for (script, expected) in cases {
         let script = format!("{{ {script}\n}} || true; echo > survived");
-        let (effects, messages) = run(OURS, &script, &[("input", numbers(1..=30000))]);
+        let (effects, messages) = run(ON_OCCLUM, &script, &[("input", numbers(1..=30000))]);
         assert_eq!(effects.status, FAILED_STATUS, "{script}");
         assert!(messages.contains(expected), "{script}: {messages}");
         assert!(!effects.files.contains_key(Path::new("survived")), "{script}");

@@ -1,6 +1,5 @@
 //! One job under the `sandbox` backend: a private view of its files, shown to it by bubblewrap.
 
-pub mod lending;
 mod namespace;
 mod places;
 mod staging;

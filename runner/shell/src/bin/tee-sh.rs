@@ -1,8 +1,8 @@
-//! The shell on plain files, for tests and for trying a command outside an enclave.
+//! The shell as it runs under Gramine, on plain files: for tests, and for trying a command.
 
-use std::rc::Rc;
+use tee_shell::System;
 
 fn main() {
     let argv: Vec<_> = std::env::args_os().collect();
-    std::process::exit(tee_shell::main_as_sh(&argv, Rc::new(tee_shell::PlainFiles), None));
+    std::process::exit(tee_shell::main_as_sh(&argv, System::Linux { real_shells: "/".into() }, None));
 }

@@ -4,10 +4,12 @@ use super::Flags;
 use crate::error::Run;
 use crate::files::Kind;
 use crate::state::Shell;
+use crate::text;
 
 impl Shell {
     pub(super) async fn change_folder(&mut self, argv: &[String]) -> Run {
-        let (builtin, operands) = (argv[0].as_str(), Flags::of(argv, self.line)?.operands);
+        let flags = Flags::of(argv, self.line)?;
+        let (builtin, operands) = (argv[0].as_str(), flags.operands);
         let goes_back = operands == ["-"];
         let target = match (builtin, operands) {
             ("cd", []) => self.variables.scalar("HOME").map(String::from),
@@ -17,7 +19,7 @@ impl Shell {
             _ => return self.refuse(format!("`{}`", argv.join(" ")), "name one folder"),
         };
         let Some(target) = target else { return self.complain(format!("{builtin}: nowhere to go")).await };
-        let folder = self.absolute(&target);
+        let folder = if flags.has('P') { self.physical(&target) } else { self.absolute(&target) };
         if !self.metadata(&folder)?.is_some_and(|found| found.kind == Kind::Folder) {
             return self.complain(format!("{builtin}: {target}: no such folder")).await;
         }
@@ -38,6 +40,16 @@ impl Shell {
         let stack: Vec<_> =
             [&self.cwd].into_iter().chain(self.folder_stack.iter().rev()).map(shorten).collect();
         self.print(&(stack.join(" ") + "\n")).await
+    }
+
+    pub(super) async fn print_folder(&self, argv: &[String]) -> Run {
+        let folder = if Flags::of(argv, self.line)?.has('P') { self.physical(".") } else { self.cwd.clone() };
+        self.print(&(folder + "\n")).await
+    }
+
+    fn physical(&self, path: &str) -> String {
+        let real = self.is_on_linux().then(|| self.path(path).canonicalize().ok()).flatten();
+        real.map_or_else(|| self.absolute(path), text::from_os)
     }
 
     fn absolute(&self, path: &str) -> String {

@@ -7,6 +7,7 @@ mod folders;
 mod options;
 mod printf;
 mod read;
+mod small_tools;
 mod stand_ins;
 mod support;
 mod test;
@@ -31,7 +32,7 @@ impl Shell {
             "mapfile" | "readarray" => self.mapfile(argv).await,
             "test" | "[" => self.test(argv).await,
             "cd" | "pushd" | "popd" => self.change_folder(argv).await,
-            "pwd" => self.print(&format!("{}\n", self.cwd)).await,
+            "pwd" => self.print_folder(argv).await,
             "declare" | "typeset" | "local" | "export" | "readonly" => self.declare(argv, vec![]).await,
             "unset" => self.unset(argv),
             "let" => arguments.iter().try_fold(1, |_, text| Ok(i32::from(self.arithmetic(text)? == 0))),

@@ -1,7 +1,9 @@
-//! Plain uses of tools that the shell does itself: `cat` for speed, `head` for its place in a shared
-//! file, and `touch`, `mv` and `ln` because Gramine lacks their system calls.
+//! Plain uses of tools that the shell does itself: `cat`, which saves a process, and under Occlum `head` for
+//! its place in a shared file, `touch`, and `mv` of a folder.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use super::Flags;
 use crate::error::{Run, Unwind};
@@ -19,15 +21,33 @@ impl Shell {
             Flags::parse(argv, known, self.line).ok().filter(|flags| !flags.operands.iter().any(is_option))
         };
         let ended = match (name, plain(if name == "mv" { "fT" } else { "" })) {
-            ("cat", Some(flags)) => self.cat(flags.operands).await.map(Some),
+            ("cat", Some(flags)) if self.is_small(flags.operands) => self.cat(flags.operands).await.map(Some),
+            _ if self.is_on_linux() => self.run_small_tool(name, argv).await,
             ("head", _) => self.head(argv).await,
             ("touch", _) => self.touch(argv).await.map(Some),
             ("mv", Some(flags)) => self.move_folders(&flags).await,
-            ("ln", _) => self.link(argv).await,
             _ => Ok(None),
         };
         // A broken pipe ends the tool that this stands in for, not the shell.
         if let Err(Unwind::Exit(status)) = ended { Ok(Some(status)) } else { ended }
+    }
+
+    /// On Linux a tool moves bulk data faster than the shell, and knows the odd cases.
+    fn is_small(&self, names: &[String]) -> bool {
+        const MOST: u64 = 64 << 20;
+        let identity = |path: Option<PathBuf>| {
+            let found = path?.metadata().ok().filter(|found| found.is_file())?;
+            Some(((found.dev(), found.ino()), found.len()))
+        };
+        let size = |name: &String| {
+            let (input, size) = identity(self.real_path(name).filter(|_| name != "-"))?;
+            identity(self.real_path("/dev/stdout")).is_none_or(|(output, _)| output != input).then_some(size)
+        };
+        match names {
+            _ if !self.is_on_linux() => true,
+            [] => self.descriptors.get(&0).and_then(Stream::direct).is_some_and(|direct| direct.is_text),
+            _ => names.iter().map(size).sum::<Option<u64>>().is_some_and(|total| total <= MOST),
+        }
     }
 
     async fn cat(&self, names: &[String]) -> Run {
@@ -94,7 +114,7 @@ impl Shell {
         self.copy_out(input, measure).await.map(Some)
     }
 
-    /// Files in an enclave have no times, so only their creation is left to do.
+    /// Only the creation of a file is done.
     async fn touch(&self, argv: &[String]) -> Run {
         let flags = Flags::parse(argv, "acm", self.line)?;
         let mut status = i32::from(flags.operands.is_empty());
@@ -124,42 +144,12 @@ impl Shell {
         let mut status = 0;
         for folder in folders {
             let to = if into { format!("{target}/{}", text::base_name(folder)) } else { target.clone() };
-            let moved = self.shared.files.move_folder(&self.path(folder), &self.path(&to));
+            let moved = std::fs::rename(self.path(folder), self.path(&to));
             status |= i32::from(self.attempt(moved, "move", folder).await?.is_none());
         }
         if !files.is_empty() {
             let argv = [vec!["mv".into(), "-f".into()], files, vec![target.clone()]].concat();
-            status |= self.run_tool(argv, self.descriptors.clone()).await?;
-        }
-        Ok(Some(status))
-    }
-
-    async fn link(&self, argv: &[String]) -> Run<Option<i32>> {
-        if !self.shared.files.lacks_links() {
-            return Ok(None);
-        }
-        let flags = Flags::parse(argv, "sfrnT", self.line)?;
-        let (targets, place) = match flags.operands {
-            [targets @ .., place] if !targets.is_empty() => (targets, place.as_str()),
-            targets => (targets, "."),
-        };
-        let into = !flags.has('T') && self.is_folder(place)?;
-        let mut status = 0;
-        for target in targets {
-            let name = if into { format!("{place}/{}", text::base_name(target)) } else { place.into() };
-            let link = self.path(&name);
-            let target = match link.parent().filter(|_| flags.has('s') && !flags.has('r')) {
-                Some(folder) => folder.join(text::to_os(target)),
-                None => self.path(target),
-            };
-            let linked = match self.metadata(&name)? {
-                Some(_) if !flags.has('f') => Err(io::ErrorKind::AlreadyExists.into()),
-                _ => self.shared.files.imitate_link(&target, &link),
-            };
-            if linked.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::Unsupported) {
-                return self.refuse("`ln` to anything but an input file", "use `cp` or `mv`");
-            }
-            status |= i32::from(self.attempt(linked, "link", &name).await?.is_none());
+            status |= self.run_tool(argv, self.descriptors.clone(), false).await?;
         }
         Ok(Some(status))
     }

@@ -1,6 +1,8 @@
 //! `test`, `[` and `[[`.
 
 use std::cmp::Ordering;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use brush_parser::ast::{BinaryPredicate, ExtendedTestExpr};
 
@@ -9,13 +11,14 @@ use crate::exec::descriptor_named;
 use crate::files::{Kind, Metadata};
 use crate::io::Task;
 use crate::state::Shell;
+use crate::text;
 
 const BINARY: [&str; 14] =
     ["=", "==", "!=", "<", ">", "-eq", "-ne", "-lt", "-le", "-gt", "-ge", "-nt", "-ot", "-ef"];
 
 pub fn unsupported_test(operator: &str, line: usize) -> Option<Refusal> {
     matches!(operator, "-nt" | "-ot" | "-ef" | "-N" | "-O" | "-G" | "-g" | "-u" | "-k" | "-R").then(|| {
-        let construct = format!("the test `{operator}`, as an enclave keeps no times, owners or links");
+        let construct = format!("the test `{operator}`");
         Refusal::new(construct, line, "let Snakemake decide what is out of date")
     })
 }
@@ -32,6 +35,26 @@ fn holds(operator: &str, order: Ordering) -> bool {
         ">" | "-gt" => order.is_gt(),
         "-le" => order.is_le(),
         _ => order.is_ge(),
+    }
+}
+
+fn test_file(operator: &str, path: &Path) -> bool {
+    // SAFETY: the path outlives the call.
+    let may = |right| unsafe { libc::access(text::to_c(&text::from_os(path)).as_ptr(), right) == 0 };
+    let is = |kind| path.metadata().is_ok_and(|found| found.mode() & libc::S_IFMT == kind);
+    match operator {
+        "-e" | "-a" => may(libc::F_OK),
+        "-r" => may(libc::R_OK),
+        "-w" => may(libc::W_OK),
+        "-x" => may(libc::X_OK),
+        "-f" => is(libc::S_IFREG),
+        "-d" => is(libc::S_IFDIR),
+        "-p" => is(libc::S_IFIFO),
+        "-c" => is(libc::S_IFCHR),
+        "-b" => is(libc::S_IFBLK),
+        "-S" => is(libc::S_IFSOCK),
+        "-s" => path.metadata().is_ok_and(|found| found.len() > 0),
+        _ => path.is_symlink(),
     }
 }
 
@@ -119,24 +142,24 @@ impl Shell {
             "-t" => return Ok(false),
             "-o" => return self.refuse("the test `-o OPTION`", "look at `$-`"),
             "-v" => return self.place(operand).map(|(name, key)| self.lookup(name, key).is_some()),
+            _ if self.is_on_linux() => return Ok(self.real_path(operand).is_some_and(|path| test_file(operator, &path))),
             _ => {}
         }
         let stream = descriptor_named(operand).map(|number| self.descriptors.get(&number));
         let found = match stream.map(|stream| stream.map(|stream| stream.path())) {
             None => self.metadata(operand)?,
-            Some(Some(Some(path))) => self.metadata(&crate::text::from_os(path))?,
-            Some(open) => open.map(|_| Metadata { kind: Kind::Other, size: 0, executable: Some(false) }),
+            Some(Some(Some(path))) => self.metadata(&text::from_os(path))?,
+            Some(open) => open.map(|_| Metadata { kind: Kind::Other, size: 0, executable: false }),
         };
         let Some(found) = found else { return Ok(false) };
-        Ok(match (operator, found.executable) {
-            ("-e" | "-a" | "-r" | "-w", _) => true,
-            ("-f", _) => found.kind == Kind::File,
-            ("-d", _) => found.kind == Kind::Folder,
-            ("-s", _) => found.size > 0 || found.kind == Kind::Folder,
-            ("-x", Some(executable)) => executable,
-            ("-x", None) => return self.refuse("the test `-x` on a file of this job", "test with `-f`"),
-            ("-p", _) => found.kind == Kind::Other && stream.is_some(),
-            ("-c", _) => found.kind == Kind::Other && stream.is_none(),
+        Ok(match operator {
+            "-e" | "-a" | "-r" | "-w" => true,
+            "-f" => found.kind == Kind::File,
+            "-d" => found.kind == Kind::Folder,
+            "-s" => found.size > 0 || found.kind == Kind::Folder,
+            "-x" => found.executable,
+            "-p" => found.kind == Kind::Other && stream.is_some(),
+            "-c" => found.kind == Kind::Other && stream.is_none(),
             _ => false,
         })
     }

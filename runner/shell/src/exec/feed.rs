@@ -1,4 +1,4 @@
-//! Copies an input into a tool's own pipe.
+//! Under Occlum, copies an input into a tool's own pipe.
 //!
 //! Bash gives one input to many commands, and most of them never read it. So the tool is only shown the
 //! bytes, and afterwards the shell looks whether they are all still in the pipe. If they are, the next
@@ -81,7 +81,6 @@ impl Feed {
     /// Call this once the tool has ended and `run` has been dropped.
     pub fn settle(self, line: usize) -> Run<()> {
         drop(self.pipe.take());
-        // Under SGX, reading after the tool has read fails, which gives the same answer.
         let all_there = |witness: &PipeEnd| witness.drain().is_ok_and(|left| left == self.shown.get());
         if !self.owns_input.get() && self.witness.as_ref().is_some_and(all_there) {
             return Ok(());

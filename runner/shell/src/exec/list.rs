@@ -102,7 +102,7 @@ impl Shell {
             self.in_condition |= !is_final || pipeline.bang;
             let has_traps = self.exit_trap.is_some() || self.error_trap.is_some();
             let status =
-                self.run_pipeline(pipeline, last && is_final && !has_traps && pipeline.timed.is_none()).await;
+                self.run_pipeline(pipeline, last && is_final && !has_traps && !pipeline.bang && pipeline.timed.is_none()).await;
             self.in_condition = outer;
             self.status = if pipeline.bang { i32::from(status? == 0) } else { status? };
         }
@@ -161,7 +161,7 @@ impl Shell {
                 child.stdin_redirected = true;
             }
             if i + 1 < stages.len() {
-                let (reader, writer) = io::pipe(&self.shared.scheduler)?;
+                let (reader, writer) = io::pipe(&self.shared)?;
                 child.descriptors.insert(1, writer);
                 upstream = Some(reader);
             }

@@ -7,6 +7,7 @@ mod assign;
 mod compound;
 mod feed;
 mod list;
+mod real_shell;
 mod redirect;
 mod script;
 mod simple;

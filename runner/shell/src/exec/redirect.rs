@@ -1,12 +1,14 @@
 //! Redirections, which change only the shell's own table of descriptors.
 
 use std::io;
+use std::os::unix::fs::FileTypeExt;
+use std::path::PathBuf;
 
 use brush_parser::ast::{self, IoFileRedirectKind as Kind, IoFileRedirectTarget as Target, IoRedirect};
 
-use crate::error::{Refusal, Run, Unwind};
+use crate::error::{OrFail, Refusal, Run, Unwind};
 use crate::files::OpenMode;
-use crate::io::{Job, Scheduler, Sink, Source, Stream};
+use crate::io::{Direct, Job, Scheduler, Sink, Source, Stream};
 use crate::state::Shell;
 use crate::text;
 
@@ -68,17 +70,22 @@ impl Shell {
     }
 
     async fn changes_of(&mut self, redirect: &IoRedirect) -> Run<Option<Saved>> {
+        let (is_on_linux, scheduler) = (self.is_on_linux(), self.shared.scheduler.clone());
         let from_text = |number: &Option<i32>, text: &str| {
-            Some(vec![(number.unwrap_or(0), Some(Stream::reading(Source::Bytes(text::to_bytes(text)))))])
+            let source = match is_on_linux {
+                true => Source::Direct(Direct::holding(&text::to_bytes(text), &scheduler).or_fail("hold a text")?),
+                false => Source::Bytes(text::to_bytes(text)),
+            };
+            Ok(Some(vec![(number.unwrap_or(0), Some(Stream::reading(source)))]))
         };
         match redirect {
             IoRedirect::HereString(number, word) => {
-                Ok(from_text(number, &(self.expand_string(&word.value).await? + "\n")))
+                from_text(number, &(self.expand_string(&word.value).await? + "\n"))
             }
             IoRedirect::HereDocument(number, here) if here.requires_expansion => {
-                Ok(from_text(number, &self.expand_here_document(&here.doc.value).await?))
+                from_text(number, &self.expand_here_document(&here.doc.value).await?)
             }
-            IoRedirect::HereDocument(number, here) => Ok(from_text(number, &here.doc.value)),
+            IoRedirect::HereDocument(number, here) => from_text(number, &here.doc.value),
             IoRedirect::OutputAndError(word, appends) => {
                 self.require_bash("`&>`")?;
                 let Some(name) = self.target(word).await? else { return Ok(None) };
@@ -145,6 +152,9 @@ impl Shell {
 
     /// As on Linux, the name of a descriptor opens a file afresh, but shares a pipe.
     pub fn open(&self, name: &str, mode: OpenMode) -> io::Result<Stream> {
+        if self.is_on_linux() {
+            return self.open_direct(name, mode);
+        }
         let path = match descriptor_named(name).map(|number| self.descriptors.get(&number)) {
             None if name == "/dev/null" => return Ok(Stream::Null),
             None if !name.is_empty() => self.path(name),
@@ -162,5 +172,35 @@ impl Shell {
                 Stream::writing(sink, &self.shared.scheduler)
             }
         })
+    }
+
+    /// Where the system finds this name. The shell's numbers for its descriptors are not the process's.
+    pub fn real_path(&self, name: &str) -> Option<PathBuf> {
+        match descriptor_named(name).map(|number| (number, self.descriptors.get(&number))) {
+            Some((_, Some(stream))) => Some(stream.direct().map_or("/dev/null".into(), Direct::path)),
+            Some((..10, None)) => None,
+            _ => (!name.is_empty()).then(|| self.path(name)),
+        }
+    }
+
+    fn open_direct(&self, name: &str, mode: OpenMode) -> io::Result<Stream> {
+        let path = self.real_path(name).ok_or(io::ErrorKind::NotFound)?;
+        let kind = std::fs::metadata(&path).map(|found| found.file_type()).ok();
+        match descriptor_named(name).and_then(|number| self.descriptors.get(&number)) {
+            Some(stream) if !kind.is_some_and(|kind| kind.is_file()) => return Ok(stream.clone()),
+            None if name == "/dev/null" => return Ok(Stream::Null),
+            None if descriptor_named(name).is_none() && kind.is_some_and(|kind| kind.is_fifo()) => {
+                // The shell has one thread, which would wait here for a command that it has yet to start.
+                return Err(io::Error::other("it is a FIFO; make it with `mkfifo` in the same script"));
+            }
+            _ if kind.is_some_and(|kind| kind.is_dir()) => return Err(io::ErrorKind::IsADirectory.into()),
+            _ => {}
+        }
+        let (writes, scheduler) = (mode != OpenMode::Read, &self.shared.scheduler);
+        let mut options = std::fs::File::options();
+        options.read(!writes).write(writes).create(writes);
+        let file = options.append(mode == OpenMode::Extend).truncate(mode == OpenMode::Replace).open(path)?;
+        let direct = Direct::new(file, scheduler);
+        Ok(if writes { Stream::writing(Sink::Direct(direct), scheduler) } else { Stream::reading(Source::Direct(direct)) })
     }
 }

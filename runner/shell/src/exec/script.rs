@@ -44,10 +44,11 @@ impl<'a> CommandLine<'a> {
 
 impl Shell {
     /// A new shell that knows only what a child process would.
-    pub fn nested(&self, descriptors: Descriptors) -> Run<Shell> {
+    pub fn nested(&self, descriptors: Descriptors, is_last: bool) -> Run<Shell> {
         let variables = Variables::from_environment(self.variables.environment());
         let mut nested = Shell::new(Rc::clone(&self.shared), variables, self.cwd.clone(), descriptors);
         (nested.line, nested.call_depth) = (self.line, self.call_depth);
+        nested.is_process = self.is_process && is_last;
         nested.descend()?;
         Ok(nested)
     }

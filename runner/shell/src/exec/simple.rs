@@ -127,7 +127,7 @@ impl Shell {
                     let descriptors = self.descriptors.clone();
                     self.descriptors
                         .retain(|number, _| disposable.as_ref().is_some_and(|own| !own.contains(number)));
-                    Box::pin(self.run_tool(argv, descriptors)).await?
+                    Box::pin(self.run_tool(argv, descriptors, disposable.is_none())).await?
                 }
             };
             if replaces_shell { Err(Unwind::Exit(status)) } else { Ok(status) }

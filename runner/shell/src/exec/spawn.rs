@@ -1,11 +1,13 @@
-//! `posix_spawn`, with only the features that both Gramine and Occlum have.
+//! Starting a process, with only the features of `posix_spawn` that Occlum has.
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::process::Command;
 
 use crate::entry::Launch;
 use crate::text;
@@ -46,13 +48,8 @@ pub fn spawn(
                 }
                 // A source must not lie where an earlier action puts something else.
                 Slot::Descriptor(fd) => {
-                    match libc::fcntl(fd.as_raw_fd(), libc::F_DUPFD_CLOEXEC, above_targets) {
-                        ..0 => return Err(io::Error::last_os_error()),
-                        copy => {
-                            copies.push(OwnedFd::from_raw_fd(copy));
-                            copy
-                        }
-                    }
+                    copies.push(raised(fd, above_targets)?);
+                    copies[copies.len() - 1].as_raw_fd()
                 }
             };
             for &number in numbers.iter().filter(|&&number| number != source) {
@@ -78,6 +75,45 @@ pub fn spawn(
         ))?;
     }
     Ok(pid)
+}
+
+/// Turns this process into the tool, as bash does for its last command. It returns only an error.
+pub fn replace_process(launch: &Launch, environment: &BTreeMap<String, String>, slots: Vec<(Vec<i32>, Slot)>) -> io::Error {
+    let above_targets = slots.iter().flat_map(|(numbers, _)| numbers).max().map_or(3, |highest| highest + 1);
+    let raise = |(numbers, slot)| {
+        let source = match slot {
+            Slot::Descriptor(fd) => fd,
+            Slot::Open(path, _) => std::fs::File::options().read(true).write(true).open(path)?.into(),
+        };
+        Ok((numbers, raised(&source, above_targets)?))
+    };
+    let sources: Vec<(Vec<i32>, _)> = match slots.into_iter().map(raise).collect() {
+        Ok(sources) => sources,
+        Err(error) => return error,
+    };
+    for (numbers, source) in &sources {
+        // SAFETY: whatever these numbers were is about to be closed anyway.
+        numbers.iter().for_each(|&number| _ = unsafe { libc::dup2(source.as_raw_fd(), number) });
+    }
+    let environment = environment.iter().map(|(name, value)| (text::to_os(name), text::to_os(value)));
+    let mut command = Command::new(&launch.program);
+    command.arg0(&launch.argv[0]).args(&launch.argv[1..]).env_clear().envs(environment).current_dir(&launch.cwd).exec()
+}
+
+fn raised(fd: &OwnedFd, least: i32) -> io::Result<OwnedFd> {
+    // SAFETY: a new descriptor is ours alone.
+    unsafe {
+        match libc::fcntl(fd.as_raw_fd(), libc::F_DUPFD_CLOEXEC, least) {
+            ..0 => Err(io::Error::last_os_error()),
+            copy => Ok(OwnedFd::from_raw_fd(copy)),
+        }
+    }
+}
+
+/// It becomes readable when the process ends.
+pub fn descriptor_of(pid: libc::pid_t) -> Option<OwnedFd> {
+    // SAFETY: a new descriptor is ours alone.
+    unsafe { Some(libc::syscall(libc::SYS_pidfd_open, pid, 0) as i32).filter(|&fd| fd >= 0).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }
 
 /// The status as bash reports it, or `None` while the process runs.

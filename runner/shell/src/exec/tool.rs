@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::task::Poll;
 
 use super::spawn::{self, spawn};
@@ -14,7 +15,7 @@ use crate::io::{Descriptors, PipeEnd, Task, join_all};
 use crate::state::{BROKEN_PIPE, Shell};
 use crate::text;
 
-/// Larger programs are not opened to see whether they are scripts: Gramine would hash them twice.
+/// Larger programs are not opened to see whether they are scripts.
 const MAX_SCRIPT_SIZE: u64 = 32 * 1024;
 const MISSING_TOOL: &str = "check its name, and that it is among the job's tools";
 
@@ -37,7 +38,7 @@ impl Shell {
         };
         for candidate in candidates {
             match self.metadata(&candidate)? {
-                Some(found) if found.kind == Kind::File && found.executable != Some(false) => {
+                Some(found) if found.kind == Kind::File && found.executable => {
                     return Ok(Some((candidate, found)));
                 }
                 _ => {}
@@ -46,9 +47,10 @@ impl Shell {
         Ok(None)
     }
 
-    pub async fn run_tool(&mut self, argv: Vec<String>, descriptors: Descriptors) -> Run {
+    /// `is_last` says that this shell ends with the tool.
+    pub async fn run_tool(&mut self, argv: Vec<String>, descriptors: Descriptors, is_last: bool) -> Run {
         if is_shell(&argv[0]) {
-            return self.nested(descriptors)?.run_command_line(argv).await;
+            return self.nested(descriptors, is_last)?.run_as(argv[0].clone(), argv).await;
         }
         // A tool that is missing here may well exist in a plain run, so no script may carry on without it.
         let Some((program, found)) = self.find_program(&argv[0])? else {
@@ -70,24 +72,26 @@ impl Shell {
         {
             command_line.push(program);
             command_line.extend(argv.into_iter().skip(1));
-            return self.nested(descriptors)?.run_command_line(command_line).await;
+            return self.nested(descriptors, is_last)?.run_as(command_line[0].clone(), command_line).await;
         }
-        let status = self.run_process(&launch, &argv, descriptors).await?;
+        let status = self.run_process(&launch, &argv, descriptors, is_last).await?;
         if status == 127 {
-            // Under Gramine this is how a program or a library with the wrong hash shows.
             return self
                 .refuse(format!("`{}`: it or something that it needs did not load", argv[0]), MISSING_TOOL);
         }
         Ok(status)
     }
 
-    async fn run_process(&self, launch: &Launch, argv: &[String], descriptors: Descriptors) -> Run {
+    pub async fn run_process(&self, launch: &Launch, argv: &[String], descriptors: Descriptors, is_last: bool) -> Run {
         let mut environment = self.variables.environment();
         environment.insert("_".into(), text::from_os(&launch.program));
-        let Wiring { slots, feeds, copies, rivals, held, overflows } =
+        let Wiring { slots, feeds, copies, rivals } =
             Wiring::plan(self, argv, &environment, descriptors)?;
         self.shared.scheduler.check()?;
-        self.synchronize(1)?;
+        if is_last && self.is_process && self.shared.scheduler.unfinished.get() == 1 {
+            let error = spawn::replace_process(launch, &environment, slots);
+            return Err(error).or_fail(format_args!("start {}", launch.program.display()));
+        }
         let pid =
             spawn(launch, &environment, slots).or_fail(format_args!("start {}", launch.program.display()))?;
         self.shared.spawned.set(self.shared.spawned.get() + 1);
@@ -108,8 +112,7 @@ impl Shell {
         })
         .await;
         let (status, copied) = ended?;
-        drop((feeding, held));
-        self.synchronize(0)?;
+        drop(feeding);
         for feed in feeds {
             feed.settle(self.line)?;
         }
@@ -118,17 +121,15 @@ impl Shell {
             return self.refuse(construct, "join the two with `2>&1`, or give each its own file");
         }
         // With bash's direct pipe, the tool itself would have met the closed end.
-        let unheard = copied.iter().any(|copy| copy.reader_gone) || overflows.iter().any(|flag| flag.get());
+        let unheard = copied.iter().any(|copy| copy.reader_gone);
         Ok(if status == 0 && unheard { BROKEN_PIPE } else { status })
     }
 
-    fn synchronize(&self, starting: usize) -> Run<()> {
-        let running = self.shared.running.borrow().len() + starting;
-        self.shared.files.synchronize(running).or_fail("share open files with a tool")
-    }
-
-    /// A tool's pipes usually close as it exits, so this rarely waits. It needs no signal handler.
+    /// It needs no signal handler. Under Occlum a tool's pipes usually close as it exits, so this rarely waits.
     async fn wait_for(&self, pid: libc::pid_t) -> Run {
+        if let Some(process) = self.is_on_linux().then(|| spawn::descriptor_of(pid)).flatten() {
+            while !self.shared.scheduler.is_ready(process.as_raw_fd(), libc::POLLIN).await {}
+        }
         let started = std::time::Instant::now();
         loop {
             match spawn::status_of(pid) {
@@ -159,6 +160,5 @@ async fn copy(from: PipeEnd, to: std::rc::Rc<crate::io::Output>) -> Run<Copied> 
             None => {}
         }
     }
-    from.stop_reading();
     Ok(copied)
 }

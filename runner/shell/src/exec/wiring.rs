@@ -1,9 +1,8 @@
-//! Decides what a tool gets as each descriptor. This is where the rule is kept that no pipe end or open
-//! file reaches two tools: a tool gets either an end that nothing else holds, or a pipe made for it alone.
+//! Decides what a tool gets as each descriptor. On Linux that is the shell's own. Under Occlum no pipe end or
+//! open file may reach two tools, so a tool gets an end that nothing else holds, or a pipe made for it alone.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use super::descriptor_named;
@@ -11,7 +10,6 @@ use super::feed::Feed;
 use super::spawn::Slot;
 use crate::error::{OrFail, Run};
 use crate::expand::SUBSTITUTION_DESCRIPTORS;
-use crate::files::NamedPipe;
 use crate::io::{Descriptors, Input, Output, PipeEnd, Sink, Source, Stream, os_pipe};
 use crate::state::Shell;
 use crate::text;
@@ -24,10 +22,6 @@ pub struct Wiring {
     pub copies: Vec<(PipeEnd, Rc<Output>)>,
     /// Pairs of copies whose order in the result would be unknown if both carried bytes.
     pub rivals: Vec<(usize, usize)>,
-    /// Inputs that were handed over, but that the shell must be the last to close.
-    pub held: Vec<Rc<Input>>,
-    /// One flag for each pipe that was handed over for writing.
-    pub overflows: Vec<Rc<Cell<bool>>>,
 }
 
 impl Wiring {
@@ -49,7 +43,7 @@ impl Wiring {
         let mut groups: Vec<(Vec<i32>, Stream)> = vec![];
         for (number, stream) in descriptors {
             match groups.iter_mut().find(|(_, other)| same_destination(&stream, other)) {
-                _ if SUBSTITUTION_DESCRIPTORS.contains(&number) && !is_named(number) => {}
+                _ if !shell.is_on_linux() && SUBSTITUTION_DESCRIPTORS.contains(&number) && !is_named(number) => {}
                 Some((numbers, _)) => numbers.push(number),
                 None => groups.push((vec![number], stream)),
             }
@@ -57,6 +51,13 @@ impl Wiring {
         let mut wiring = Self::default();
         for (numbers, stream) in groups {
             let named = numbers.iter().any(|&number| is_named(number));
+            if let Stream::In(input) = &stream {
+                input.settle().or_fail("read an input")?;
+            }
+            if let Some(direct) = stream.direct() {
+                wiring.slots.push((numbers, Slot::Descriptor(direct.duplicate().or_fail("copy a descriptor")?)));
+                continue;
+            }
             let slot = match stream {
                 Stream::Null => Slot::Open("/dev/null".into(), libc::O_RDWR),
                 Stream::In(input) => wiring.input(shell, argv, input, named)?,
@@ -86,15 +87,9 @@ impl Wiring {
                 return shell.refuse(construct, "give it the file's name");
             }
         }
-        if named && let Some(pipe) = named_pipe(shell, false)? {
-            self.feeds.push(Feed::new(input, PipeEnd::own(pipe.ours, &shell.shared.scheduler), None));
-            self.keep(pipe.theirs);
-            return Ok(Slot::Descriptor(pipe.descriptor));
-        }
         if let (Source::Pipe(end), true) = (&input.source, alone && untouched)
             && let Some(fd) = end.hand_over()
         {
-            self.held.extend(shell.shared.scheduler.pipes_are_sockets.then_some(input));
             return Ok(Slot::Descriptor(fd));
         }
         let (reader, writer) = os_pipe()?;
@@ -114,18 +109,10 @@ impl Wiring {
                 return shell.refuse(construct, "let the tool write to `-`, or put `| cat` after it");
             }
         }
-        if named && let Some(pipe) = named_pipe(shell, true)? {
-            for from in [Some(pipe.ours), pipe.beside].into_iter().flatten() {
-                self.copy(shell, from, output.clone());
-            }
-            self.keep(pipe.theirs);
-            return Ok(Slot::Descriptor(pipe.descriptor));
-        }
         if let (Sink::Pipe(end), true) = (&output.sink, alone)
             && !end.inherited
             && let Some(fd) = end.hand_over()
         {
-            self.overflows.push(end.overflowed.clone());
             return Ok(Slot::Descriptor(fd));
         }
         let (reader, writer) = os_pipe()?;
@@ -142,14 +129,6 @@ impl Wiring {
         }
         self.copies.push((PipeEnd::own(from, &shell.shared.scheduler), to));
     }
-
-    fn keep(&mut self, fd: OwnedFd) {
-        self.slots.push((vec![fd.as_raw_fd()], Slot::Descriptor(fd)));
-    }
-}
-
-fn named_pipe(shell: &Shell, tool_writes: bool) -> Run<Option<NamedPipe>> {
-    shell.shared.files.named_pipe(tool_writes).transpose().or_fail("create a named pipe")
 }
 
 /// Such descriptors share one pipe, so that `2>&1` and `>> log 2>> log` keep the order of their bytes.

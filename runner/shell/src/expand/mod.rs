@@ -226,7 +226,7 @@ impl Shell {
             let status = io::Job::new(Some(i32::from(reader.is_none())).into());
             (reader, status)
         } else {
-            let (reader, writer) = io::pipe(&self.shared.scheduler)?;
+            let (reader, writer) = io::pipe(&self.shared)?;
             let mut child = self.subshell();
             child.options.errexit &= self.options.inherit_errexit;
             child.descriptors.insert(1, writer);
@@ -248,7 +248,7 @@ impl Shell {
         else {
             return self.refuse("so many process substitutions at once", "use temporary files");
         };
-        let (reader, writer) = io::pipe(&self.shared.scheduler)?;
+        let (reader, writer) = io::pipe(&self.shared)?;
         let (ours, theirs) = if writes { (writer, reader) } else { (reader, writer) };
         let mut child = self.subshell();
         child.descriptors.insert(i32::from(!writes), theirs);

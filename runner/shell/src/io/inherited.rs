@@ -5,7 +5,21 @@ use std::os::fd::FromRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::rc::Rc;
 
-use super::{Descriptors, PipeEnd, Scheduler, Sink, Source, Stream};
+use super::{Descriptors, Direct, PipeEnd, Scheduler, Sink, Source, Stream};
+
+/// Takes up 0 to 9, to be shared with tools as they are. Higher ones pass to tools unseen.
+pub fn shared(scheduler: &Rc<Scheduler>) -> Descriptors {
+    let take = |number| {
+        let copy @ 0.. = fcntl(number, libc::F_DUPFD_CLOEXEC, 10) else { return None };
+        fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC);
+        // SAFETY: the copy was just made, and is ours alone.
+        let direct = Direct::new(unsafe { File::from_raw_fd(copy) }, scheduler);
+        let reads = number == 0 || fcntl(number, libc::F_GETFL, 0) & libc::O_ACCMODE == libc::O_RDONLY;
+        let stream = if reads { Stream::reading(Source::Direct(direct)) } else { Stream::writing(Sink::Direct(direct), scheduler) };
+        Some((number, stream))
+    };
+    (0..10).filter(|&number| fcntl(number, libc::F_GETFD, 0) == 0).filter_map(take).collect()
+}
 
 /// Takes up 0 to 9, apart from those that the program has opened for itself.
 pub fn descriptors(scheduler: &Rc<Scheduler>) -> Descriptors {
@@ -38,7 +52,7 @@ pub fn descriptors(scheduler: &Rc<Scheduler>) -> Descriptors {
     descriptors
 }
 
-/// Gramine gives pipes no inode. Two descriptors are copies if a change to one's flags shows on the other.
+/// Occlum gives pipes no inode. Two descriptors are copies if a change to one's flags shows on the other.
 fn share_flags(a: i32, b: i32) -> bool {
     let (flags_a, flags_b) = (fcntl(a, libc::F_GETFL, 0), fcntl(b, libc::F_GETFL, 0));
     fcntl(a, libc::F_SETFL, flags_a ^ libc::O_NONBLOCK);

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 
-use super::{FILE_BLOCK, PIPE_BLOCK, PipeEnd};
+use super::{Direct, FILE_BLOCK, PIPE_BLOCK, PipeEnd};
 use crate::error::{Error, OrFail, Refusal, Run};
 use crate::files::OpenFile;
 
@@ -11,6 +11,7 @@ pub enum Source {
     /// With the number of tools that had been started when it was opened.
     File(Box<dyn OpenFile>, PathBuf, usize),
     Pipe(PipeEnd),
+    Direct(Direct),
     Bytes(Vec<u8>),
 }
 
@@ -76,10 +77,24 @@ impl Input {
         }
     }
 
+    /// Takes what has been consumed out of a direct input, and forgets the rest, which a tool may read.
+    pub fn settle(&self) -> std::io::Result<()> {
+        let Source::Direct(direct) = &self.source else { return Ok(()) };
+        let (start, _) = self.window.replace((self.position.get(), Vec::new()));
+        direct.skip((self.position.get() - start) as usize)
+    }
+
     /// Gives false at the end of the input.
     async fn fetch(&self) -> Run<bool> {
         let block = match &self.source {
             Source::Bytes(_) => vec![],
+            Source::Direct(direct) => match self.settle().and_then(|()| direct.look()).or_fail("read an input")? {
+                Some(block) => block,
+                None => {
+                    direct.wait(libc::POLLIN).await;
+                    return Ok(true);
+                }
+            },
             Source::Pipe(pipe) => match pipe.try_read().await.or_fail("read a pipe")? {
                 Some(block) => block,
                 None => return Ok(true),
@@ -128,8 +143,10 @@ impl Input {
 impl Drop for Input {
     /// Whatever was fetched from an inherited input and not used belongs to the parent's next reader.
     fn drop(&mut self) {
+        if let (Source::Direct(direct), Err(error)) = (&self.source, self.settle()) {
+            direct.scheduler.fail(Error::io("read an input", error));
+        }
         let Source::Pipe(pipe) = &self.source else { return };
-        pipe.stop_reading();
         let (start, bytes) = &*self.window.borrow();
         let unused = (start + bytes.len() as u64 - self.position.get()) as usize;
         if pipe.inherited && unused > 0 && !self.has_lost_place() && pipe.step_back(unused).is_err() {

@@ -1,5 +1,6 @@
 //! Descriptors as the script sees them, and the loop that moves their bytes.
 
+mod direct;
 pub mod inherited;
 mod input;
 mod output;
@@ -11,17 +12,19 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+pub use direct::Direct;
 pub use input::{Input, Source};
 pub use output::{Output, Sink};
 pub use pipe::PipeEnd;
 pub use scheduler::{Job, Scheduler, Task, join_all};
 
+use crate::entry::System;
 use crate::error::{OrFail, Run};
+use crate::state::Shared;
 
 /// The size of reads from files.
 pub const FILE_BLOCK: usize = 1 << 20;
-/// The size of reads from pipes. Under SGX a read must take a whole TLS record of 16 KiB: `poll` cannot
-/// see what is left of one, and Gramine cannot spawn while it is pending.
+/// The size of reads from pipes.
 pub const PIPE_BLOCK: usize = 1 << 16;
 
 /// What bash calls an open file description. Copies share their position, and the last one closes it.
@@ -43,6 +46,14 @@ impl Stream {
         Self::Out(Rc::new(Output::new(sink, scheduler.clone())))
     }
 
+    pub fn direct(&self) -> Option<&Direct> {
+        match self {
+            Self::In(input) => if let Source::Direct(direct) = &input.source { Some(direct) } else { None },
+            Self::Out(output) => if let Sink::Direct(direct) = &output.sink { Some(direct) } else { None },
+            Self::Null => None,
+        }
+    }
+
     /// The file behind this stream, if it is one.
     pub fn path(&self) -> Option<&PathBuf> {
         match self {
@@ -60,9 +71,11 @@ pub fn os_pipe() -> Run<(OwnedFd, OwnedFd)> {
 }
 
 /// Gives the reading end, then the writing end.
-pub fn pipe(scheduler: &Rc<Scheduler>) -> Run<(Stream, Stream)> {
+pub fn pipe(Shared { scheduler, system, .. }: &Shared) -> Run<(Stream, Stream)> {
     let (reader, writer) = os_pipe()?;
-    let (reader, mut writer) = (PipeEnd::own(reader, scheduler), PipeEnd::own(writer, scheduler));
-    writer.overflowed = reader.overflowed.clone();
-    Ok((Stream::reading(Source::Pipe(reader)), Stream::writing(Sink::Pipe(writer), scheduler)))
+    let (source, sink) = match system {
+        System::Occlum => (Source::Pipe(PipeEnd::own(reader, scheduler)), Sink::Pipe(PipeEnd::own(writer, scheduler))),
+        _ => (Source::Direct(Direct::new(reader, scheduler)), Sink::Direct(Direct::new(writer, scheduler))),
+    };
+    Ok((Stream::reading(source), Stream::writing(sink, scheduler)))
 }

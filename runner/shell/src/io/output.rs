@@ -1,11 +1,11 @@
-//! A writable stream. Only the shell writes to it, whichever tools the bytes come from.
+//! A writable stream.
 
 use std::cell::{Cell, RefCell};
 use std::io::Write;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use super::{PipeEnd, Scheduler};
+use super::{Direct, PipeEnd, Scheduler};
 use crate::error::{Error, OrFail, Run};
 use crate::files::OpenFile;
 
@@ -17,6 +17,7 @@ pub enum Sink {
         appends: bool,
     },
     Pipe(PipeEnd),
+    Direct(Direct),
     Console(RefCell<Box<dyn Write>>),
 }
 
@@ -49,6 +50,7 @@ impl Output {
                 written.or_fail(format_args!("write {}", path.display()))?;
                 self.offset.set(self.offset.get() + data.len() as u64);
             }
+            Sink::Direct(direct) => return direct.write(data).await.or_fail("write an output"),
             Sink::Console(console) => console.borrow_mut().write_all(data).or_fail("write the job's log")?,
             Sink::Pipe(pipe) => {
                 while !data.is_empty() {
@@ -70,6 +72,7 @@ impl Drop for Output {
                 (file.take().map_or(Ok(()), OpenFile::close), path.display().to_string())
             }
             Sink::Console(console) => (console.get_mut().flush(), "the job's log".into()),
+            Sink::Direct(_) => return,
             Sink::Pipe(pipe) => (pipe.finish_writing(), "an inherited file".into()),
         };
         if let Err(error) = closed {

@@ -1,4 +1,4 @@
-//! One end of an operating-system pipe, or a descriptor that the process inherited.
+//! Under Occlum: one end of a pipe, or a descriptor that the process inherited.
 
 use std::cell::Cell;
 use std::fs::File;
@@ -8,16 +8,12 @@ use std::rc::Rc;
 
 use super::{PIPE_BLOCK, Scheduler};
 
-const LINUX_PIPE_SIZE: usize = 1 << 16;
-
 pub struct PipeEnd {
     file: File,
     scheduler: Rc<Scheduler>,
     /// Other processes hold it too, so its flags must stay as they are.
     pub inherited: bool,
     used: Cell<bool>,
-    /// Shared by both ends: the reader left more than a Linux pipe holds, so bash's writer would have died.
-    pub overflowed: Rc<Cell<bool>>,
 }
 
 impl PipeEnd {
@@ -27,7 +23,6 @@ impl PipeEnd {
             scheduler: scheduler.clone(),
             inherited: false,
             used: Cell::new(false),
-            overflowed: Rc::default(),
         }
     }
 
@@ -81,18 +76,7 @@ impl PipeEnd {
         }
     }
 
-    /// Call this before dropping a reading end. Closing a socket that holds data gives a blocked writer
-    /// "connection reset" in place of SIGPIPE.
-    pub fn stop_reading(&self) {
-        if !self.scheduler.pipes_are_sockets || self.inherited || self.begin_use().is_err() {
-            return;
-        }
-        let blocks = std::iter::from_fn(|| self.read_now().ok().flatten().filter(|block| !block.is_empty()));
-        self.overflowed.set(blocks.take(256).map(|block| block.len()).sum::<usize>() > LINUX_PIPE_SIZE);
-    }
-
-    /// Gives the number of bytes written, or `None` if the reader has gone. Waiting before every write
-    /// keeps TLS records whole under SGX, where Gramine cannot spawn while one is half sent.
+    /// Gives the number of bytes written, or `None` if the reader has gone.
     pub async fn write_some(&self, data: &[u8]) -> io::Result<Option<usize>> {
         self.begin_use()?;
         loop {

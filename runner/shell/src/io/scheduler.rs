@@ -19,7 +19,8 @@ pub type Job = Rc<Cell<Option<i32>>>;
 /// start the next round.
 #[derive(Default)]
 pub struct Scheduler {
-    pub pipes_are_sockets: bool,
+    /// How many tasks have not ended.
+    pub unfinished: Cell<usize>,
     started: RefCell<Vec<(Task<'static>, Job)>>,
     awaited: RefCell<Vec<libc::pollfd>>,
     ready: RefCell<Vec<libc::pollfd>>,
@@ -28,12 +29,9 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(pipes_are_sockets: bool) -> Self {
-        Self { pipes_are_sockets, ..Self::default() }
-    }
-
     pub fn start(&self, task: Task<'static>) -> Job {
         let job = Job::default();
+        self.unfinished.update(|count| count + 1);
         self.started.borrow_mut().push((task, job.clone()));
         self.wake_within(0);
         job
@@ -58,6 +56,7 @@ impl Scheduler {
                     }
                     Poll::Ready(Err(other)) => unreachable!("{other:?} left its subshell"),
                 }
+                self.unfinished.update(|count| count - 1);
                 self.wake_within(0);
                 false
             });

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-pub const OURS: &str = env!("CARGO_BIN_EXE_tee-sh");
+pub const ON_LINUX: &str = env!("CARGO_BIN_EXE_tee-sh");
+pub const ON_OCCLUM: &str = env!("CARGO_BIN_EXE_tee-sh-occlum");
 pub const BASH: &str = "bash";
 
 #[derive(Debug, PartialEq)]
@@ -29,7 +30,7 @@ pub fn run(shell: &str, script: &str, inputs: &[(&str, String)]) -> (Effects, St
     let output = Command::new("timeout")
         .args(["20", shell, "-c", &format!("set -euo pipefail; {script}")])
         .env_clear()
-        .envs([("PATH", "/usr/bin:/bin"), ("HOME", "/home/user"), ("OURS", OURS)])
+        .envs([("PATH", "/usr/bin:/bin"), ("HOME", "/home/user"), ("OURS", if shell == BASH { ON_LINUX } else { shell })])
         .current_dir(&folder)
         .stdin(Stdio::null())
         .output()
