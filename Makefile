@@ -38,6 +38,7 @@ lint:
 	ruff check . && ruff format --check . && mypy && PYTHONPATH=. lint-imports --no-cache
 	cd runner && cargo fmt --all --check
 	cd runner && cargo clippy --workspace --all-targets --locked --quiet -- -D warnings
+	cd runner/layer && cargo clippy --release --features freestanding --locked --quiet -- -D warnings
 	cd runner/fuzz && cargo fmt --check
 	cd runner/fuzz && cargo clippy --no-default-features --target-dir ../target --locked --quiet -- -D warnings
 

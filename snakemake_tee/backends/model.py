@@ -16,6 +16,7 @@ from snakemake_tee.core.tools import ToolFile, ToolSet
 from snakemake_tee.protocol.grants import Measurement
 from snakemake_tee.protocol.messages import InputFacts, PublicFile, Staging
 from snakemake_tee.toolset.cache import hashes_of
+from snakemake_tee.toolset.for_job import Shell
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,16 @@ class Site:
     """The backend's own, by role: each at the node's path, with the hash of this machine's copy."""
     for_sgx: bool
     """An owner always draws for SGX, so that a simulation can show a test quote of the same enclave."""
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """The project around a job, as whoever draws the job knows it."""
+
+    copy: Path
+    """The project's folder on this machine."""
+    others: Mapping[str, int] | None = None
+    """Files that a job may come across, with their sizes. None on the node, which can list the project."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +65,7 @@ class PreparedJob:
     def staging(self) -> Staging:
         return None
 
-    def draw(self, nonce: str, sealed: Mapping[str, InputFacts]) -> Blueprint:
+    def draw(self, nonce: str, sealed: Mapping[str, InputFacts], around: Surroundings) -> Blueprint:
         return Blueprint(nonce)
 
 
@@ -84,6 +95,7 @@ class Model:
     """Whether its measurement settles which code runs."""
     requires_exinfo: ClassVar[bool] = True
     has_enclaves: ClassVar[bool] = False
+    shell: ClassVar[Shell] = Shell.HOSTS
     shares_enclave: ClassVar[bool] = False
     """Whether all of a job's processes are in one."""
     lock_section: ClassVar[str | None] = None

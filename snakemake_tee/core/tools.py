@@ -20,6 +20,8 @@ class Runtime:
     gconv_folder: str
     zoneinfo_folder: str
     localtime: str
+    #: Files have times and processes share them, so the host's shells and Python's compiled modules work.
+    is_like_linux: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,13 +49,13 @@ class ToolSet:
     library_folders: tuple[str, ...] = ()
     #: Variables that recipes ask for and that the job does not set itself.
     environment: Mapping[str, str] = field(default_factory=dict)
-    #: There are no links inside. Spawning the target, with argv[0] unchanged, lets a program find its home.
+    #: The links by which a program finds its home.
     links: Mapping[str, str] = field(default_factory=dict)
     #: Tried in order at each spawn, before `links`.
     shortcuts: Mapping[str, tuple[Shortcut, ...]] = field(default_factory=dict)
     #: The host paths of tools that are shell scripts.
     shell_scripts: tuple[str, ...] = ()
-    #: Where tools expect a shell. The host's is never among `files`.
+    #: Where tools expect a shell. The runner takes its place, even if the host's is among `files`.
     shells: tuple[str, ...] = ()
     #: The most that any one tool adds to its process.
     extra_threads: int = 0

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from snakemake_tee.backends.launcher import Launcher
-from snakemake_tee.backends.model import Blueprint, GrantedJob, PreparedJob
+from snakemake_tee.backends.model import Blueprint, GrantedJob, PreparedJob, Surroundings
 from snakemake_tee.core import native
 from snakemake_tee.core.jobs import DescribedJob
 from snakemake_tee.protocol import wire
@@ -35,7 +35,8 @@ class BrokerClient:
     def begin(self, spec: DescribedJob, launcher: Launcher) -> GrantedJob:
         prepared = launcher.prepare(spec)
         consent = self._consent(prepared, launcher)
-        return self._granted(prepared.described, consent, prepared.draw(consent.nonce, consent.given.sealed))
+        blueprint = prepared.draw(consent.nonce, consent.given.sealed, Surroundings(launcher.project.root))
+        return self._granted(prepared.described, consent, blueprint)
 
     def ticket(self, evidence: Evidence) -> Issued:
         return Issued.model_validate(self._ask(wire.Attest(evidence=evidence)))

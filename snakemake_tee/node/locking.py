@@ -37,7 +37,7 @@ def make_lock(launcher: Launcher, specs: Iterable[DescribedJob], commands: Seque
         if job.environment not in environments:
             variables = _variables(activated(payload.activation, os.environ), os.environ)
             environments[job.environment] = Environment(variables=variables)
-        needs = for_job.needs_of(job.rule, payload, project.path(job.folder), enclave=model.has_enclaves)
+        needs = for_job.needs_of(job.rule, payload, project.path(job.folder), model.shell)
         if (key := (job.rule, job.environment, needs.required, needs.optional)) not in seen:
             seen.add(key)
             add(environments[job.environment], needs, job.folder)

@@ -139,7 +139,7 @@ class PortingReport:
     def _find_tools(self, report: RuleReport, spec: DescribedJob) -> list[str]:
         """Returns those that the job needs and would not find."""
         payload, folder = spec.payload, self.project.path(spec.job.folder)
-        needs = for_job.needs_of(report.rule, payload, folder, enclave=False)
+        needs = for_job.needs_of(report.rule, payload, folder)
         report.tools = _shown(needs.required)
         exists = partial(which, environment=activated(payload.activation, payload.environment), folder=folder)
         named = (name for name in needs.optional if name not in ("bash", "sh") and exists(name))

@@ -21,12 +21,13 @@ from snakemake_tee.toolset.interpreters import interpreter_family, perl_files, p
 from snakemake_tee.toolset.libraries import Libraries
 from snakemake_tee.toolset.locales import font_files
 from snakemake_tee.toolset.packages import package_files
-from snakemake_tee.toolset.scripts import class_path, commands_in_python, commands_in_quotes, shebang_commands
+from snakemake_tee.toolset.scripts import class_path, commands_in_python, commands_in_quotes, commands_passed_on, shebang_commands
 
 _RESOLVES_ITSELF = re.compile(r"readlink|realpath|abs_path|RealBin|\.resolve\(")
 _JAR = re.compile(r"(?<![\w.})])/[\w./+-]+\.jar\b")
 # Some scripts carry an archive after their text.
 _SCRIPT_LIMIT = 1 << 20
+_COMPILED_FOR_OTHERS = "*.opt-[12].pyc"
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Needs:
     text: str = ""
     """Searched for the names of locales, time zones and jars."""
     imports_snakemake: bool = False
+    needs_real_shell: bool = False
 
 
 def find_tools(
@@ -105,6 +107,8 @@ class _Finder:
         names = list(dict.fromkeys(map(os.path.basename, (path, real))))
         if SHELLS.intersection(names):
             self.shells.add(os.path.normpath(path))
+            if self.runtime.is_like_linux and (shell := self.collection.add(path).elf):
+                self.libraries.add_program(path, shell)
             return
         elf = self.collection.add(path).elf
         family = next(filter(None, map(interpreter_family, names)), None) if elf else None
@@ -124,6 +128,7 @@ class _Finder:
 
         exclude = [pattern for recipe in recipes for pattern in recipe.exclude]
         if family == "python":
+            exclude += [_COMPILED_FOR_OTHERS if self.runtime.is_like_linux else "*/__pycache__"]
             only_standard = minimal_for is not None
             files = python_files(
                 self.collection, path, self.environment, exclude, only_standard, self.python_text
@@ -158,6 +163,8 @@ class _Finder:
         if interpreter in SHELLS:
             self.shell_scripts[path] = text
             mentioned = [*analyse(text).commands, *analyse(text).probed]
+            if self.runtime.is_like_linux and analyse(text).refusals:
+                mentioned += commands_passed_on(text, is_unparsed=True)
         elif interpreter_family(interpreter) == "python" and not minimal:
             mentioned = commands_in_python(text)
         elif interpreter_family(interpreter) == "perl" and not minimal:

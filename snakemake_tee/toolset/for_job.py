@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from enum import Enum, auto
 from pathlib import Path
 
 from snakemake_tee.core.errors import TeeError, combined
@@ -12,9 +13,19 @@ from snakemake_tee.toolset.activation import which
 from snakemake_tee.toolset.cache import hashes_of
 from snakemake_tee.toolset.commands import Analysis, analyse
 from snakemake_tee.toolset.finder import Needs
-from snakemake_tee.toolset.scripts import commands_in_python, commands_in_quotes
+from snakemake_tee.toolset.scripts import commands_in_python, commands_in_quotes, commands_passed_on
 
 _COMMAND = "its command"
+
+
+class Shell(Enum):
+    """What runs a job's shell code."""
+
+    HOSTS = auto()
+    OWN = auto()
+    """The runner's, which refuses what it cannot run exactly."""
+    OWN_OR_REAL = auto()
+    """The runner's, which hands what it would refuse to a measured copy of the host's."""
 
 
 def refusals(rule: str, analysis: Analysis, source: str = _COMMAND) -> Iterator[TeeError]:
@@ -25,8 +36,9 @@ def refusals(rule: str, analysis: Analysis, source: str = _COMMAND) -> Iterator[
         )
 
 
-def needs_of(rule: str, payload: Payload, folder: Path, enclave: bool) -> Needs:
-    """For an `enclave`, this raises if the runner's shell would refuse the job."""
+def needs_of(rule: str, payload: Payload, folder: Path, shell: Shell = Shell.HOSTS) -> Needs:
+    """Raises if an enclave with this shell would refuse the job."""
+    enclave = shell is not Shell.HOSTS
     texts = {_COMMAND: payload.command.removeprefix(payload.activation)}
     python: list[str] = []
     r_scripts = []
@@ -51,6 +63,9 @@ def needs_of(rule: str, payload: Payload, folder: Path, enclave: bool) -> Needs:
             if os.path.isfile(folder / name) and not is_sealed(folder / name):
                 texts.setdefault(name, (folder / name).read_text())
     refused = [error for source, found in analyses.items() for error in refusals(rule, found, source)]
+    needs_real_shell = bool(refused)
+    if shell is not Shell.OWN:
+        refused.clear()
     if any("/dev/tty" in text for text in (*texts.values(), *python, *r_scripts)):
         refused.append(
             TeeError(f"rule {rule} uses /dev/tty, which is the host's terminal", "Use standard error.")
@@ -64,9 +79,11 @@ def needs_of(rule: str, payload: Payload, folder: Path, enclave: bool) -> Needs:
     optional += (name for found in analyses.values() for name in (*found.commands, *found.probed))
     optional += (name for text in python for name in commands_in_python(text))
     optional += (name for text in r_scripts for name in commands_in_quotes(text))
+    if shell is Shell.OWN_OR_REAL:
+        optional += (name for text in texts.values() for name in commands_passed_on(text, needs_real_shell))
     modules = [file.read_text(errors="replace") for file in python_modules(payload)] if python else []
     text = "\n".join([*texts.values(), *python, *r_scripts, *modules])
-    return Needs(command.commands, tuple(dict.fromkeys(optional)), text, imports_snakemake=bool(python))
+    return Needs(command.commands, tuple(dict.fromkeys(optional)), text, bool(python), needs_real_shell)
 
 
 def programs_only(needs: Needs, environment: Mapping[str, str], folder: Path) -> ToolSet:

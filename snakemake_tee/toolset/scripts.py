@@ -13,6 +13,8 @@ from snakemake_tee.core.errors import TeeError
 _COMMAND_START = re.compile(r"(?:^|[|;&(`\n]|\b(?:then|do|else|xargs|exec|time)\s)\s*(?:\w+=\S*\s+)*")
 _COMMAND_WORD = re.compile(r"[\w/][\w./+-]*(?=$|[\s|;&)`])")
 _QUOTE_OR_COMMENT = re.compile(r"""#.*|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
+_STARTS_ARGUMENTS = re.compile(r"\b(?:flock|parallel|setsid|stdbuf)\s|Command[\s=]|-program[\s=]")
+_BARE_WORD = re.compile(r"(?<![\w./$-])[A-Za-z][\w+-]*(?![\w./=+-])")
 
 
 def shebang_commands(text: str) -> list[str]:
@@ -52,6 +54,13 @@ def commands_in_quotes(source: str) -> list[str]:
     return _commands_in(
         token[1:-1] for token in _QUOTE_OR_COMMENT.findall(source) if not token.startswith("#")
     )
+
+
+def commands_passed_on(script: str, is_unparsed: bool) -> list[str]:
+    """Words in shell code that a tool may start, or any bare word where their places cannot be told."""
+    if is_unparsed or _STARTS_ARGUMENTS.search(script):
+        return sorted({*_BARE_WORD.findall(script), *_commands_in([script])})
+    return commands_in_quotes(script)
 
 
 def _commands_in(texts: Iterable[str]) -> list[str]:

@@ -31,7 +31,7 @@ pub enum Backing {
     /// A public file that has not been used yet: its SHA-256, and that of its table if the host has one.
     Unread(Origin, [u8; 32], Option<Box<[u8; 32]>>),
     Given(Origin, Box<Proof>),
-    /// A sealed file that the job has no key for.
+    /// A file of the project that the job was not given.
     Withheld(Origin),
     Own(Box<Own>),
 }
@@ -80,7 +80,7 @@ impl Content {
     pub fn check_is_given(&self) -> Result<()> {
         match &*self.backing.borrow() {
             Backing::Withheld(origin) => {
-                let detail = "the job opened this sealed file, which is not among its inputs";
+                let detail = "the job used this file, which is not among its inputs";
                 Err(Fault::new(Kind::UndeclaredInput, detail).at(&*origin.path))
             }
             _ => Ok(()),
@@ -97,9 +97,13 @@ impl Content {
 
     /// The names that a job gives its own files may be secret, so only a given file is named.
     pub fn fault(&self, error: Error) -> Fault {
+        let is_stale = matches!(error, Error::Stale);
         let fault = Fault::from(error);
         match &*self.backing.borrow() {
-            Backing::Given(origin, proof) if matches!(**proof, Proof::Sealed(..)) => fault.at(&*origin.path),
+            Backing::Given(origin, proof) if matches!(**proof, Proof::Sealed(..)) => match is_stale {
+                true => Fault::new(Kind::ChangedInput, "it is not the version that the job was given").at(&*origin.path),
+                false => fault.at(&*origin.path),
+            },
             Backing::Given(origin, _) | Backing::Unread(origin, ..) => {
                 let kind = if origin.is_tool { Kind::ChangedTool } else { Kind::ChangedInput };
                 let detail = match fault.kind {

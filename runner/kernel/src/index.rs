@@ -10,6 +10,7 @@ use tee_layer::store::Proof;
 use crate::Kernel;
 use crate::content::{Backing, Content, Origin, Shelf};
 use crate::inode::{Inode, Node, joined};
+use crate::listed::Listed;
 use crate::processes::Process;
 
 #[derive(Clone, Copy, Deserialize)]
@@ -45,8 +46,9 @@ pub struct Index {
     /// The folders that the job can change, and whether what it leaves there is kept.
     pub areas: BTreeMap<String, bool>,
     pub folders: Vec<String>,
-    /// The sealed files that the job was not given, with their sizes where those are known.
-    pub withheld: BTreeMap<String, Option<u64>>,
+    /// The project's files that the job was not given, with their sizes.
+    pub withheld: BTreeMap<String, u64>,
+    pub listed: Option<Listed>,
     pub files: Vec<Given>,
     pub links: BTreeMap<String, String>,
     pub texts: BTreeMap<String, String>,
@@ -101,7 +103,8 @@ impl Kernel {
             loader: index.loader,
             shelf: Shelf::new(folder),
             console: Content::text(Vec::new()),
-            given: HashMap::new(),
+            given: Default::default(),
+            hidden: Default::default(),
             processes: BTreeMap::new(),
             last_pid: tee_layer::wire::FIRST_PID,
             enclaves: 1,
@@ -122,8 +125,7 @@ impl Kernel {
 
         let file = |backing, size, permissions, time| Inode::dated(Node::File(Content::new(backing, size)), permissions, time);
         for (path, size) in index.withheld {
-            let backing = Backing::Withheld(Origin { path: path.as_str().into(), is_tool: false });
-            kernel.put(&path, file(backing, size, 0o644, 0))?;
+            kernel.put(&path, Inode::withheld(&path, Some(size)))?;
         }
         for (Given { path, sha256, source, size, blocks }, time) in index.files.into_iter().zip(&mut times) {
             let origin = Origin { path: source.unwrap_or(path.clone()), is_tool: size.is_none() };
@@ -149,6 +151,11 @@ impl Kernel {
 
         let first = Process::first(kernel.make_folders(layout.cwd)?);
         kernel.processes.insert(kernel.last_pid, first);
+        if let Some(Listed { folder, hidden }) = index.listed {
+            kernel.hidden = hidden;
+            let project = kernel.make_folders(&folder)?;
+            kernel.pair_with_host(&project, folder);
+        }
         Ok(kernel)
     }
 
@@ -164,10 +171,10 @@ impl Kernel {
         Ok(folder)
     }
 
-    fn give(&mut self, folder: &Rc<Inode>, name: &[u8], inode: Rc<Inode>) -> Rc<Inode> {
+    pub(crate) fn give(&self, folder: &Rc<Inode>, name: &[u8], inode: Rc<Inode>) -> Rc<Inode> {
         inode.is_fixed.update(|is_fixed| is_fixed || folder.is_fixed.get());
         if let Some(path) = (!folder.is_fixed.get()).then(|| folder.path().ok()).flatten() {
-            self.given.insert(joined(&path, name), Rc::downgrade(&inode));
+            self.given.borrow_mut().insert(joined(&path, name), Rc::downgrade(&inode));
         }
         folder.attach(name, inode.clone());
         inode

@@ -1,6 +1,6 @@
 //! Whatever a name or a descriptor can lead to.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -8,7 +8,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use libc::*;
 
-use crate::content::Content;
+use crate::content::{Backing, Content, Origin};
+use crate::listed::Counterpart;
 use crate::pseudo::{Device, Generated};
 use crate::queue::Queue;
 use crate::request::{OrErrno, Outcome, refuse};
@@ -34,6 +35,7 @@ pub struct Folder {
     pub entries: RefCell<BTreeMap<Name, Rc<Inode>>>,
     pub place: RefCell<(Weak<Inode>, Name)>,
     pub generated: Option<Generated>,
+    pub counterpart: OnceCell<Counterpart>,
 }
 
 pub struct Inode {
@@ -80,6 +82,11 @@ impl Inode {
 
     pub fn new_folder(permissions: u32) -> Rc<Self> {
         Self::new(Node::Folder(Box::default()), permissions)
+    }
+
+    pub fn withheld(path: &str, size: Option<u64>) -> Rc<Self> {
+        let backing = Backing::Withheld(Origin { path: path.into(), is_tool: false });
+        Self::dated(Node::File(Content::new(backing, size)), 0o644, 0)
     }
 
     pub fn link(target: &[u8]) -> Rc<Self> {
@@ -136,7 +143,11 @@ impl Inode {
     }
 
     pub fn detach(&self, name: &[u8]) {
-        if let Some(removed) = self.folder().ok().and_then(|folder| folder.entries.borrow_mut().remove(name)) {
+        let Node::Folder(folder) = &self.node else { return };
+        if let Some(counterpart) = folder.counterpart.get() {
+            counterpart.settled.borrow_mut().insert(name.into());
+        }
+        if let Some(removed) = folder.entries.borrow_mut().remove(name) {
             removed.names.update(|names| names - 1);
             removed.changed.set(now());
             self.touch();

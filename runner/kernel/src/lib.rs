@@ -15,6 +15,7 @@ mod index;
 mod inode;
 mod io;
 mod leases;
+mod listed;
 mod locks;
 mod mappings;
 mod names;
@@ -32,7 +33,8 @@ mod signals;
 mod sockets;
 mod waiting;
 
-use std::collections::{BTreeMap, HashMap};
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::{Rc, Weak};
 
 use tee_enclave::Fault;
@@ -49,7 +51,9 @@ pub struct Kernel {
     shelf: content::Shelf,
     console: Rc<content::Content>,
     /// What lay in the writable folders at the start.
-    given: HashMap<Vec<u8>, Weak<inode::Inode>>,
+    given: RefCell<HashMap<Vec<u8>, Weak<inode::Inode>>>,
+    /// What the node's listing of the project must not add.
+    hidden: BTreeSet<String>,
     processes: BTreeMap<u32, processes::Process>,
     last_pid: u32,
     /// How many enclaves the job has needed.

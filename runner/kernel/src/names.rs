@@ -17,6 +17,11 @@ impl Kernel {
         self.permit(folder, W_OK | X_OK)
     }
 
+    fn require_empty(&self, folder: &Rc<Inode>) -> Outcome<()> {
+        self.ask_host_for_all(folder);
+        require(folder.folder()?.entries.borrow().is_empty(), ENOTEMPTY)
+    }
+
     pub(crate) fn masked(&self, pid: u32, mode: u64) -> u32 {
         mode as u32 & !self.processes[&pid].umask
     }
@@ -78,7 +83,7 @@ impl Kernel {
         let inode = place.existing()?;
         self.may_change(&place.folder)?;
         match as_folder {
-            true => require(inode.folder()?.entries.borrow().is_empty(), ENOTEMPTY)?,
+            true => self.require_empty(&inode)?,
             false => require(!inode.is_folder(), EISDIR)?,
         }
         place.folder.detach(&place.name);
@@ -107,7 +112,7 @@ impl Kernel {
         self.may_change(&from.folder)?;
         self.may_change(&to.folder)?;
         match &to.inode {
-            Some(replaced) if moved.is_folder() => require(replaced.folder()?.entries.borrow().is_empty(), ENOTEMPTY)?,
+            Some(replaced) if moved.is_folder() => self.require_empty(replaced)?,
             Some(replaced) => require(!replaced.is_folder(), EISDIR)?,
             None => {}
         }

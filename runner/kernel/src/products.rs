@@ -39,7 +39,7 @@ impl Kernel {
                 let entries = folder.entries.borrow();
                 unseen.extend(entries.iter().map(|(name, inode)| inner((name, inode))).filter(|(path, _)| !excluded(path)));
             }
-            let given = self.given.get(path.as_os_str().as_bytes());
+            let given = self.given.borrow().get(path.as_os_str().as_bytes()).cloned();
             let is_as_given = given.is_some_and(|given| given.as_ptr() == Rc::as_ptr(&inode))
                 && inode.content().is_none_or(|content| !content.is_changed());
             if !is_as_given && !(inode.is_folder() && inode.is_fixed.get()) {

@@ -74,7 +74,7 @@ impl Kernel {
     }
 
     pub(crate) fn look_up(&self, pid: u32, folder: &Rc<Inode>, name: &[u8]) -> Option<Rc<Inode>> {
-        if let found @ Some(_) = folder.entry(name) {
+        if let found @ Some(_) = folder.entry(name).or_else(|| self.ask_host(folder, name)) {
             return found;
         }
         let (process, name) = (&self.processes[&pid], str::from_utf8(name).ok()?);
@@ -103,7 +103,10 @@ impl Kernel {
                 let entries = fs::read_dir(path).into_iter().flatten().flatten();
                 entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
             }
-            _ => return folder.entries.borrow().clone().into_iter().collect(),
+            _ => {
+ self.ask_host_for_all(inode);
+ return folder.entries.borrow().clone().into_iter().collect();
+}
         };
         let found = |name: String| Some((name.as_bytes().into(), self.look_up(pid, inode, name.as_bytes())?));
         names.into_iter().filter_map(found).collect()

@@ -49,6 +49,7 @@ class Installation:
             gconv_folder=os.path.dirname(_compiled_path(libc, "/gconv-modules.cache")),
             zoneinfo_folder=_compiled_path(libc, "/zoneinfo"),
             localtime=_compiled_path(libc, "/localtime"),
+            is_like_linux=True,
         )
 
 

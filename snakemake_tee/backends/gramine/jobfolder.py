@@ -1,44 +1,54 @@
-"""Builds on the host the folder that a blueprint describes."""
+"""Builds on the host the folder that a job under Gramine starts in.
 
+It holds `job/`, which is Gramine's empty working folder, `raw/`, where the job keeps its ciphertext, and
+`host`, a link to `/` through which it reads tools and inputs.
+"""
+
+import grp
+import json
 import os
-from collections.abc import Callable
+import pwd
+import re
+import socket
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from snakemake_tee.backends.gramine.blueprint import SHELL_STUB, GramineBlueprint
-from snakemake_tee.backends.libos.files import private_copy
-from snakemake_tee.core.project import Project
+from snakemake_tee.backends.gramine import blocks
+from snakemake_tee.backends.gramine.blueprint import GramineBlueprint
+from snakemake_tee.protocol.messages import PublicFile
 
-LENT = "lent"
-_LARGEST_COPY = 32 << 20
+# The runner accepts no other name.
+_PLAIN_NAME = re.compile(r"(?!-)[A-Za-z0-9._@-]{1,64}")
 
 
-def build(
-    blueprint: GramineBlueprint, project: Project, folder: Path, can_lend: Callable[[], bool]
-) -> list[tuple[Path, Path]]:
-    """Returns what must be bound, writable, into the job's mount namespace: sources and their places.
+def build(blueprint: GramineBlueprint, folder: Path) -> None:
+    raw, index = folder / "raw", json.loads(blueprint.description)["index"]
+    raw.mkdir()
+    (folder / "job").mkdir()
+    (folder / "host").symlink_to("/")
+    (raw / "job.json").write_text(blueprint.description)
+    times = [_modified(file) for file in (*index["files"], *index["sealed"])]
+    (raw / "account.json").write_text(json.dumps({**_account(), "times": times}))
+    for file in index["files"]:
+        if "blocks" in file:
+            # Without it the runner says, at the first use, that the file has changed.
+            table = blocks.table_of(Path(file["path"]), PublicFile(sha256=file["sha256"], size=file["size"]))
+            (raw / f"blocks-{file['blocks']}").write_bytes(table or b"")
 
-    If this makes the folder LENT, the job must start under `snakemake-tee-host lend`.
-    """
-    for name in blueprint.folders:
-        (folder / name).mkdir(parents=True, exist_ok=True)
-    for name, text in blueprint.files.items():
-        (folder / name).write_text(text)
-    (folder / SHELL_STUB).chmod(0o755)
-    for name, target in blueprint.links.items():
-        (folder / name).symlink_to(target)
 
-    binds = [(folder, folder)]
-    for number, (name, places) in enumerate(blueprint.inputs.items()):
-        source, copy = project.path(name), folder / f"input-{number}"
-        if source.stat().st_size > _LARGEST_COPY and can_lend():
-            (copy := folder / LENT / copy.name).parent.mkdir(exist_ok=True)
-            copy.symlink_to(source)
-        else:
-            private_copy(source, copy)
-        for place in places:
-            if os.path.isabs(place):
-                binds.append((copy, Path(place).resolve()))
-            elif not (folder / place).is_symlink():
-                (folder / place).parent.mkdir(parents=True, exist_ok=True)
-                (folder / place).symlink_to(copy)
-    return binds
+def _modified(file: dict[str, Any]) -> int:
+    try:
+        return os.stat(file.get("source", file["path"])).st_mtime_ns
+    except OSError:
+        return 0
+
+
+def _account() -> dict[str, object]:
+    names = {"user": "", "group": "", "host": socket.gethostname()}
+    with suppress(KeyError):
+        names["user"] = pwd.getpwuid(os.getuid()).pw_name
+    with suppress(KeyError):
+        names["group"] = grp.getgrgid(os.getgid()).gr_name
+    plain = {role: name if _PLAIN_NAME.fullmatch(name) else "" for role, name in names.items()}
+    return {"uid": os.getuid(), "gid": os.getgid(), **plain}

@@ -5,7 +5,7 @@ import signal
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from snakemake_tee.backends import namespaces
 from snakemake_tee.backends.gramine import blueprint, jobfolder, signing
@@ -37,33 +37,28 @@ class GramineLauncher(LibosLauncher):
     def installation(self) -> Installation:
         return find_gramine(sgx=self.model.hardware)
 
-    @cached_property
-    def _has_fuse(self) -> bool:
-        return namespaces.fuse_obstacle() is None
-
     def describe_installation(self) -> str:
         return f"version {self.installation.version} in {self.installation.commands}"
+
+    def lock_section(self) -> dict[str, Any]:
+        return {role: path for role, path in super().lock_section().items() if role != "layer"}
 
     def probes(self) -> list[Probe]:
         return probe_node(self.probe_libos()) if self.model.hardware else [self.probe_libos()]
 
     def launch(self, granted: GrantedJob, folder: Path) -> Launch:
         drawn, folder = cast(blueprint.GramineBlueprint, granted.blueprint), folder.resolve()
-        binds = jobfolder.build(drawn, self.project, folder, lambda: self._has_fuse)
+        jobfolder.build(drawn, folder)
+        command: list[str | Path] = [*namespaces.isolation(), "--bind", folder, folder]
         details: dict[str, object] = {"gramine": self.installation.version, "enclave": asdict(drawn.sizing)}
         if self.model.hardware:
             details["mrenclave"] = signing.sign(
                 drawn.manifest.encode(), folder / "job", self.installation
             ).hex()
-            binds.append((Path("/dev/sgx_enclave"), Path("/dev/sgx_enclave")))
+            command += ["--dev-bind", "/dev/sgx_enclave", "/dev/sgx_enclave"]
         else:
             (folder / "job.manifest").write_text(drawn.manifest)
 
-        lent = folder / jobfolder.LENT
-        command: list[str | Path] = [program(native.HOST), "lend", lent] if lent.exists() else []
-        command += namespaces.isolation()
-        for source, place in binds:
-            command += ["--dev-bind" if source.is_char_device() else "--bind", source, place]
         command += ["--chdir", folder / "job", "--", program(native.HOST), "measure"]
         command += self.installation.command(str(folder / "job"))
         return Launch(

@@ -1,26 +1,29 @@
 """Gramine, on SGX or in direct mode, where it runs the same manifest with no protection."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 from snakemake_tee.backends.gramine import blueprint
 from snakemake_tee.backends.gramine.installation import find_gramine
 from snakemake_tee.backends.libos.model import EnclaveJob, LibosModel
-from snakemake_tee.backends.model import Blueprint
+from snakemake_tee.backends.model import Blueprint, Site, Surroundings
 from snakemake_tee.core.resources import program
 from snakemake_tee.core.tools import Runtime, ToolSet
 from snakemake_tee.protocol.messages import InputFacts
+from snakemake_tee.toolset.for_job import Shell
 
-RUNNER, PRELOAD = "snakemake-tee-runner", "tee_preload.*so"
+RUNNER, LAYER, PRELOAD = "snakemake-tee-runner", "snakemake-tee-layer", "tee_preload.*so"
 
 
 class GramineJob(EnclaveJob):
-    def draw(self, nonce: str, sealed: Mapping[str, InputFacts]) -> Blueprint:
-        return blueprint.draw(self, nonce, sealed)
+    def draw(self, nonce: str, sealed: Mapping[str, InputFacts], around: Surroundings) -> Blueprint:
+        return blueprint.draw(self, nonce, sealed, around)
 
 
 class GramineModel(LibosModel):
     proves_code = True
+    shell = Shell.OWN_OR_REAL
     blueprint_type = blueprint.GramineBlueprint
     job_type = GramineJob
     lock_section = "gramine"
@@ -29,11 +32,17 @@ class GramineModel(LibosModel):
         return find_gramine(sgx=for_sgx).runtime
 
     def library_path(self, tools: ToolSet) -> Sequence[str]:
-        return blueprint.COMMON_LIBRARIES, *tools.library_folders
+        return tools.library_folders
 
     def own_files(self, for_sgx: bool) -> dict[str, Path]:
         libsysdb = find_gramine(sgx=for_sgx).libsysdb
-        return {"libsysdb": libsysdb, "runner": program(RUNNER), "preload": program(PRELOAD)}
+        programs = {"runner": RUNNER, "layer": LAYER, "preload": PRELOAD}
+        return {"libsysdb": libsysdb, **{role: program(name) for role, name in programs.items()}}
+
+    def site(self, project: str, owner: bytes, section: Mapping[str, Any], for_sgx: bool) -> Site:
+        """The layer lies beside the runner, so a lock file does not name it."""
+        layer = str(PurePosixPath(section["runner"]).with_name(LAYER))
+        return super().site(project, owner, {**section, "layer": layer}, for_sgx)
 
 
 _LAUNCHER = "snakemake_tee.backends.gramine.launcher:GramineLauncher"

@@ -74,7 +74,7 @@ class LibosLauncher(Launcher):
     def prepare(self, spec: DescribedJob) -> PreparedJob:
         """An enclave has neither conda nor `module`, so the job arrives activated."""
         project, payload, folder = self.project, spec.payload, self.project.path(spec.job.folder)
-        needs = for_job.needs_of(spec.job.rule, payload, folder, enclave=True)
+        needs = for_job.needs_of(spec.job.rule, payload, folder, self.model.shell)
         environment = activated(payload.activation, payload.environment)
         site = self.model.site(str(project.root), project.owner, self.lock_section(), self.model.hardware)
         self.check_tools(needs.required, environment, folder)

@@ -44,7 +44,7 @@ class LibosModel(Model, ABC):
         return {name: Path(runtime.folder, name) for name in runtime.libraries}
 
     def refusals(self, jobs: Sequence[Job]) -> Iterator[TeeError]:
-        for job, analysis in analyses(jobs):
+        for job, analysis in analyses(jobs) if self.shell is for_job.Shell.OWN else ():
             yield from for_job.refusals(job.rule, analysis)
         yield from super().refusals(jobs)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from snakemake_tee.backends.libos.model import EnclaveJob, LibosModel
-from snakemake_tee.backends.model import Blueprint
+from snakemake_tee.backends.model import Blueprint, Surroundings
 from snakemake_tee.backends.occlum import layout
 from snakemake_tee.backends.occlum.cache import enclave_for
 from snakemake_tee.backends.occlum.installation import find_occlum
@@ -20,6 +20,7 @@ from snakemake_tee.core.resources import program
 from snakemake_tee.core.sizing import EnclaveSettings, Sizing
 from snakemake_tee.core.tools import Runtime, ToolSet
 from snakemake_tee.protocol.messages import InputFacts
+from snakemake_tee.toolset.for_job import Shell
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class OcclumJob(EnclaveJob):
     def staging(self) -> dict[str, Any]:
         return layout.draw_staging(self)
 
-    def draw(self, nonce: str, sealed: Mapping[str, InputFacts]) -> Blueprint:
+    def draw(self, nonce: str, sealed: Mapping[str, InputFacts], around: Surroundings) -> Blueprint:
         owner = self.site.owner.hex()
         return OcclumBlueprint(nonce, self.tools, self.sizing, self.staging, owner, self.hardware)
 
@@ -52,6 +53,7 @@ class OcclumModel(LibosModel):
     # Occlum asks the processor for this only with EDMM.
     requires_exinfo = False
     shares_enclave = True
+    shell = Shell.OWN
     blueprint_type = OcclumBlueprint
     job_type = OcclumJob
     lock_section = "occlum"

@@ -75,7 +75,7 @@ class Subject:
         payload, folder = self.specs[1].payload, self.project.path(self.job.folder)
         # A tool that is missing fails each cell, with the backend's own explanation.
         with suppress(TeeError):
-            needs = for_job.needs_of(self.job.rule, payload, folder, enclave=False)
+            needs = for_job.needs_of(self.job.rule, payload, folder)
             tools = for_job.programs_only(needs, activated(payload.activation, payload.environment), folder)
             return sorted(file.sha256 for file in tools.files)
         return []

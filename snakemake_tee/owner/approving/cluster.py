@@ -44,6 +44,10 @@ class Cluster:
         own = {os.path.basename(file.path): file.sha256 for file in self._site.files.values()}
         return own | hashes_of(self.model.runtime_files(for_sgx=True))
 
+    @property
+    def copy(self) -> Path:
+        return self._roots[0]
+
     def definition(self, spec: DescribedJob) -> Definition:
         return Definition.of(replace(spec, job=self._moved_job(spec.job)))
 
@@ -62,7 +66,7 @@ class Cluster:
             config=spec.payload.config,
         )
         needs = for_job.needs_of(
-            job.rule, payload, self._roots[0] / job.folder, enclave=self.model.has_enclaves
+            job.rule, payload, self.copy / job.folder, self.model.shell
         )
         needs = replace(
             needs,

@@ -6,20 +6,21 @@ owner drew, on an acceptable platform. Of a request, only the job's name, attemp
 are used. The rest is only compared.
 """
 
+import os
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from snakemake_tee.backends.model import Blueprint, PreparedJob
+from snakemake_tee.backends.model import Blueprint, PreparedJob, Surroundings
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob
 from snakemake_tee.evidence.assurance import attested, simulated
 from snakemake_tee.evidence.collateral_source import CollateralSource
-from snakemake_tee.owner import approvals
+from snakemake_tee.owner import approvals, inventory
 from snakemake_tee.owner.approving.cluster import Cluster
 from snakemake_tee.owner.broker.authority import Authority, Clearance, claim_of
-from snakemake_tee.owner.broker.inputs import resolve_inputs
+from snakemake_tee.owner.broker.inputs import made_before, resolve_inputs
 from snakemake_tee.owner.broker.ledger import Attempt, Inputs, Ledger
 from snakemake_tee.protocol.approval import Approval
 from snakemake_tee.protocol.grants import Definition
@@ -51,6 +52,9 @@ class ApprovedPlan(Authority):
         self.approval, self._cluster, self._build = approval, cluster, build
         self._attestation = cluster.policy.attestation
         self._collateral = CollateralSource(self._attestation)
+        public = {name: file.size for job in approval.jobs.values() for name, file in job.public.items()}
+        sealed = {name: entry.size for name, entry in inventory.read(cluster.owner).items()}
+        self._given = {name: size for name, size in (public | sealed).items() if not os.path.isabs(name)}
         self._drawn: dict[str, _Drawn] = {}
         # Measuring takes as long as the enclave's start, and runs beside it.
         self._measuring = ThreadPoolExecutor(2)
@@ -119,7 +123,7 @@ class ApprovedPlan(Authority):
         return replace(spec, job=replace(spec.job, edmm=request.edmm), step=request.step)
 
     def _draw(self, attempt: Attempt) -> _Drawn:
-        """Depends only on the log and the approval, so a restarted broker expects the same enclave."""
+        """Depends only on what the owner has stored, so a restarted broker expects the same enclave."""
         if attempt.nonce in self._drawn:
             return self._drawn[attempt.nonce]
         job, inputs = self.approval.jobs.get(attempt.request.definition.key), attempt.inputs
@@ -128,7 +132,8 @@ class ApprovedPlan(Authority):
         spec = replace(self._owners_version(attempt.request), sealed_inputs=inputs.certainty)
         public = job.public | inputs.released
         prepared, _ = self._cluster.prepare(spec, public, job.folders)
-        blueprint, mrenclave = prepared.draw(attempt.nonce, inputs.sealed), None
+        around = Surroundings(self._cluster.copy, self._given | made_before(self.approval, inputs, self.ledger))
+        blueprint, mrenclave = prepared.draw(attempt.nonce, inputs.sealed, around), None
         if self._cluster.model.hardware or not self._attestation.allow_simulated:
             mrenclave = self._measuring.submit(blueprint.mrenclave, self._attestation.tool_root)
         if len(self._drawn) >= _DRAWN_JOBS and (

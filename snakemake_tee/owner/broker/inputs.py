@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.names import lies_in
+from snakemake_tee.core.sealed import OWN_FOLDERS
 from snakemake_tee.owner.broker.ledger import Attempt, Inputs, Ledger
 from snakemake_tee.protocol.approval import Approval, ApprovedJob
 from snakemake_tee.protocol.messages import InputFacts, PublicFile, Receipt, Subject
@@ -37,6 +38,22 @@ def resolve_inputs(approval: Approval, job: ApprovedJob, ledger: Ledger) -> Inpu
                 if lies_in(link, [name]):
                     _add_link(inputs, link, attempt, attempt.receipt, approval.project, declared)
     return inputs
+
+
+def made_before(approval: Approval, inputs: Inputs, ledger: Ledger) -> dict[str, int]:
+    """The sizes of the lasting files of all the jobs that this one descends from."""
+    sizes: dict[str, int] = {}
+    unseen, seen = list(inputs.sources.items()), set()
+    while unseen:
+        key, nonce = unseen.pop()
+        attempt, job = ledger.by_nonce.get(nonce), approval.jobs.get(key)
+        if nonce not in seen and attempt and attempt.receipt and job:
+            seen.add(nonce)
+            unseen += attempt.inputs.sources.items()
+            for subject in attempt.receipt.subject:
+                if not lies_in(subject.name, [*job.temporary, *OWN_FOLDERS]):
+                    sizes.setdefault(subject.name, subject.annotations.size)
+    return sizes
 
 
 def _current(

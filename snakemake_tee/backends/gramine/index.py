@@ -1,0 +1,86 @@
+"""The index: every file that a job begins with, and the hash or identity that it must have.
+
+The runner's kernel builds the job's whole file system from it. `runner/kernel/src/index.rs` reads it.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from hashlib import sha256
+from os.path import basename, dirname, join, normpath
+from typing import Any
+
+from snakemake_tee.backends.gramine import blocks
+from snakemake_tee.backends.libos.files import LOADER
+from snakemake_tee.backends.libos.model import SHELL_PATHS, EnclaveJob, check_tools_hide_nothing
+from snakemake_tee.backends.model import Surroundings
+from snakemake_tee.core.names import within
+from snakemake_tee.core.sealed import OWN_FOLDERS
+from snakemake_tee.core.tools import ToolFile
+from snakemake_tee.protocol.messages import InputFacts
+
+_REAL_SHELLS = "/.tee/shells"
+_PRELOAD = "/usr/lib/snakemake-tee/preload.so"
+_SCRATCH = ("/tmp", "/var/tmp", "/dev/shm")
+
+
+def index_of(job: EnclaveJob, sealed: Mapping[str, InputFacts], around: Surroundings) -> dict[str, Any]:
+    spec, tools, project = job.described, job.tools, job.site.project
+
+    def inside(name: str) -> str:
+        return normpath(join(project, name))
+
+    outputs = [inside(output.path) for output in spec.job.outputs]
+    public = {inside(name): file for name, file in job.public.items()}
+    check_tools_hide_nothing(tools, public, [*map(inside, sealed), *outputs])
+
+    areas = dict.fromkeys((*_SCRATCH, inside(spec.payload.environment.get("TMPDIR", "/tmp"))), False)
+    areas |= {folder: True for folder in map(dirname, outputs) if not within(folder, [project])}
+    areas[project] = True
+    folders = [inside(name) for name in spec.public_inputs if name not in job.public]
+
+    files = [_entry(file) for file in _tool_files(job)]
+    tool_paths = {file.path for file in tools.files}
+    for name, file in job.public.items():
+        if inside(name) not in tool_paths:
+            files.append({"path": inside(name), "sha256": file.sha256, "size": file.size})
+            if table := blocks.table_of(around.copy / name, file):
+                files[-1]["blocks"] = sha256(table).hexdigest()
+
+    own = [*outputs, *map(inside, spec.job.by_products)]
+    withheld = {inside(name): size for name, size in (around.others or {}).items()}
+    hidden = [*own, *map(inside, OWN_FOLDERS), *tools.trees, *areas.keys() - {project}]
+    shortcuts = {path: [one.model_dump() for one in known] for path, known in tools.shortcuts.items()}
+    return {
+        "loader": join(tools.library_folders[0], LOADER),
+        "areas": areas,
+        "folders": sorted({*folders, *map(dirname, outputs)}),
+        "withheld": {path: size for path, size in sorted(withheld.items()) if not within(path, own)},
+        "listed": {"folder": project, "hidden": sorted(hidden)} if around.others is None else None,
+        "files": files,
+        "links": dict(tools.links),
+        "texts": {"/.tee/shortcuts.json": json.dumps(shortcuts), "/etc/ld.so.preload": f"{_PRELOAD}\n"},
+        # A linked input is also shown under the name that it is bound to, as it is in the project.
+        "sealed": [
+            {"path": path, "source": inside(name), "identity": facts.identity}
+            for name, facts in sealed.items()
+            for path in sorted({inside(name), inside(facts.bound_to)})
+        ],
+    }
+
+
+def _tool_files(job: EnclaveJob) -> Iterator[ToolFile]:
+    """The runner takes each shell's place, and finds the real one under another folder."""
+    tools, runner, preload = job.tools, job.site.files["runner"], job.site.files["preload"]
+    real_shells = {file.path: file for file in tools.files if file.path in tools.shells}
+    by_name = {basename(path): file for path, file in real_shells.items()}
+    yield from (file for file in tools.files if file.path not in real_shells)
+    yield ToolFile(_PRELOAD, preload.path, preload.sha256)
+    for path in sorted({*SHELL_PATHS, *tools.shells}):
+        yield ToolFile(path, runner.path, runner.sha256)
+        if real := real_shells.get(path) or by_name.get(basename(path)):
+            yield ToolFile(_REAL_SHELLS + path, real.source, real.sha256)
+
+
+def _entry(file: ToolFile) -> dict[str, Any]:
+    source = {"source": file.source} if file.source != file.path else {}
+    return {"path": file.path, "sha256": file.sha256, **source}
