@@ -95,6 +95,8 @@ def _print_rules(found: PortingReport) -> None:
     terminal.table(
         headings, ([row[name] for name in headings] for row in rows), ["jobs", "to run", "threads"]
     )
+    if real := [rule.rule for rule in found.rules if rule.real_shell]:
+        terminal.show(f"\nUnder a real, measured bash, which starts more enclaves: {', '.join(real)}")
     model = found.launcher.model
     protection = "no hardware protects the jobs, so the host's root can also read their data"
     if model.can_protect:

@@ -27,6 +27,7 @@ _REMEDIES = {
     "lost_io": "`snakemake-tee logs` shows what the job printed.",
     "shell": "`snakemake-tee logs` shows what the job printed.",
     "memory": "Without FUSE, a job's files are held in memory. Make /dev/fuse usable, or add memory.",
+    "no_room": "Raise the rule's `mem_mb` or `threads`, or `size_mb` or `thread_slots` in tee.yaml.",
     "message": "The node's and the owner's snakemake-tee may differ in version. If not, suspect tampering.",
     "setup": "`snakemake-tee doctor` checks what this machine lacks.",
     "io": "Check the path and its permissions.",

@@ -38,6 +38,8 @@ class RuleReport:
     tools: list[str] | None = None
     """None if they are not known."""
     enclave: Sizing | None = None
+    real_shell: bool = False
+    """Whether its shell code runs under the host's bash, which starts more enclaves than the runner's."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,7 @@ class PortingReport:
         payload, folder = spec.payload, self.project.path(spec.job.folder)
         needs = for_job.needs_of(report.rule, payload, folder)
         report.tools = _shown(needs.required)
+        report.real_shell = needs.needs_real_shell and self.launcher.model.shell is for_job.Shell.OWN_OR_REAL
         exists = partial(which, environment=activated(payload.activation, payload.environment), folder=folder)
         named = (name for name in needs.optional if name not in ("bash", "sh") and exists(name))
         report.tools = _shown([*needs.required, *named])

@@ -32,6 +32,7 @@ pub enum Kind {
     Unsupported,
     Shell,
     Memory,
+    NoRoom,
     Message,
     Setup,
 }

@@ -167,8 +167,8 @@ impl Kernel {
     pub(crate) fn fail(&self, failure: u64) -> Outcome {
         let (kind, detail) = match failure {
             failure::SHELL => (Kind::Shell, "a shell that a tool started stopped; the job's log has its reason"),
-            failure::NO_PROCESS => (Kind::Memory, "Gramine could not start another process"),
-            failure::NO_THREAD => (Kind::Memory, "a process could not start another thread"),
+            failure::NO_PROCESS => (Kind::NoRoom, "Gramine could not start another process"),
+            failure::NO_THREAD => (Kind::NoRoom, "a process could not start another thread"),
             failure::SHARED_MEMORY => (Kind::Unsupported, "a tool changed the protection of a shared mapping"),
             _ => (Kind::MissingTool, "a program could not be loaded"),
         };

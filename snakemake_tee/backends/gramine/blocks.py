@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from snakemake_tee.core import atomic
+from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.resources import cache_folder
 from snakemake_tee.protocol.messages import PublicFile
 
@@ -31,10 +32,9 @@ def table_of(path: Path, pinned: PublicFile) -> bytes | None:
     if whole.hexdigest() != pinned.sha256:
         return None
     try:
-        cached.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with atomic.assembling(cached) as partial:
-            partial.write_bytes(table)
-    except OSError:
-        # Compute nodes often mount the home folder read-only.
+        with atomic.replacing(cached) as file:
+            file.write(table)
+    except (OSError, TeeError):
+        # Another job may be writing it, and compute nodes often mount the home folder read-only.
         _recent[pinned.sha256] = bytes(table)
     return bytes(table)
