@@ -1,19 +1,12 @@
 """The runner's shell under real Gramine, on sealed files, against bash on plain ones."""
 
-import os
-import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from in_process import local_run
-from lab import PROFILES, SHARED, Lab
+from lab import SHARED
 from shell_generator import generate
-
-from snakemake_tee.backends.launcher import launcher_for
-from snakemake_tee.core.jobs import Job, Output, Payload
-from snakemake_tee.core.policy import Policy
-from snakemake_tee.core.project import Project
+from twin import Twin
 
 EXAMPLES = Path("/usr/share/doc/bowtie2/examples")
 CASES_FILE = SHARED / "shell-cases.txt"
@@ -28,47 +21,20 @@ PREPARE = f"""
 
 
 @pytest.fixture(scope="module")
-def compare(tmp_path_factory):
-    """Runs a command both ways, through the backend but without Snakemake, and compares `out`."""
-    lab = Lab(tmp_path_factory.mktemp("shell"), "gramine")
-    subprocess.run(["bash", "-ec", PREPARE], cwd=lab.raw, check=True, capture_output=True)
-    lab.tee("init")
-    sealed = sorted(path.name for path in lab.raw.iterdir() if path.is_file())
-    lab.tee("seal", *(lab.raw / name for name in sealed), ".")
-    shutil.copytree(lab.raw / "ref", lab.project / "ref")
-    given = {*os.listdir(lab.project), ".tee"}
-    environment = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
-
-    def compare(command, folder):
-        command = f"set -euo pipefail; {command}"
-        shutil.copytree(lab.raw, folder / "plain")
-        subprocess.run(
-            ["bash", "-c", command], cwd=folder / "plain", env=environment, capture_output=True, check=True
-        )
-        subprocess.run(
-            ["rm", "-rf", "--", *set(os.listdir(lab.project)) - given], cwd=lab.project, check=True
-        )
-        job = Job("case", {}, tuple(sealed), (Output("out"),), command=command, threads=2)
-        with run.confidential_step(job, Payload("/bin/bash", command, environment)) as step:
-            step.finish()
-        assert lab.unseal("out") == (folder / "plain/out").read_bytes()
-
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("XDG_CONFIG_HOME", "XDG_CACHE_HOME"):
-            patch.setenv(name, lab.env[name])
-        project = Project(lab.project)
-        run = local_run(launcher_for(PROFILES["gramine"][1], project, Policy()))
-        yield compare
+def twin(tmp_path_factory):
+    twin = Twin(tmp_path_factory.mktemp("shell"), "gramine")
+    subprocess.run(["bash", "-ec", PREPARE], cwd=twin.raw, check=True, capture_output=True)
+    return twin.give(public=["ref"])
 
 
 @pytest.mark.parametrize("command", CASES, ids=lambda command: command[:40])
-def test_commands_that_pipelines_use(compare, command, tmp_path):
-    compare(command, tmp_path)
+def test_commands_that_pipelines_use(twin, command):
+    twin.compare(command)
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_generated_commands(compare, seed, tmp_path):
-    compare(f"({generate(seed)}\n) || echo status $? >> out", tmp_path)
+def test_generated_commands(twin, seed):
+    twin.compare(f"({generate(seed)}\n) || echo status $? >> out")
 
 
 @pytest.mark.parametrize(
@@ -83,5 +49,5 @@ def test_generated_commands(compare, seed, tmp_path):
     ],
     ids=lambda command: command[:40],
 )
-def test_what_the_runner_supplies(compare, command, tmp_path):
-    compare(command, tmp_path)
+def test_moves_globs_and_wrappers(twin, command):
+    twin.compare(command)
