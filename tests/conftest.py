@@ -46,7 +46,8 @@ SLOW = {
     *("test_examples", "test_packaging", "test_variant_calling", "test_features", "test_real_slurm"),
     *("test_jobs", "test_leaks", "test_many_inputs", "test_sandbox", "test_tool_cases", "test_sweep"),
     *("test_approving", "test_key_release", "test_keeping_work"),
-    *("test_gramine_backend", "test_shell_under_gramine", "test_tools_under_gramine"),
+    *("test_gramine_backend", "test_shell_under_gramine", "test_tools_under_gramine", "test_like_linux"),
+    "test_hostile_host",
     *("test_occlum_runs", "test_occlum_remote", "test_occlum_staging", "test_shell_under_occlum"),
 }
 

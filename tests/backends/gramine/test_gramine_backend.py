@@ -1,11 +1,13 @@
 """What is particular to the Gramine backend: refusals, measured files, sizing and SGX manifests."""
 
+import json
 import os
 import random
 import shutil
 import subprocess
 import sys
 import tomllib
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -19,7 +21,7 @@ from snakemake_tee.backends.gramine import jobfolder
 from snakemake_tee.backends.gramine.installation import find_gramine
 from snakemake_tee.backends.gramine.signing import expected_mrenclave
 from snakemake_tee.backends.launcher import launcher_for
-from snakemake_tee.backends.model import Site
+from snakemake_tee.backends.model import Site, Surroundings
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob, Job, Output, Payload
 from snakemake_tee.core.policy import Policy
@@ -38,20 +40,23 @@ def tamper_before_start(lab, statement):
 import os, shutil
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.backends.gramine import jobfolder
-def build(blueprint, project, folder, can_lend, build=jobfolder.build):
-    binds = build(blueprint, project, folder, can_lend)
+def build(blueprint, folder, build=jobfolder.build):
+    build(blueprint, folder)
     {statement}
-    return binds
 jobfolder.build = build
 """
     lab.write("Snakefile", hook + (lab.project / "Snakefile").read_text())
 
 
-def test_constructs_are_refused_before_the_first_job(lab):
+def test_plan_says_which_rules_run_under_the_real_shell(gramine_lab):
+    lab = gramine_lab
     lab.seal("in", "ACGT")
-    lab.rule("cat in > x\nmkfifo pipe; cat in > out")
-    message = lab.refused("plan", "--profile", "gramine-direct")
-    assert "rule step, line 2" in message and "mkfifo" in message and "Rewrite:" in message
+    lab.rule("cat in > out")
+    assert "real, measured bash" not in lab.tee("plan", "--profile", "gramine-direct")
+    lab.rule("trap 'cat in > out' USR1; kill -USR1 $$")
+    assert "real, measured bash, which starts more enclaves: step" in lab.tee("plan", "--profile", "gramine-direct")
+    lab.run()
+    assert lab.unseal("out") == b"ACGT"
 
 
 @without_sgx
@@ -78,19 +83,15 @@ def test_doctor_names_what_is_missing(lab):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("open('tool', 'a').write('x')", "tool has changed since it was measured"),
-        ("open('ref', 'w').write('TTTT')", "ref has changed since it was measured"),
-        ("shutil.copy('../raw/stale', folder / 'input-0')", "in: it is not the version"),
-        ("shutil.copy('other', folder / 'input-0')", "in: it is not the version"),
-        ("os.remove(folder / 'input-1')", "other: No such file"),
-        (
-            "os.remove(folder / 'job/other'); os.symlink(folder / 'input-0', folder / 'job/other')",
-            "Permission denied",
-        ),
-        ("(folder / 'job/planted').write_text('x')", "does not open"),
-        ("(folder / 'job.json').write_text('{}')", "job.json has changed"),
+        ("open('tool', 'a').write('x')", "tool: it has changed since it was measured"),
+        ("open('ref', 'w').write('TTTT')", "ref: it has changed since it was measured"),
+        ("shutil.copy('../raw/stale', 'in')", "in: it is not the version"),
+        ("shutil.copy('other', 'in')", "in: it is not the version"),
+        ("os.remove('other')", "other: No such file"),
+        ("(folder / 'raw/job.json').write_text('{}')", "not the description that was measured"),
+        ("(folder / 'raw/account.json').write_text('{\"user\": \"a:b\"}')", "characters that no name has"),
     ],
-    ids=["tool", "reference", "stale", "swapped", "hidden", "swapped for tools", "added", "description"],
+    ids=["tool", "reference", "stale", "swapped", "hidden", "description", "account"],
 )
 def test_what_the_host_changes_stops_the_job(gramine_lab, statement, message):
     lab = gramine_lab
@@ -99,7 +100,7 @@ def test_what_the_host_changes_stops_the_job(gramine_lab, statement, message):
     lab.seal("other", "other")
     lab.write("ref", "ACGT")
     shutil.copy("/usr/bin/sort", lab.project / "tool")
-    lab.rule("./tool in other ref > out", ["in", "other", "ref"])
+    lab.rule("./tool in other ref > out || true", ["in", "other", "ref"])
     lab.run()
     tamper_before_start(lab, statement)
     assert message in lab.fail("--force")
@@ -119,7 +120,6 @@ def test_a_tool_that_meets_a_damaged_block_fails_the_job(gramine_lab, reader):
 def test_a_write_that_fails_only_at_close_fails_the_job(gramine_lab, writer):
     lab = gramine_lab
     lab.seal("in", "ACGT")
-    # Gramine holds up to 48 nodes of a file in memory, and writes them when it is closed.
     lab.rule(f"head -c 5M /dev/zero | dd of=/tmp/fill bs=1M || true; seq 20000 | {writer} || true")
     lab.prefix = on_small_disk(lab.project, "2m")
     assert "disk is full" in lab.fail()
@@ -131,25 +131,47 @@ def test_a_file_size_limit_fails_the_job(gramine_lab):
     lab.seal("in", "ACGT")
     lab.rule("seq 25000 | dd of=out status=none || true")
     lab.prefix = ["prlimit", "--fsize=100000"]
-    assert "could not read or write a file in full" in lab.fail()
+    assert "file-size limit" in lab.fail()
     assert lab.files() == {"in"}
 
 
-def test_large_unused_neighbours_are_not_hashed(gramine_lab):
+@pytest.mark.parametrize(("reader", "is_noticed"), [("head -c 9", False), ("tail -c 9", True), ("cksum", True)])
+def test_a_large_public_input_is_checked_block_by_block(gramine_lab, reader, is_noticed):
     lab = gramine_lab
-    lab.seal("in", "ACGT\n")
-    lab.write("ref/genome.fa", "TTTT\n")
-    os.truncate(lab.write("ref/genome.fa.bwt", ""), 40 << 20)
-    lab.rule("sort in ref/genome.fa > out", ["in", "ref/genome.fa"])
-    tamper_before_start(lab, "open('ref/genome.fa.bwt', 'r+').write('x')")
+    lab.seal("in", "ACGT")
+    os.truncate(lab.write("index", "123456789"), 40 << 20)
+    lab.rule(f"{reader} index > out || true", ["in", "index"])
+    tamper_before_start(lab, "os.pwrite(os.open('index', os.O_WRONLY), b'x', (40 << 20) - 1)")
+    if is_noticed:
+        assert "index: it has changed since it was measured" in lab.fail()
+    else:
+        lab.run()
+        assert lab.unseal("out") == b"123456789"
+
+
+@pytest.mark.parametrize("other", ["sealed", "plain"])
+def test_a_file_that_the_job_was_not_given_is_listed_and_fails_it_by_name(gramine_lab, other):
+    lab = gramine_lab
+    lab.seal("data/a/in", "ACGT")
+    lab.seal("data/b/in", "TTTT") if other == "sealed" else lab.write("data/b/in", "TTTT")
+    lab.rule("d=da; echo $d\"ta\"/*/* > out", ["data/a/in"])
     lab.run()
-    assert lab.unseal("out") == b"ACGT\nTTTT\n"
+    assert lab.unseal("out") == b"data/a/in data/b/in\n"
+    lab.rule("d=da; cat $d\"ta\"/*/* > out || true", ["data/a/in"])
+    assert "data/b/in: the job used this file, which is not among its inputs" in lab.fail("--force")
 
 
-def test_a_nested_shell_that_fails_unnoticed_fails_the_job(gramine_lab):
+def test_the_manifest_does_not_grow_with_the_tool_set():
+    spec = DescribedJob(Job("a", {}, (), ()), Payload("bash", "", {}), {}, (), frozenset(), "c")
+    many = tuple(ToolFile(f"/opt/{n}", f"/opt/{n}", "9" * 64) for n in range(1000))
+    assert len(draw(spec, many, {}).manifest) == len(draw(spec, (), {}).manifest)
+
+
+def test_a_refusal_in_mid_run_fails_the_job_even_in_a_nested_shell(gramine_lab):
     gramine_lab.seal("in", "ACGT")
-    gramine_lab.rule("""perl -e 'system("mk" . "fifo p; true")'; cat in > out""")
-    assert "a nested shell failed" in gramine_lab.fail()
+    gramine_lab.write("code", "shopt -s lastpipe")
+    gramine_lab.rule("""perl -e 'system(q(eval "$(cat code)"; true))'; cat in > out""", ["in", "code"])
+    assert "a shell that a tool started stopped" in gramine_lab.fail()
 
 
 def test_the_hosts_terminal_is_refused(gramine_lab):
@@ -254,65 +276,57 @@ def test_a_jobs_sgx_manifest_is_accepted_and_measured_as_gramine_does(tmp_path, 
     lab.call("gramine-sgx-sign", *options, "--output", tmp_path / "theirs.manifest.sgx", cwd=folder / "job")
     assert (tmp_path / "theirs.sig").read_bytes()[960:992].hex() == launch.details["mrenclave"]
 
-    drawn = direct.prepare(spec).draw(granted.nonce, granted.inputs)
+    drawn = direct.prepare(spec).draw(granted.nonce, granted.inputs, Surroundings(lab.project))
     with_sgx, without = tomllib.loads(text), tomllib.loads(drawn.manifest)
     assert with_sgx | {"sgx": {key: with_sgx["sgx"][key] for key in without["sgx"]}} == without
     assert keystore.load(project).file_key((lab.project / name).read_bytes()[4064:4096]).hex() not in text
 
 
-def draw(spec, tools, public):
-    own = dict.fromkeys(("libsysdb", "runner", "preload"), ToolFile("/opt/file", "/opt/file", "0" * 64))
+def draw(spec, files, public):
+    own = dict.fromkeys(("libsysdb", "runner", "layer", "preload"), ToolFile("/opt/file", "/opt/file", "0" * 64))
     site = Site("/project", bytes(32), False, own, for_sgx=True)
+    libraries = [f"/lib/{name}" for name in ("ld-linux-x86-64.so.2", "libc.so.6", "libgcc_s.so.1")]
+    tools = ToolSet((*files, *(ToolFile(path, path, "8" * 64) for path in libraries)), library_folders=("/lib",))
     sealed = {name: InputFacts(name, "1" * 64, "3" * 64, 4) for name in spec.sealed_inputs}
-    return registry.find("gramine-sgx").prepare(spec, tools, public, site, Policy()).draw("1", sealed)
+    prepared = registry.find("gramine-sgx").prepare(spec, tools, public, site, Policy())
+    return prepared.draw("1", sealed, Surroundings(Path("/project"), {"other": 7, "results/out": 1}))
 
 
-def test_a_blueprint_needs_no_gramine_and_keeps_names_as_text(tmp_path):
+def test_a_blueprint_needs_no_gramine_and_keeps_names_as_text():
     name = 'data/"]\n[loader]\ninsecure__use_host_env = true'
     job = Job("a", {}, (name, "ref.fa"), (Output("results/out"), Output("/scratch/out")))
     spec = DescribedJob(
         job, Payload("bash", "", {"LD_LIBRARY_PATH": "/lib"}), {name: True}, ("ref.fa",), frozenset(), "c"
     )
-    drawn = draw(spec, ToolSet(), {"ref.fa": PublicFile(sha256="2" * 64, size=0)})
+    drawn = draw(spec, (), {"ref.fa": PublicFile(sha256="2" * 64, size=0)})
     manifest = tomllib.loads(drawn.manifest)
-    assert "insecure__use_host_env" not in manifest["loader"]
-    encrypted = {
-        mount["path"]: mount["key_name"] for mount in manifest["fs"]["mounts"] if "key_name" in mount
-    }
-    areas = [f"{root}{area}" for root in ("", "/.tee/again") for area in ("/project", "/tmp", "/scratch")]
-    assert encrypted == dict.fromkeys(areas, "job") | {f"/project/{name}": "input-0"}
-    assert {"uri": "file:/project/ref.fa", "sha256": "2" * 64} in manifest["sgx"]["trusted_files"]
-    assert manifest["sgx"]["allowed_files"] == ["file:../raw", "file:../raw/"]
-
-    (source := tmp_path / "project" / name).parent.mkdir(parents=True)
-    source.write_text("ciphertext")
-    (folder := tmp_path / "work").mkdir()
-    jobfolder.build(drawn, Project(tmp_path / "project"), folder, lambda: False)
-    assert Path(folder, "job", name).read_text() == (folder / "raw/input-0").read_text() == "ciphertext"
+    assert manifest["loader"]["argv"][1] == sha256(drawn.description.encode()).hexdigest()
+    assert "insecure" not in drawn.manifest
+    index = json.loads(drawn.description)["index"]
+    assert [file["path"] for file in index["sealed"]] == [f"/project/{name}"]
+    assert {"path": "/project/ref.fa", "sha256": "2" * 64, "size": 0} in index["files"]
+    assert [area for area, is_kept in index["areas"].items() if is_kept] == ["/scratch", "/project"]
+    assert (index["withheld"], index["listed"]) == ({"/project/other": 7}, None)
 
 
 @pytest.mark.parametrize("path", ["/project/in", "/project/ref", "/project/out"])
 def test_a_tool_cannot_stand_in_for_a_jobs_file(path):
-    tools = ToolSet((ToolFile(path, "/usr/bin/sort", "9" * 64),))
+    tools = (ToolFile(path, "/usr/bin/sort", "9" * 64),)
     job = Job("a", {}, ("in", "ref"), (Output("out"),))
     spec = DescribedJob(job, Payload("bash", "", {}), {"in": True}, (), frozenset(), "c")
     with pytest.raises(TeeError, match="both in the tool set"):
         draw(spec, tools, {"ref": PublicFile(sha256="0" * 64, size=0)})
 
 
-@needs("fuse", not namespaces.fuse_obstacle(), "FUSE is not available")
-def test_a_large_input_is_lent_and_cannot_be_changed(gramine_lab):
+def test_an_input_is_read_in_place_and_cannot_be_changed(gramine_lab):
     lab, data = gramine_lab, random.Random(1).randbytes(33 << 20)
     sealed = lab.seal("in", data)
     sealed.chmod(0o444)
     before = sealed.read_bytes()
     lab.rule("tail -c 5000 in > out; cat in > whole")
-    with lab.start(*lab.snakemake_command()) as run:
-        lent = wait_until(lambda: list(lab.project.glob(".tee/work/*/job.manifest*")))[0].parent
-        assert (lent / "lent/input-0").is_symlink() and not (lent / "input-0").exists()
-        assert run.wait() == 0, run.stderr.read()
+    lab.run()
     assert (lab.unseal("out"), lab.unseal("whole")) == (data[-5000:], data)
 
     lab.rule("echo x | dd of=in conv=notrunc; echo > out")
-    lab.fail("--force")
+    assert "the job changed this input" in lab.fail("--force")
     assert sealed.read_bytes() == before

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 import tomli_w
-from handmade import manifest_for, private_cache, tools_for  # noqa: F401
 from needs import needs_commands
 
 from snakemake_tee.backends.gramine.installation import find_gramine
@@ -85,21 +84,21 @@ def test_an_allowed_prefix_may_not_cover_a_trusted_file(safe, uri):
     assert error.value.cause.count("overrides") == 1
 
 
-def real_manifest(folder, **sgx):
-    manifest = manifest_for(tools_for(["cat"], folder), "/usr/bin/cat", ["cat"], folder, sgx=True)
+def measurable(manifest, **sgx):
+    manifest["libos"] = {"entrypoint": "/usr/bin/cat"}
     manifest["sgx"] |= {"enclave_size": "256M", "max_threads": 10, "edmm_enable": True} | sgx
-    check_manifest(manifest, allowed_files=[f"file:{folder}/"])
+    check_manifest(manifest, allowed_files=["file:../raw/"])
     return manifest
 
 
 @SIGNER
 @pytest.mark.parametrize("edmm", [True, False])
-def test_gramines_tools_agree(edmm, tmp_path):
+def test_gramines_tools_agree(safe, edmm, tmp_path):
     def run(*argv):
         return subprocess.run(argv, cwd=tmp_path, check=True, capture_output=True, text=True).stdout
 
     gramine = find_gramine(sgx=True)
-    manifest = tomli_w.dumps(real_manifest(tmp_path, edmm_enable=edmm)).encode()
+    manifest = tomli_w.dumps(measurable(safe, edmm_enable=edmm)).encode()
     expected = expected_mrenclave(manifest, gramine)
     assert sign(manifest, tmp_path / "ours", gramine) == expected
     assert expected.hex() in run("gramine-sgx-sigstruct-view", "ours.sig")
@@ -110,19 +109,18 @@ def test_gramines_tools_agree(edmm, tmp_path):
 
 
 @SIGNER
-def test_measuring_opens_no_trusted_file_and_covers_its_hash(tmp_path):
+def test_measuring_opens_no_trusted_file_and_covers_its_hash(safe):
     measurements = set()
     for sha256 in (HASH, "cd" * 32):
-        manifest = real_manifest(
-            tmp_path, trusted_files=[{"uri": "file:/only/on/the/node", "sha256": sha256}]
+        manifest = measurable(safe, trusted_files=[{"uri": "file:/only/on/the/node", "sha256": sha256}]
         )
         measurements.add(expected_mrenclave(tomli_w.dumps(manifest).encode(), find_gramine(sgx=True)))
     assert len(measurements) == 2
 
 
 @SIGNER
-def test_too_many_slots_for_the_size(tmp_path):
-    manifest = tomli_w.dumps(real_manifest(tmp_path, max_threads=4000)).encode()
+def test_too_many_slots_for_the_size(safe):
+    manifest = tomli_w.dumps(measurable(safe, max_threads=4000)).encode()
     with pytest.raises(TeeError, match="too small"):
         expected_mrenclave(manifest, find_gramine(sgx=True))
 

@@ -7,29 +7,27 @@ import sys
 from pathlib import Path
 
 import pytest
-from handmade import ENVIRONMENT, private_cache, run_inside, run_plain  # noqa: F401
-from needs import needs, needs_commands, skip_without
+from handmade import run_plain
+from needs import needs, needs_commands
+from twin import ENVIRONMENT, Twin
 
-pytestmark = needs_commands("gramine-direct")
 BIOINFORMATICS = needs_commands("bowtie2", "bwa", "samtools", "bcftools", "fastp")
 PAIRS = "-1 r1.fq.gz -2 r2.fq.gz -x ref"
 
 
-@pytest.fixture
-def work(tmp_path):
-    folder = tmp_path / "work"
-    folder.mkdir()
-    (folder / "words").write_text("b 1\nB 2\né 3\na 4\n_c 5\nZ 6\n", encoding="utf-8")
-    (folder / "words.gz").write_bytes(gzip.compress(b"packed\n"))
-    return folder
+@pytest.fixture(scope="module")
+def words(tmp_path_factory):
+    twin = Twin(tmp_path_factory.mktemp("words"), "gramine")
+    twin.write("words", "b 1\nB 2\né 3\na 4\n_c 5\nZ 6\n", twin.raw)
+    twin.write("words.gz", gzip.compress(b"packed\n"), twin.raw)
+    return twin.give()
 
 
 @pytest.fixture(scope="module")
 def reads(tmp_path_factory):
     """Pairs with one variant and many duplicates, their reference with its indexes, and their alignments."""
-    folder = tmp_path_factory.mktemp("reads") / "work"
-    folder.mkdir()
-    draw = random.Random(1)
+    twin = Twin(tmp_path_factory.mktemp("reads"), "gramine")
+    folder, draw = twin.raw, random.Random(1)
     genome = "".join(draw.choices("ACGT", k=2000))
     sample = genome[:900] + ("A" if genome[900] != "A" else "C") + genome[901:]
     (folder / "ref.fa").write_text(f">chr\n{genome}\n")
@@ -49,105 +47,86 @@ def reads(tmp_path_factory):
         "bcftools mpileup -f ref.fa -o a.vcf a.bam",
     ):
         run_plain(command.split(), folder)
-    return folder
-
-
-def assert_same(argv, folder, environment=ENVIRONMENT, outputs=(), **options):
-    def collect(result):
-        files = [(folder / name).read_bytes() for name in outputs]
-        for name in outputs:
-            (folder / name).unlink()
-        return files or [result.stdout]
-
-    plain = collect(run_plain(argv, folder, environment))
-    inside = run_inside(argv, folder, environment, **options)
-    assert inside.returncode == 0, (inside.stdout + inside.stderr).decode(errors="replace")
-    assert any(plain)
-    assert collect(inside) == plain
-    return plain[0]
+    return twin.give()
 
 
 @pytest.mark.parametrize(
-    "argv",
+    "command",
     [
-        ["cat", "words"],
-        ["sort", "words"],
-        ["awk", "{ n += $2; print toupper($1) } END { print n }", "words"],
-        ["sed", "s/^./x/", "words"],
-        ["gzip", "-nc", "words"],
-        ["zcat", "words.gz"],
-        ["iconv", "-f", "UTF-8", "-t", "ISO-8859-15", "words"],
-        ["perl", "-MList::Util=sum", "-MDigest::MD5=md5_hex", "-e", "print md5_hex(sum(1, 2))"],
-        ["python3", "-c", "import gzip, json, sqlite3, sys; print(gzip.open('words.gz').read(), sys.path)"],
+        "cat words",
+        "sort words",
+        "awk '{ n += $2; print toupper($1) } END { print n }' words",
+        "sed s/^./x/ words",
+        "gzip -nc words",
+        "zcat words.gz",
+        "iconv -f UTF-8 -t ISO-8859-15 words",
+        "perl -MList::Util=sum -MDigest::MD5=md5_hex -e 'print md5_hex(sum(1, 2))'",
+        """python3 -c 'import gzip, json, sqlite3, sys; print(gzip.open("words.gz").read(), sys.path)'""",
     ],
-    ids=lambda argv: argv[0],
+    ids=lambda command: command.split()[0],
 )
-def test_common_tools(argv, work):
-    if shutil.which(argv[0], path=ENVIRONMENT["PATH"]) is None:
-        skip_without("tools", f"not installed: {argv[0]}")
-    assert_same(argv, work)
+def test_common_tools(words, command):
+    assert words.compare(f"{command} > out")
 
 
-def test_virtual_environment_imports_its_packages(work):
+def test_virtual_environment_imports_its_compiled_modules(words):
     code = "import sys, pydantic_core; print(sys.prefix, pydantic_core.to_json([1]))"
     environment = ENVIRONMENT | {"PATH": f"{Path(sys.executable).parent}:/usr/bin"}
-    assert sys.prefix.encode() in assert_same([Path(sys.executable).name, "-c", code], work, environment)
-
-
-@needs_commands("cc")
-def test_static_program(work):
-    (work / "hello.c").write_text('int puts(const char *); int main(void) { return puts("static") < 0; }')
-    run_plain(["cc", "-static", "-o", "../hello", "hello.c"], work)
-    assert assert_same([str(work.parent / "hello")], work) == b"static\n"
+    command = f"python -v -c '{code}' > out 2> log; grep -c 'code object from .*pydantic_core.*pyc' log >> out"
+    assert sys.prefix.encode() in words.compare(command, environment=environment)
 
 
 @needs_commands("localedef")
 @needs("tools", Path("/usr/share/i18n/locales/en_US").exists(), "no locale sources")
-def test_sort_follows_the_locale_in_folders_and_in_an_archive(work, monkeypatch):
-    host = work.parent / "root/usr/lib/locale"
+def test_sort_follows_the_locale_in_folders_and_in_an_archive(words, tmp_path, monkeypatch):
+    host = tmp_path / "usr/lib/locale"
     host.mkdir(parents=True)
-    run_plain(["localedef", "-i", "en_US", "-f", "UTF-8", host / "en_US.utf8"], work)
+    run_plain(["localedef", "-i", "en_US", "-f", "UTF-8", host / "en_US.utf8"], tmp_path)
     english = ENVIRONMENT | {"LANG": "en_US.UTF-8"}
-    expected = assert_same(["sort", "words"], work, english | {"LOCPATH": str(host)})
+    expected = words.compare("sort words > out", environment=english | {"LOCPATH": str(host)})
     assert expected.startswith(b"a 4")
 
-    run_plain(["localedef", f"--prefix={work.parent}/root", "--add-to-archive", host / "en_US.utf8"], work)
+    run_plain(["localedef", f"--prefix={tmp_path}", "--add-to-archive", host / "en_US.utf8"], tmp_path)
     shutil.rmtree(host / "en_US.utf8")
     monkeypatch.setattr("snakemake_tee.toolset.locales._HOST_LOCALES", str(host))
-    assert run_inside(["sort", "words"], work, english).stdout == expected
+    assert words.confidential("sort words > out", environment=english) == expected
 
 
 @needs("tools", Path("/usr/share/zoneinfo/Asia/Tokyo").exists(), "no time zone data")
-def test_time_zone(work):
-    assert assert_same(["date", "-d@0", "+%H"], work, ENVIRONMENT | {"TZ": "Asia/Tokyo"}) == b"09\n"
+def test_time_zone(words):
+    assert words.compare("date -d@0 +%H > out", environment=ENVIRONMENT | {"TZ": "Asia/Tokyo"}) == b"09\n"
 
 
 @BIOINFORMATICS
 @pytest.mark.parametrize(
-    ("command", "outputs"),
+    "command",
     [
-        ("fastp -w 2 -i r1.fq.gz -I r2.fq.gz -o t1.fq.gz -O t2.fq.gz", ["t1.fq.gz", "t2.fq.gz"]),
-        ("bowtie2-build -q ref.fa again", ["again.1.bt2", "again.rev.1.bt2"]),
-        (f"bowtie2 {PAIRS} -p 2 --reorder -S out.sam", ["out.sam"]),
-        ("bowtie2 -U r1.fq.gz -x large -S out.sam", ["out.sam"]),
-        (f"bowtie2 {PAIRS} --no-unal --al-conc-gz al.%.gz -S out.sam", ["out.sam", "al.1.gz"]),
-        ("bwa mem -t 2 -o out.sam ref.fa r1.fq.gz r2.fq.gz", ["out.sam"]),
-        ("samtools sort -@ 2 -o out.bam a.sam", ["out.bam"]),
-        ("bcftools call -mv --no-version -o out.vcf a.vcf", ["out.vcf"]),
-        ("bcftools +counts a.vcf", []),
+        "fastp -w 2 -i r1.fq.gz -I r2.fq.gz -o t1.fq.gz -O t2.fq.gz; cat t?.fq.gz > out",
+        "bowtie2-build -q ref.fa again; cat again.1.bt2 again.rev.1.bt2 > out",
+        f"bowtie2 {PAIRS} -p 2 --reorder -S out",
+        "bowtie2 -U r1.fq.gz -x large -S out",
+        f"bowtie2 {PAIRS} --no-unal --al-conc-gz al.%.gz -S out; cat al.1.gz >> out",
+        # Started by a tool, the wrapper runs without its shortcut.
+        f"""perl -e 'exec "bowtie2 {PAIRS} -S out"'""",
+        "bwa mem -t 2 -o out ref.fa r1.fq.gz r2.fq.gz",
+        "samtools sort -@ 2 -O bam -o out a.sam",
+        "bcftools call -mv --no-version -o out a.vcf",
+        "bcftools +counts a.vcf > out",
     ],
 )
-def test_sequence_tools(command, outputs, reads):
-    assert_same(command.split(), reads, outputs=outputs)
+def test_sequence_tools(reads, command):
+    assert reads.compare(command)
 
 
 @BIOINFORMATICS
-def test_bowtie2_wrapper_without_a_shortcut(reads):
-    assert_same(["bowtie2", *PAIRS.split(), "-S", "out.sam"], reads, outputs=["out.sam"], as_runner=False)
+@needs_commands("STAR")
+def test_star_starts_its_command_for_reading(reads):
+    index = "STAR --runMode genomeGenerate --genomeDir g --genomeFastaFiles ref.fa --genomeSAindexNbases 4"
+    align = "STAR --genomeDir g --readFilesIn r1.fq.gz r2.fq.gz --readFilesCommand zcat --runThreadN 2"
+    assert reads.compare(f"mkdir g; {index}; {align}; grep -v ^@ Aligned.out.sam | sort > out")
 
 
 @BIOINFORMATICS
 @needs_commands("PicardCommandLine")
 def test_picard_marks_the_same_duplicates(reads):
-    argv = ["PicardCommandLine", "MarkDuplicates", "-I", "a.bam", "-O", "d.bam", "-M", "d.txt"]
-    assert_same(argv, reads, outputs=["d.bam"])
+    assert reads.compare("PicardCommandLine MarkDuplicates -I a.bam -O d.bam -M d.txt; cp d.bam out")

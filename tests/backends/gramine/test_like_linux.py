@@ -1,0 +1,172 @@
+"""Files, pipes, processes and signals under real Gramine, against Linux."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pipe_rules
+import pytest
+from needs import needs_commands
+from twin import Twin
+
+C_SOURCE = r"""
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+int main(void) {
+    char line[99];
+    if (!fork()) return fputs("child\n", stdout) < 0;
+    wait(0);
+    for (FILE *file = fopen("in", "r"); fgets(line, sizeof line, file);) fputs(line, stdout);
+}
+"""
+GO_SOURCE = """
+package main
+import ("fmt"; "os"; "os/exec"; "sync")
+func main() {
+    var group sync.WaitGroup
+    for n := 0; n < 4; n++ {
+        group.Add(1)
+        go func(n int) { defer group.Done(); text, _ := os.ReadFile("in"); os.WriteFile(fmt.Sprint("p", n), text, 0666) }(n)
+    }
+    group.Wait()
+    sorted, err := exec.Command("sort", "p0", "p1", "p2", "p3").Output()
+    fmt.Println(string(sorted), err)
+}
+"""
+JAVA_SOURCE = """
+public class Starts {
+    public static void main(String[] none) throws Exception {
+        Process sort = new ProcessBuilder("sort", "in").start();
+        System.out.write(sort.getInputStream().readAllBytes());
+        System.out.println(sort.waitFor());
+    }
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def twin(tmp_path_factory):
+    twin = Twin(tmp_path_factory.mktemp("linux"), "gramine")
+    twin.write("in", "b\na\nc\n", twin.raw)
+    twin.write("Starts.java", JAVA_SOURCE, twin.raw)
+    shutil.copy(Path(__file__).with_name("file_calls.py"), twin.raw)
+    return twin.give(public=["file_calls.py", "Starts.java"])
+
+
+def python(code):
+    return f"python3 - > out <<'END'\n{code}\nEND"
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_generated_file_calls_from_several_processes(twin, seed):
+    assert twin.compare(f"python3 file_calls.py {seed} files > out; rm -r files").count(b"\n") > 500
+
+
+CASES = {
+    "timeout": "timeout 1 sh -c 'echo written; exec sleep 30' > out || echo $? >> out",
+    "killed writer": "timeout -s KILL 2 perl -e '$| = 1; print 1 x 3000 for 1..900; sleep 30' > a || wc -c a > out",
+    "kill": "sleep 30 & kill $!; wait $! || echo $? > out",
+    "real shell": "trap 'echo signal >> out' USR1; declare -A m=([k]=v); kill -USR1 $$; echo ${m[k]} >> out",
+    "coprocess": "coproc sed -u s/a/b/; echo aa >&${COPROC[1]}; read -r x <&${COPROC[0]}; echo $x > out",
+    "cleared environment": "env -i /bin/sh -c 'echo $0' > out",
+    "modes": "cp in a; chmod 640 a; touch -d @86400 a; mkdir -m 700 d; stat -c '%a %Y' a > out; stat -c %a d >> out",
+    "archive": "mkdir d; cp in d; ln -s in d/l; tar -cf t d; rm -r d; tar -xf t; cat d/l > out",
+    "account": "id -un > out; id -gn >> out; uname -n >> out",
+    "pool": python("import multiprocessing as m\nwith m.Pool(2) as p: print(p.map(abs, range(-9, 0)))"),
+    "terminated pool": python(
+        "import multiprocessing as m, time\np = m.Pool(2); p.map_async(time.sleep, [30, 30])\n"
+        "time.sleep(0.3); p.terminate(); p.join(); print('ended')"
+    ),
+    "spawned executor": python(
+        "import concurrent.futures as c, multiprocessing as m, sys\ndel sys.modules['__main__'].__file__\n"
+        "with c.ProcessPoolExecutor(2, m.get_context('spawn')) as p: print(list(p.map(abs, [-1, -2])))"
+    ),
+    "threads that start tools": python(
+        "import concurrent.futures as c, subprocess as s\n"
+        "print(list(c.ThreadPoolExecutor(4).map(lambda n: s.check_output(['head', f'-{n}', 'in']), range(8))))"
+    ),
+    "asyncio": python(
+        "import asyncio as a\nasync def main():\n p = await a.create_subprocess_exec('sort', 'in', stdout=-1)\n"
+        " print(await p.communicate(), p.returncode)\na.run(main())"
+    ),
+    "interrupted read": python(
+        "import os, signal\nsignal.signal(signal.SIGALRM, lambda *_: 1 / 0); signal.setitimer(0, 0.1)\n"
+        "try: os.read(os.pipe()[0], 1)\nexcept ZeroDivisionError: print('interrupted')"
+    ),
+    "passed descriptor": python(
+        "import os, socket\na, b = socket.socketpair()\n"
+        "if not os.fork(): socket.send_fds(a, [b'x'], [os.open('in', 0)]); os._exit(0)\n"
+        "print(os.read(socket.recv_fds(b, 1, 1)[1][0], 9), os.wait()[1])"
+    ),
+    "crash": "perl -e 'print unpack(q(p), pack(q(Q), 8))' || echo $? > out",
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_command_gives_bashs_bytes(twin, case):
+    assert twin.compare(CASES[case])
+
+
+@needs_commands("Rscript")
+def test_r_starts_tools_and_forks(twin):
+    code = 'print(system("sort in", intern=TRUE)); print(unlist(parallel::mclapply(1:4, sqrt, mc.cores=2)))'
+    twin.compare(f"sort in; Rscript -e '{code}' > out")
+
+
+@needs_commands("java", "javac")
+def test_java_starts_a_tool(twin):
+    assert twin.compare("sort in; java Starts.java > out") == b"a\nb\nc\n0\n"
+
+
+@needs_commands("cc")
+@pytest.mark.parametrize("linking", ["-static", "-static-pie", "-no-pie"])
+def test_a_static_program(twin, tmp_path, linking):
+    subprocess.run(["cc", linking, "-o", tmp_path / "tool", "-xc", "-"], input=C_SOURCE, text=True, check=True)
+    assert twin.compare(f"{tmp_path}/tool > out") == b"child\nb\na\nc\n"
+
+
+@needs_commands("go")
+@pytest.mark.parametrize("linking", ["internal", "external"])
+def test_a_go_program(twin, tmp_path, linking):
+    (tmp_path / "tool.go").write_text(GO_SOURCE)
+    subprocess.run(["go", "build", f"-ldflags=-linkmode={linking}", "tool.go"], cwd=tmp_path, check=True)
+    assert twin.compare(f"sort in; {tmp_path}/tool > out").endswith(b"c\n <nil>\n")
+
+
+def test_a_system_call_that_bypasses_the_layer_fails(twin):
+    """Code that is made while a program runs is not searched for system calls."""
+    code = (
+        "import ctypes as c, mmap, os\n"
+        "code = mmap.mmap(-1, 4096, mmap.MAP_PRIVATE, 7); code.write(bytes.fromhex('4889c80f05c3'))\n"
+        "call = c.CFUNCTYPE(*[c.c_long] * 5)(c.addressof(c.c_char.from_buffer(code)))\n"
+        "room = c.addressof(name := c.create_string_buffer(b'in', 9))\n"
+        "print(call(os.open('in', 0), room, 2, 0), call(1, room, 2, 1), call(room, 0, 0, 2))"
+    )
+    assert twin.confidential(python(code)) == b"-9 -9 -2\n"
+
+
+@pytest.mark.parametrize("memory", ["mmap.mmap(-1, 9)", "mmap.mmap(os.open('a', os.O_RDWR), 0)"])
+def test_memory_that_two_processes_would_write_fails_clearly(twin, memory):
+    code = f"import mmap, os\nm = {memory}\nif not os.fork(): m[0] = 1; os._exit(0)\nos.wait(); print(m[0])"
+    assert "would share memory" in twin.failure(f"cp in a; {python(code)}")
+
+
+def test_a_missing_tool_fails_the_job_even_if_the_command_goes_on(twin):
+    assert "was not found" in twin.failure("""perl -e 'system("sh", "-c", "ta" . "c in")' > out; true""")
+
+
+def test_trivial_tools_start_no_enclave(twin):
+    twin.compare('mkdir -p d/e; echo a > d/f; mv d/f "$(basename x/out)"; rm -r d')
+    twin.compare("sort in | uniq > out")
+    assert [record["processes"] for record in twin.records()[-2:]] == [1, 3]
+
+
+def test_the_rules_of_pipes_catch_a_breach():
+    socket, hello = "".join(f"\\x{byte:02x}" for byte in b"socket:[1]"), r"\x84\x03\x00\x00"
+    writes = [(1, 80), (2, 16_385), (1, 5)]
+    trace = "\n".join(f'{pid} write(3<{socket}>, "{hello}"..., {size}) = {size}' for pid, size in writes)
+    assert [text.split(":")[0] for text in pipe_rules.breaches(trace)] == [
+        "a write is longer than a record",
+        "a session has two users",
+    ]

@@ -1,0 +1,129 @@
+"""Whatever the host does to a running job's files, pipes and processes, it gives the right bytes or fails."""
+
+import ctypes
+import os
+import random
+import socket
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+
+import psutil
+import pytest
+from lab import is_sealed
+from twin import Twin
+
+from snakemake_tee.core.errors import TeeError, explanation
+
+# Every tool's failure is ignored, so only the runner can notice.
+COMMAND = """
+    set +e +o pipefail
+    for n in 1 2 3; do grep "$n" in | tee -a all | sort -n > part$n & done; wait
+    cp part1 scratch; sleep 0.05; cat part2 >> scratch; sleep 0.05; tac part3 | dd of=scratch conv=notrunc
+    ls part? | xargs -n1 md5sum | tee /tmp/sums > out
+    wc -c all >> out; sleep 0.05; cat <(md5sum scratch) /tmp/sums >> out; true
+"""
+POINTS = 200
+_PIDFD_GETFD = 438
+
+
+class Host:
+    """Reaches only the files and processes of the one job."""
+
+    def __init__(self, twin, step, rng):
+        self.work, self.launcher, self.rng = twin.project / ".tee/work", psutil.Process(step.process.pid), rng
+
+    def files(self):
+        return sorted(path for path in self.work.glob("*/*/*") if path.parent.name != "host" and _sealed(path))
+
+    def process(self):
+        return self.rng.choice([one for one in self.launcher.children(recursive=True) if one.name() == "loader"])
+
+    def roll_back(self):
+        earlier = {path: path.read_bytes() for path in self.files()}
+        time.sleep(self.rng.uniform(0.01, 0.15))
+        path = self.rng.choice([path for path in earlier if path.read_bytes() != earlier[path]])
+        path.write_bytes(earlier[path])
+
+    def remove(self):
+        self.rng.choice(self.files()).unlink()
+
+    def cut(self):
+        path = self.rng.choice(self.files())
+        os.truncate(path, self.rng.randrange(path.stat().st_size) // 2048 * 2048)
+
+    def swap(self):
+        one, other = self.rng.sample(self.files(), 2)
+        first, second = one.read_bytes(), other.read_bytes()
+        one.write_bytes(second)
+        other.write_bytes(first)
+
+    def cut_pipe(self):
+        pid = self.process().pid
+        links = {int(n): os.readlink(f"/proc/{pid}/fd/{n}") for n in os.listdir(f"/proc/{pid}/fd")}
+        number = self.rng.choice([n for n in sorted(links) if links[n].startswith("socket:")])
+        with open(os.pidfd_open(pid)) as process:
+            copy = ctypes.CDLL(None).syscall(_PIDFD_GETFD, process.fileno(), number, 0)
+        with socket.socket(fileno=copy) as end:
+            end.shutdown(socket.SHUT_RDWR)
+
+    def kill(self):
+        self.process().kill()
+
+
+def _sealed(path):
+    return path.is_file() and is_sealed(path)
+
+
+def outcome(twin, action, seed, seconds):
+    """Whether the host found something to do, and what the owner gets."""
+    rng, acted = random.Random(seed), []
+
+    def act(host):
+        # What it aims at may have gone, or not be there yet.
+        with suppress(OSError, IndexError, ValueError, psutil.Error):
+            action(host)
+            acted.append(True)
+
+    try:
+        with twin.started(COMMAND) as step:
+            timer = threading.Timer(rng.uniform(0, seconds), act, [Host(twin, step, rng)])
+            timer.start()
+            try:
+                step.finish()
+            finally:
+                timer.cancel()
+                timer.join()
+    except (TeeError, OSError) as error:
+        assert acted and explanation(error).cause
+        return True, None
+    unsealing = twin.start("snakemake-tee", "unseal", "out", "-")
+    result = unsealing.communicate()[0]
+    return bool(acted), None if unsealing.returncode else result
+
+
+ON_FILES = [Host.roll_back, Host.remove, Host.cut, Host.swap]
+
+
+@pytest.mark.parametrize(
+    ("backend", "actions"), [("fuse", ON_FILES), ("gramine", [*ON_FILES, Host.cut_pipe, Host.kill])]
+)
+def test_each_run_gives_the_right_bytes_or_fails(tmp_path, backend, actions):
+    twin = Twin(tmp_path, backend)
+    twin.write("in", "".join(f"{n * 7919 % 1000003}\n" for n in range(200_000)), twin.raw)
+    expected = twin.give().compare(COMMAND)
+    with twin.started(COMMAND) as step:
+        began = time.monotonic()
+        step.finish()
+    seconds, seen, seed = time.monotonic() - began, Counter(), 0
+    points = POINTS if backend == "gramine" else POINTS // 4
+    while seen.total() < points:
+        action, seed = actions[seen.total() % len(actions)], seed + 1
+        assert seed < 10 * points, f"the host found too little to do: {seen}"
+        acted, result = outcome(twin, action, seed, seconds)
+        assert result in (expected, None), f"seed {seed}: {action.__name__} changed the result"
+        assert acted or result
+        seen[action.__name__, "failed" if result is None else "right"] += acted
+    print(sorted(seen.items()))
+    assert all(seen[action.__name__, "failed"] for action in actions), seen
