@@ -21,7 +21,13 @@ from snakemake_tee.toolset.interpreters import interpreter_family, perl_files, p
 from snakemake_tee.toolset.libraries import Libraries
 from snakemake_tee.toolset.locales import font_files
 from snakemake_tee.toolset.packages import package_files
-from snakemake_tee.toolset.scripts import class_path, commands_in_python, commands_in_quotes, commands_passed_on, shebang_commands
+from snakemake_tee.toolset.scripts import (
+    class_path,
+    commands_in_python,
+    commands_in_quotes,
+    commands_passed_on,
+    shebang_commands,
+)
 
 _RESOLVES_ITSELF = re.compile(r"readlink|realpath|abs_path|RealBin|\.resolve\(")
 _JAR = re.compile(r"(?<![\w.})])/[\w./+-]+\.jar\b")

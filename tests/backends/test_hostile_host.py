@@ -35,10 +35,14 @@ class Host:
         self.work, self.launcher, self.rng = twin.project / ".tee/work", psutil.Process(step.process.pid), rng
 
     def files(self):
-        return sorted(path for path in self.work.glob("*/*/*") if path.parent.name != "host" and _sealed(path))
+        return sorted(
+            path for path in self.work.glob("*/*/*") if path.parent.name != "host" and _sealed(path)
+        )
 
     def process(self):
-        return self.rng.choice([one for one in self.launcher.children(recursive=True) if one.name() == "loader"])
+        return self.rng.choice(
+            [one for one in self.launcher.children(recursive=True) if one.name() == "loader"]
+        )
 
     def roll_back(self):
         earlier = {path: path.read_bytes() for path in self.files()}

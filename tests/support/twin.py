@@ -45,7 +45,9 @@ class Twin(Lab):
         shutil.copytree(self.raw, folder)
         (folder / out).parent.mkdir(exist_ok=True)
         argv = ["bash", "-c", f"set -euo pipefail; {command}"]
-        done = subprocess.run(argv, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
+        done = subprocess.run(
+            argv, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True
+        )
         assert done.returncode == 0, done.stderr
         return (folder / out).read_bytes()
 
@@ -69,7 +71,9 @@ class Twin(Lab):
                 return replace(plan, command=[*prefix, *plan.command])
 
             patch.setattr(type(launcher), "launch", launch)
-            with local_run(launcher).confidential_step(job, Payload("/bin/bash", command, environment)) as step:
+            with local_run(launcher).confidential_step(
+                job, Payload("/bin/bash", command, environment)
+            ) as step:
                 watchdog = threading.Timer(PATIENCE, step.process.kill)
                 watchdog.start()
                 try:

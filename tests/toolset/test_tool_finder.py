@@ -13,8 +13,8 @@ import pytest
 from handmade import private_cache  # noqa: F401
 from needs import needs_commands
 from pydantic import ValidationError
-
 from snakemake_tee.backends.gramine.mounts import plan_mounts
+
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.recipe import Recipe, builtin_recipe
 from snakemake_tee.core.resources import data_folder

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io;
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, channel};
 use std::thread;
@@ -22,17 +23,23 @@ pub fn run((Measured { owner, project, index, .. }, account): (Measured, Account
     let ticket = &session.ticket;
     let folder = JobFolder::new(RAW.into())?;
     let cwd: PathBuf = project.join(&ticket.folder).components().collect();
-    let areas = |is_kept| index.areas.iter().filter(move |area| *area.1 == is_kept).map(|area| PathBuf::from(area.0));
+    let areas =
+        |is_kept| index.areas.iter().filter(move |area| *area.1 == is_kept).map(|area| PathBuf::from(area.0));
     let outputs = ticket.outputs.iter().map(|output| project.join(&output.path));
     let kept: Vec<_> = areas(true).chain(outputs).collect();
     let dropped: Vec<_> = areas(false).chain([cwd.join(".snakemake")]).collect();
 
     let start = cwd.to_string_lossy();
-    let scripts = ticket.scripts.iter().map(|(name, text)| (cwd.join(name).to_string_lossy().into(), &**text)).collect();
+    let scripts = ticket
+        .scripts
+        .iter()
+        .map(|(name, text)| (cwd.join(name).to_string_lossy().into(), &**text))
+        .collect();
     let home = ticket.environment.get("HOME").map_or("/", String::as_str);
     let layout = Layout { inputs: &ticket.inputs, scripts, cwd: &start, home };
     let mut kernel = Kernel::new(index, account, layout, folder.clone())?;
-    let mut server = Server::listen()?;
+    // Closing its connections would end the spawner, and with it this process.
+    let mut server = ManuallyDrop::new(Server::listen()?);
     tee_layer::start_spawner();
     let stopped = start_command(ticket, cwd.clone())?;
     let ended = server.run(&mut kernel);
@@ -44,9 +51,11 @@ pub fn run((Measured { owner, project, index, .. }, account): (Measured, Account
         ending.fault = Some(shell_fault(&error));
     }
     let made = kernel.made(&kept, |path| dropped.iter().any(|other| other == path));
-    let console = kernel.console().map(|content| Product { name: ticket.console.clone(), content, attributes: None });
+    let console =
+        kernel.console().map(|content| Product { name: ticket.console.clone(), content, attributes: None });
     let products = made.into_iter().map(|made| product(&project, made)).chain([console]);
-    let products: Vec<_> = products.filter_map(|one| one.map_err(|fault| _ = ending.fault.get_or_insert(fault)).ok()).collect();
+    let products: Vec<_> =
+        products.filter_map(|one| one.map_err(|fault| _ = ending.fault.get_or_insert(fault)).ok()).collect();
     let committed = commit(ticket, &folder, &products, ending);
     session.finish(&committed)
 }
@@ -87,13 +96,16 @@ fn start_command(ticket: &Ticket, cwd: PathBuf) -> io::Result<Receiver<Error>> {
 /// The shell's own words may quote data, so the host learns only the kind of failure and its line.
 fn shell_fault(error: &Error) -> Fault {
     match error {
-        Error::Refused(refusal) => Fault::new(Kind::Shell, format!("the shell stopped at line {}", refusal.line)),
+        Error::Refused(refusal) => {
+            Fault::new(Kind::Shell, format!("the shell stopped at line {}", refusal.line))
+        }
         Error::Io { .. } => Fault::new(Kind::Shell, "the shell could not use a file or start a tool"),
     }
 }
 
 fn product(project: &Path, Made { path, content, attributes }: Made) -> Result<Product> {
     let name = path.strip_prefix(project).unwrap_or(&path);
-    let text = name.to_str().ok_or(Fault::new(Kind::UnusableOutput, "its name is not valid UTF-8")).at(name)?;
+    let text =
+        name.to_str().ok_or(Fault::new(Kind::UnusableOutput, "its name is not valid UTF-8")).at(name)?;
     Ok(Product { name: text.into(), content: content?, attributes: Some(attributes) })
 }

@@ -17,10 +17,13 @@ fn system() -> System {
 }
 
 fn rewrite() -> Option<Rewrite> {
-    let shortcuts: BTreeMap<PathBuf, Vec<Shortcut>> = serde_json::from_slice(&std::fs::read(SHORTCUTS).ok()?).ok()?;
+    let shortcuts: BTreeMap<PathBuf, Vec<Shortcut>> =
+        serde_json::from_slice(&std::fs::read(SHORTCUTS).ok()?).ok()?;
     Some(Box::new(move |launch: &mut Launch| {
         let is_file = |path: &str| launch.cwd.join(path).exists();
-        if let Some(argv) = shortcuts.get(&launch.program).and_then(|known| shortened(known, &launch.argv[1..], is_file)) {
+        if let Some(argv) =
+            shortcuts.get(&launch.program).and_then(|known| shortened(known, &launch.argv[1..], is_file))
+        {
             launch.program = PathBuf::from(&argv[0]);
             launch.argv = argv.into_iter().map(Into::into).collect();
         }
@@ -30,7 +33,8 @@ fn rewrite() -> Option<Rewrite> {
 /// Must run as the job's first process.
 pub fn run(command: &str, environment: Vec<(OsString, OsString)>, cwd: PathBuf) -> Result<u8, Error> {
     let (files, streams) = (Rc::new(PlainFiles), Streams::Inherited);
-    let config = Config { system: system(), environment, cwd, args: Vec::new(), files, streams, rewrite: rewrite() };
+    let config =
+        Config { system: system(), environment, cwd, args: Vec::new(), files, streams, rewrite: rewrite() };
     tee_shell::run(command, config).map(|outcome| outcome.status as u8)
 }
 

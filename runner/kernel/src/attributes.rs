@@ -45,7 +45,8 @@ impl Kernel {
                 self.shelf.size(content)?
             }
             Node::Folder(folder) => {
-                links *= 2 + folder.entries.borrow().values().filter(|inner| inner.is_folder()).count() as u32;
+                links *=
+                    2 + folder.entries.borrow().values().filter(|inner| inner.is_folder()).count() as u32;
                 BLOCK
             }
             Node::Link(target, _) => target.len() as u64,
@@ -73,7 +74,8 @@ impl Kernel {
     }
 
     pub(crate) fn statx(&mut self, inode: Rc<Inode>) -> Outcome {
-        let Status { mode, links, size, device, times: [accessed, modified, changed] } = self.status(&inode)?;
+        let Status { mode, links, size, device, times: [accessed, modified, changed] } =
+            self.status(&inode)?;
         let (uid, gid) = (self.account.uid, self.account.gid);
         let head = [pair(STATX_BASIC_STATS, BEST_TRANSFER as u32), 0, pair(links, uid), pair(gid, mode)];
         let sizes = [inode.number, size, size.div_ceil(BLOCK) * 8, 0];
@@ -84,7 +86,8 @@ impl Kernel {
     /// The host's free space is not known inside, so there seems to be plenty.
     pub(crate) fn file_system(&self, _: Rc<Inode>) -> Outcome {
         const PLENTY: u64 = 1 << 32;
-        let fields = [FUSE_SUPER_MAGIC as u64, BLOCK, PLENTY, PLENTY, PLENTY, PLENTY, PLENTY, 0, 255, BLOCK, 0x20];
+        let fields =
+            [FUSE_SUPER_MAGIC as u64, BLOCK, PLENTY, PLENTY, PLENTY, PLENTY, PLENTY, 0, 255, BLOCK, 0x20];
         Ok(done(0)?.with(1, packed(&[&fields[..], &[0; 4]].concat())))
     }
 
@@ -112,17 +115,24 @@ impl Kernel {
     pub(crate) fn set_owner(&mut self, inode: Rc<Inode>, uid: i32, gid: i32) -> Outcome {
         let keeps = |new: i32, own: u32| new == -1 || new as u32 == own;
         // Root's `tar` and `cp -p` give files away, and would fail if they could not.
-        require(self.account.uid == 0 || keeps(uid, self.account.uid) && keeps(gid, self.account.gid), EPERM)?;
+        require(
+            self.account.uid == 0 || keeps(uid, self.account.uid) && keeps(gid, self.account.gid),
+            EPERM,
+        )?;
         self.changing(&inode).and(done(0))
     }
 
     /// `times` are seconds and parts of one, for access and then modification. Without any, both are now.
     pub(crate) fn set_times(&mut self, inode: Rc<Inode>, times: &[i64], nanoseconds_in_part: i64) -> Outcome {
         let times = <[i64; 4]>::try_from(times).unwrap_or([0, UTIME_NOW, 0, UTIME_NOW]);
-        let is_valid = |part: i64| matches!(part, UTIME_NOW | UTIME_OMIT) || (0..BILLION / nanoseconds_in_part).contains(&part);
+        let is_valid = |part: i64| {
+            matches!(part, UTIME_NOW | UTIME_OMIT) || (0..BILLION / nanoseconds_in_part).contains(&part)
+        };
         require(is_valid(times[1]) && is_valid(times[3]), EINVAL)?;
         self.changing(&inode)?;
-        for (time, &[seconds, part]) in [&inode.accessed, &inode.modified].into_iter().zip(times.as_chunks().0) {
+        for (time, &[seconds, part]) in
+            [&inode.accessed, &inode.modified].into_iter().zip(times.as_chunks().0)
+        {
             match part {
                 UTIME_OMIT => {}
                 UTIME_NOW => time.set(inode.changed.get()),

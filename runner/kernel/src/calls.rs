@@ -41,19 +41,29 @@ impl Kernel {
             SYS_creat => self.open(request, AT_FDCWD, 0, O_WRONLY | O_CREAT | O_TRUNC, words[1]),
             SYS_openat => self.open(request, first, 1, third, words[3]),
             call::OPEN_TEXT => self.open_text(pid, request.blob(0), first),
-            SYS_memfd_create => self.open_text(pid, &[], O_RDWR | if second & MFD_CLOEXEC as i32 != 0 { O_CLOEXEC } else { 0 }),
+            SYS_memfd_create => self.open_text(
+                pid,
+                &[],
+                O_RDWR | if second & MFD_CLOEXEC as i32 != 0 { O_CLOEXEC } else { 0 },
+            ),
             SYS_pipe => self.open_pipe(pid, 0),
             SYS_pipe2 => self.open_pipe(pid, second),
             number @ (SYS_eventfd | SYS_eventfd2) => {
                 let flags = if number == SYS_eventfd { 0 } else { second };
                 let (value, is_semaphore) = (u64::from(first as u32), flags & EFD_SEMAPHORE != 0);
-                self.open_nameless(pid, State::Counter { value, is_semaphore, changes: 0 }, flags & !EFD_SEMAPHORE)
+                self.open_nameless(
+                    pid,
+                    State::Counter { value, is_semaphore, changes: 0 },
+                    flags & !EFD_SEMAPHORE,
+                )
             }
             SYS_close => self.close(pid, first),
             SYS_close_range => self.close_range(request),
             SYS_dup => done(self.install(pid, self.any_description(pid, first)?, 0)?),
             SYS_dup2 => self.duplicate_to(pid, first, second, 0),
-            SYS_dup3 => require(first != second, EINVAL).and_then(|()| self.duplicate_to(pid, first, second, third)),
+            SYS_dup3 => {
+                require(first != second, EINVAL).and_then(|()| self.duplicate_to(pid, first, second, third))
+            }
             SYS_fcntl => self.control(request),
             SYS_ioctl => self.device_control(request),
             SYS_flock => self.lock_whole(request),
@@ -88,8 +98,11 @@ impl Kernel {
 
     fn answer_about_processes(&mut self, request: &Request) -> Outcome {
         let (pid, uid, gid) = (request.pid, self.account.uid, self.account.gid);
-        let thrice = |id: u32| (0..3).try_fold(done(0)?, |answer, index| Ok(answer.with(index, id.to_le_bytes())));
-        let keeps = |id: u32, count| require((0..count).all(|index| [-1, id as i32].contains(&request.int(index))), EPERM).and(done(0));
+        let thrice =
+            |id: u32| (0..3).try_fold(done(0)?, |answer, index| Ok(answer.with(index, id.to_le_bytes())));
+        let keeps = |id: u32, count| {
+            require((0..count).all(|index| [-1, id as i32].contains(&request.int(index))), EPERM).and(done(0))
+        };
         match request.message.call {
             call::FORK => self.fork(request),
             call::BEGIN => self.begin(request),
@@ -111,7 +124,9 @@ impl Kernel {
             SYS_getsid => done(self.named(request)?.1.session),
             SYS_setpgid => self.set_group(request),
             SYS_setsid => self.new_session(pid),
-            SYS_umask => done(std::mem::replace(&mut self.process(pid).umask, request.word(0) as u32 & 0o777)),
+            SYS_umask => {
+                done(std::mem::replace(&mut self.process(pid).umask, request.word(0) as u32 & 0o777))
+            }
             SYS_getuid | SYS_geteuid => done(uid),
             SYS_getgid | SYS_getegid => done(gid),
             SYS_getresuid => thrice(uid),
@@ -138,7 +153,8 @@ impl Kernel {
         // The path that is this argument, and the one that follows its folder's descriptor.
         let path = |index| At { pid, folder: AT_FDCWD, path: request.blob(index) };
         let at = |index| At { pid, folder: int(index), path: request.blob(index + 1) };
-        let open = |kernel: &Self| kernel.any_description(pid, int(0)).map(|description| description.inode.clone());
+        let open =
+            |kernel: &Self| kernel.any_description(pid, int(0)).map(|description| description.inode.clone());
         match request.message.call {
             SYS_stat => self.stat(self.find(path(0), 0)?, 1),
             SYS_lstat => self.stat(self.find(path(0), NO_FOLLOW)?, 1),

@@ -101,7 +101,8 @@ impl Content {
         let fault = Fault::from(error);
         match &*self.backing.borrow() {
             Backing::Given(origin, proof) if matches!(**proof, Proof::Sealed(..)) => match is_stale {
-                true => Fault::new(Kind::ChangedInput, "it is not the version that the job was given").at(&*origin.path),
+                true => Fault::new(Kind::ChangedInput, "it is not the version that the job was given")
+                    .at(&*origin.path),
                 false => fault.at(&*origin.path),
             },
             Backing::Given(origin, _) | Backing::Unread(origin, ..) => {
@@ -151,7 +152,9 @@ impl Shelf {
     fn measure(&mut self, content: &Content) -> Result<()> {
         let table = match &*content.backing.borrow() {
             Backing::Unread(_, _, Some(digest)) => self.listed_table(digest, content.size.get().unwrap_or(0)),
-            Backing::Unread(_, sha256, _) if self.tables.contains_key(sha256) => Ok(self.tables[sha256].clone()),
+            Backing::Unread(_, sha256, _) if self.tables.contains_key(sha256) => {
+                Ok(self.tables[sha256].clone())
+            }
             Backing::Unread(origin, sha256, _) => File::open(origin.location())
                 .map_err(Error::from)
                 .and_then(|file| Table::derive(&file, sha256))
@@ -170,7 +173,11 @@ impl Shelf {
         let file = File::open(self.folder.path.join(format!("blocks-{}", hex::encode(expected))))?;
         let mut digests = vec![0; Table::length_for(size)];
         std::io::Read::read_exact(&mut &file, &mut digests)?;
-        if digest(&SHA256, &digests).as_ref() == expected { Ok(Table { size, digests }) } else { Err(Error::Stale) }
+        if digest(&SHA256, &digests).as_ref() == expected {
+            Ok(Table { size, digests })
+        } else {
+            Err(Error::Stale)
+        }
     }
 
     /// What a process needs to use the file by itself. The shelf lets go of it.
@@ -223,7 +230,8 @@ impl Shelf {
             Some(store) => store,
             None => {
                 content.check_is_given()?;
-                let Source { location, proof } = self.source(content)?.expect("a text is read without a store");
+                let Source { location, proof } =
+                    self.source(content)?.expect("a text is read without a store");
                 let file = File::options().read(true).write(content.is_own()).open(path_of(&location));
                 let opened = file.map_err(Error::from).and_then(|file| Store::open(file, proof));
                 opened.map_err(|error| content.fault(error))?
@@ -296,7 +304,9 @@ impl Shelf {
         self.make_own(content)?;
         self.close(content)?;
         std::mem::forget(content.clone());
-        let Backing::Own(own) = &*content.backing.borrow() else { unreachable!("it was just made the job's own") };
+        let Backing::Own(own) = &*content.backing.borrow() else {
+            unreachable!("it was just made the job's own")
+        };
         Ok(self.folder.content(&own.name, own.identity))
     }
 }

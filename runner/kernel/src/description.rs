@@ -18,7 +18,11 @@ pub enum State {
     /// A folder's entries as they were at the first read: name, number and kind.
     Listing(Vec<(Name, u64, u32)>),
     Socket(Socket),
-    Counter { value: u64, is_semaphore: bool, changes: u64 },
+    Counter {
+        value: u64,
+        is_semaphore: bool,
+        changes: u64,
+    },
     Epoll(Vec<Interest>),
     Process(u32),
 }

@@ -41,9 +41,19 @@ impl Kernel {
         self.install_from(0, pid, description, flags)
     }
 
-    fn install_from(&mut self, least: i32, pid: u32, description: Rc<Description>, flags: i32) -> Outcome<i32> {
+    fn install_from(
+        &mut self,
+        least: i32,
+        pid: u32,
+        description: Rc<Description>,
+        flags: i32,
+    ) -> Outcome<i32> {
         let table = &mut self.process(pid).descriptors;
-        let taken = table.range(least..).zip(least..).take_while(|((number, _), expected)| *number == expected).count();
+        let taken = table
+            .range(least..)
+            .zip(least..)
+            .take_while(|((number, _), expected)| *number == expected)
+            .count();
         let number = least + taken as i32;
         require(number < limit(), EMFILE)?;
         table.insert(number, Entry { description, closes_on_exec: flags & O_CLOEXEC != 0 });
@@ -61,7 +71,8 @@ impl Kernel {
 
     pub(crate) fn close_all(&mut self, pid: u32, chosen: impl Fn(i32, &Entry) -> bool) -> Outcome {
         let table = &self.processes[&pid].descriptors;
-        let numbers: Vec<_> = table.iter().filter(|(number, entry)| chosen(**number, entry)).map(|entry| *entry.0).collect();
+        let numbers: Vec<_> =
+            table.iter().filter(|(number, entry)| chosen(**number, entry)).map(|entry| *entry.0).collect();
         numbers.into_iter().try_for_each(|number| self.close(pid, number).map(drop)).and(done(0))
     }
 
@@ -87,7 +98,8 @@ impl Kernel {
     }
 
     fn set_closing(&mut self, request: &Request, closes_on_exec: bool) -> Outcome {
-        self.process(request.pid).descriptors.get_mut(&request.int(0)).or_errno(EBADF)?.closes_on_exec = closes_on_exec;
+        self.process(request.pid).descriptors.get_mut(&request.int(0)).or_errno(EBADF)?.closes_on_exec =
+            closes_on_exec;
         done(0)
     }
 
@@ -104,7 +116,12 @@ impl Kernel {
         match (command, &description.inode.node) {
             (F_DUPFD | F_DUPFD_CLOEXEC, _) => {
                 require((0..limit()).contains(&argument), EINVAL)?;
-                done(self.install_from(argument, pid, description, if command == F_DUPFD { 0 } else { O_CLOEXEC })?)
+                done(self.install_from(
+                    argument,
+                    pid,
+                    description,
+                    if command == F_DUPFD { 0 } else { O_CLOEXEC },
+                )?)
             }
             (F_GETFD, _) => done(i32::from(self.processes[&pid].descriptors[&request.int(0)].closes_on_exec)),
             (F_SETFD, _) => self.set_closing(request, argument & FD_CLOEXEC != 0),
@@ -127,7 +144,9 @@ impl Kernel {
         let description = self.description(request)?;
         match u64::from(request.word(1) as u32) {
             command @ (FIOCLEX | FIONCLEX) => self.set_closing(request, command == FIOCLEX),
-            FIONBIO => self.set_flags(&description, O_NONBLOCK, if request.blob(2) == [0; 4] { 0 } else { !0 }),
+            FIONBIO => {
+                self.set_flags(&description, O_NONBLOCK, if request.blob(2) == [0; 4] { 0 } else { !0 })
+            }
             FIONREAD => {
                 let waiting = match (description.inode.content(), &*description.input.borrow()) {
                     (Some(_), _) => {

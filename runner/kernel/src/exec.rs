@@ -25,7 +25,8 @@ fn is_blank(byte: &u8) -> bool {
 /// The interpreter that a script's first line names, and perhaps one argument.
 fn interpreter(start: &[u8]) -> Option<Vec<&[u8]>> {
     let line = start.strip_prefix(b"#!")?.split(|&byte| byte == b'\n' || byte == 0).next()?;
-    let line = &line[line.iter().position(|byte| !is_blank(byte))?..=line.iter().rposition(|byte| !is_blank(byte))?];
+    let line = &line
+        [line.iter().position(|byte| !is_blank(byte))?..=line.iter().rposition(|byte| !is_blank(byte))?];
     let (program, rest) = line.split_at(line.iter().position(is_blank).unwrap_or(line.len()));
     let argument = rest.iter().position(|byte| !is_blank(byte)).map(|start| &rest[start..]);
     Some([program].into_iter().chain(argument).collect())

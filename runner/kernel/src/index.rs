@@ -123,7 +123,9 @@ impl Kernel {
         kernel.add_pseudo_files(layout.home)?;
         index.folders.iter().try_for_each(|path| kernel.make_folders(path).map(drop))?;
 
-        let file = |backing, size, permissions, time| Inode::dated(Node::File(Content::new(backing, size)), permissions, time);
+        let file = |backing, size, permissions, time| {
+            Inode::dated(Node::File(Content::new(backing, size)), permissions, time)
+        };
         for (path, size) in index.withheld {
             kernel.put(&path, Inode::withheld(&path, Some(size)))?;
         }
@@ -142,7 +144,8 @@ impl Kernel {
         }
         for (sealed, time) in index.sealed.into_iter().zip(times) {
             let input = layout.inputs.iter().find(|input| input.identity == sealed.identity.0);
-            let input = input.ok_or(Fault::new(Kind::Message, "the ticket has no key for it").at(&sealed.path))?;
+            let input =
+                input.ok_or(Fault::new(Kind::Message, "the ticket has no key for it").at(&sealed.path))?;
             let origin = Origin { path: sealed.source.into(), is_tool: false };
             let size = input.open(&origin.location())?.size();
             let backing = Backing::Given(origin, Box::new(Proof::Sealed(input.key.clone(), input.identity)));

@@ -28,7 +28,8 @@ impl Kernel {
     pub(crate) fn read(&mut self, request: &mut Request) -> Outcome {
         let description = self.description(request)?;
         require(description.reads(), EBADF)?;
-        let (inode, count, offset) = (&description.inode, (request.word(1) as usize).min(CHUNK), request.word(2));
+        let (inode, count, offset) =
+            (&description.inode, (request.word(1) as usize).min(CHUNK), request.word(2));
         let bytes = match &inode.node {
             Node::File(content) => {
                 self.recall_offset(&description)?;
@@ -47,14 +48,16 @@ impl Kernel {
             Node::Device(device) => {
                 let mut bytes = vec![0; count];
                 if *device == Device::Random {
-                    ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), &mut bytes).or(refuse(EIO))?;
+                    ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), &mut bytes)
+                        .or(refuse(EIO))?;
                 }
                 return Ok(done(count)?.hinting(hint::FILE).with(0, bytes));
             }
             _ if offset != CURRENT => return refuse(ESPIPE),
             Node::Pipe(_) | Node::Socket => return self.receive(request, &description, count),
             _ => {
-                let State::Counter { value, is_semaphore, changes } = &mut *description.state.borrow_mut() else {
+                let State::Counter { value, is_semaphore, changes } = &mut *description.state.borrow_mut()
+                else {
                     return refuse(EINVAL);
                 };
                 require(count >= 8, EINVAL)?;
@@ -78,7 +81,8 @@ impl Kernel {
             return if end.is_alone() { done(0) } else { Err(blocked(description, request)) };
         }
         let bytes = end.queue.peek(count);
-        let (rights, is_cut) = if request.int(3) & MSG_PEEK == 0 { end.queue.consume(bytes.len()) } else { Default::default() };
+        let (rights, is_cut) =
+            if request.int(3) & MSG_PEEK == 0 { end.queue.consume(bytes.len()) } else { Default::default() };
         let (control, flags) = self.accept_rights(request, rights);
         let mut answer = done(bytes.len())?.with(0, bytes).with(1, control);
         answer.words[2] = (flags | if is_cut { MSG_TRUNC } else { 0 }) as u64;
@@ -173,12 +177,18 @@ impl Kernel {
     /// `tee`, with which the shell looks into a pipe without taking anything out.
     pub(crate) fn copy_pipe(&mut self, request: &mut Request) -> Outcome {
         let (from, to) = (self.description(request)?, self.any_description(request.pid, request.int(1))?);
-        let (Some(input), Some(output)) = (&*from.input.borrow(), &*to.output.borrow()) else { return refuse(EINVAL) };
+        let (Some(input), Some(output)) = (&*from.input.borrow(), &*to.output.borrow()) else {
+            return refuse(EINVAL);
+        };
         let bytes = input.queue.peek((request.word(2) as usize).min(output.queue.room()));
         if !bytes.is_empty() {
             output.queue.push(&bytes, Vec::new());
         } else if !input.is_alone() || !input.queue.is_empty() {
-            return Err(if request.word(3) as u32 & SPLICE_F_NONBLOCK != 0 { Stop::Errno(EAGAIN) } else { Stop::Wait });
+            return Err(if request.word(3) as u32 & SPLICE_F_NONBLOCK != 0 {
+                Stop::Errno(EAGAIN)
+            } else {
+                Stop::Wait
+            });
         }
         done(bytes.len())
     }
@@ -236,7 +246,11 @@ impl Kernel {
         require(inode.names.get() > 0, ENOENT)?;
         if description.offset.get() == 0 || !matches!(*state, State::Listing(_)) {
             let own = [(&b"."[..], inode.clone()), (b"..", inode.parent().unwrap_or(inode.clone()))];
-            let all = own.into_iter().map(|(name, inode)| (name.into(), inode)).chain(self.list(request.pid, inode, folder));
+            let all = own.into_iter().map(|(name, inode)| (name.into(), inode)).chain(self.list(
+                request.pid,
+                inode,
+                folder,
+            ));
             *state = State::Listing(all.map(|(name, inode)| (name, inode.number, inode.kind())).collect());
         }
         let State::Listing(entries) = &*state else { unreachable!("it was just made") };

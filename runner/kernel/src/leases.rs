@@ -74,11 +74,18 @@ impl Kernel {
     }
 
     /// Call this after a read or write, which has recalled whatever conflicts with reading. It gives hints.
-    pub(crate) fn count_use(&mut self, request: &Request, description: &Rc<Description>, count: usize) -> Outcome<u64> {
+    pub(crate) fn count_use(
+        &mut self,
+        request: &Request,
+        description: &Rc<Description>,
+        count: usize,
+    ) -> Outcome<u64> {
         let (pid, number, inode) = (request.pid, request.int(0), &description.inode);
         description.usage.update(|usage| usage.after(pid, count));
         let mut hints = 0;
-        let Some(content) = inode.content().filter(|_| description.usage.get().earns_lease()) else { return Ok(0) };
+        let Some(content) = inode.content().filter(|_| description.usage.get().earns_lease()) else {
+            return Ok(0);
+        };
         let writes = description.writes() && content.is_own();
         let is_current = self.any_description(pid, number).is_ok_and(|found| Rc::ptr_eq(&found, description));
         let is_contested = self.writing.contains_key(&inode.number) || self.is_shared(inode, writes);

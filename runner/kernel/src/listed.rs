@@ -43,7 +43,8 @@ impl Kernel {
         let counterpart = folder.folder().ok()?.counterpart.get()?;
         let path = format!("{}/{}", counterpart.path, str::from_utf8(name).ok()?);
         // Python would try its caches, and does as well without them.
-        let is_hidden = self.hidden.contains(&path) || name == b"__pycache__" || name.ends_with(b".tee-partial");
+        let is_hidden =
+            self.hidden.contains(&path) || name == b"__pycache__" || name.ends_with(b".tee-partial");
         if is_hidden || !counterpart.settled.borrow_mut().insert(name.into()) {
             return None;
         }
@@ -54,16 +55,21 @@ impl Kernel {
             self.pair_with_host(&inner, path);
             return Some(inner);
         }
-        let is_plain = File::open(location).is_ok_and(|file| matches!(RawHeader::read(&file), Err(Error::NotSealed)));
+        let is_plain =
+            File::open(location).is_ok_and(|file| matches!(RawHeader::read(&file), Err(Error::NotSealed)));
         Some(self.give(folder, name, Inode::withheld(&path, is_plain.then_some(found.len()))))
     }
 
     /// Call this before looking at all of a folder's entries.
     pub(crate) fn ask_host_for_all(&self, folder: &Rc<Inode>) {
-        let Some(counterpart) = folder.folder().ok().and_then(|folder| folder.counterpart.get()) else { return };
+        let Some(counterpart) = folder.folder().ok().and_then(|folder| folder.counterpart.get()) else {
+            return;
+        };
         for entry in fs::read_dir(format!("{HOST}{}", counterpart.path)).into_iter().flatten().flatten() {
             let name = entry.file_name();
-            _ = folder.entry(name.as_encoded_bytes()).or_else(|| self.ask_host(folder, name.as_encoded_bytes()));
+            _ = folder
+                .entry(name.as_encoded_bytes())
+                .or_else(|| self.ask_host(folder, name.as_encoded_bytes()));
         }
     }
 }

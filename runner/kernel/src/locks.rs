@@ -46,17 +46,22 @@ impl Lock {
 impl Kernel {
     fn obstacle(&mut self, wanted: &Lock) -> Option<Lock> {
         self.locks.retain(|lock| !matches!(&lock.owner, Owner::Open(owner) if owner.strong_count() == 0));
-        let overlaps = |lock: &&Lock| lock.range.start < wanted.range.end && wanted.range.start < lock.range.end;
-        let mut others = self.locks.iter().filter(|lock| lock.is_beside(wanted) && !lock.has_owner_of(wanted));
+        let overlaps =
+            |lock: &&Lock| lock.range.start < wanted.range.end && wanted.range.start < lock.range.end;
+        let mut others =
+            self.locks.iter().filter(|lock| lock.is_beside(wanted) && !lock.has_owner_of(wanted));
         others.find(|lock| overlaps(lock) && (lock.is_exclusive || wanted.is_exclusive)).cloned()
     }
 
     fn unlock(&mut self, gone: &Lock) {
-        let own: Vec<_> = self.locks.extract_if(.., |lock| lock.is_beside(gone) && lock.has_owner_of(gone)).collect();
+        let own: Vec<_> =
+            self.locks.extract_if(.., |lock| lock.is_beside(gone) && lock.has_owner_of(gone)).collect();
         for lock in own {
             let Range { start, end } = lock.range;
             let rests = [start..end.min(gone.range.start), start.max(gone.range.end)..end];
-            self.locks.extend(rests.into_iter().filter(|rest| !rest.is_empty()).map(|range| Lock { range, ..lock.clone() }));
+            self.locks.extend(
+                rests.into_iter().filter(|rest| !rest.is_empty()).map(|range| Lock { range, ..lock.clone() }),
+            );
         }
     }
 
@@ -70,7 +75,9 @@ impl Kernel {
     }
 
     pub(crate) fn release_locks(&mut self, pid: u32, inode: &Inode) {
-        self.locks.retain(|lock| lock.inode != inode.number || !matches!(lock.owner, Owner::Process(owner) if owner == pid));
+        self.locks.retain(|lock| {
+            lock.inode != inode.number || !matches!(lock.owner, Owner::Process(owner) if owner == pid)
+        });
     }
 
     pub(crate) fn lock_whole(&mut self, request: &mut Request) -> Outcome {
@@ -78,7 +85,8 @@ impl Kernel {
         let (operation, owner) = (request.int(1) & !LOCK_NB, Owner::Open(Rc::downgrade(&description)));
         require(matches!(operation, LOCK_SH | LOCK_EX | LOCK_UN), EINVAL)?;
         let is_exclusive = operation == LOCK_EX;
-        let wanted = Lock { inode: description.inode.number, is_whole: true, owner, range: 0..END, is_exclusive };
+        let wanted =
+            Lock { inode: description.inode.number, is_whole: true, owner, range: 0..END, is_exclusive };
         self.unlock(&wanted);
         if operation == LOCK_UN { done(0) } else { self.lock(wanted, request.int(1) & LOCK_NB == 0) }
     }
@@ -102,14 +110,27 @@ impl Kernel {
             F_GETLK | F_SETLK | F_SETLKW => Owner::Process(request.pid),
             _ => Owner::Open(Rc::downgrade(&description)),
         };
-        let wanted = Lock { inode: description.inode.number, is_whole: false, owner, range, is_exclusive: kind == F_WRLCK };
+        let wanted = Lock {
+            inode: description.inode.number,
+            is_whole: false,
+            owner,
+            range,
+            is_exclusive: kind == F_WRLCK,
+        };
         match (command, kind) {
             (F_GETLK | F_OFD_GETLK, F_RDLCK | F_WRLCK) => {
-                let fields = self.obstacle(&wanted).map_or(vec![head as u64 & !0xffff | F_UNLCK as u64], |lock| {
-                    let length = if lock.range.end == END { 0 } else { lock.range.end - lock.range.start };
-                    let pid = if let Owner::Process(pid) = lock.owner { pid } else { !0 };
-                    vec![if lock.is_exclusive { F_WRLCK } else { F_RDLCK } as u64, lock.range.start, length, pid.into()]
-                });
+                let fields =
+                    self.obstacle(&wanted).map_or(vec![head as u64 & !0xffff | F_UNLCK as u64], |lock| {
+                        let length =
+                            if lock.range.end == END { 0 } else { lock.range.end - lock.range.start };
+                        let pid = if let Owner::Process(pid) = lock.owner { pid } else { !0 };
+                        vec![
+                            if lock.is_exclusive { F_WRLCK } else { F_RDLCK } as u64,
+                            lock.range.start,
+                            length,
+                            pid.into(),
+                        ]
+                    });
                 Ok(done(0)?.with(2, packed(&fields)))
             }
             (F_GETLK | F_OFD_GETLK, _) => refuse(EINVAL),

@@ -13,7 +13,8 @@ use crate::leases::Helper;
 use crate::pseudo::Device;
 use crate::request::{Outcome, Request, Stop, done, refuse, require, unsupported};
 
-pub const SHARED_MEMORY: &str = "two processes, or two mappings, would share memory that one of them can write";
+pub const SHARED_MEMORY: &str =
+    "two processes, or two mappings, would share memory that one of them can write";
 
 #[derive(Clone)]
 pub struct Share {
@@ -44,7 +45,9 @@ impl Share {
 
     /// The address, offset and length of each piece that fits a message.
     fn pieces(&self) -> impl Iterator<Item = (u64, u64, usize)> {
-        let piece = |offset| (self.address + offset - self.range.start, offset, CHUNK.min((self.range.end - offset) as usize));
+        let piece = |offset| {
+            (self.address + offset - self.range.start, offset, CHUNK.min((self.range.end - offset) as usize))
+        };
         self.range.clone().step_by(CHUNK).map(piece)
     }
 }
@@ -97,7 +100,12 @@ impl Kernel {
     pub(crate) fn unshare(&mut self, pid: u32, addresses: Range<u64>) -> Outcome {
         let own: Vec<_> = self.shares.extract_if(.., |share| share.pid == pid).collect();
         for share in own {
-            self.shares.extend([0..addresses.start, addresses.end..u64::MAX].map(|rest| share.part_at(rest)).into_iter().flatten());
+            self.shares.extend(
+                [0..addresses.start, addresses.end..u64::MAX]
+                    .map(|rest| share.part_at(rest))
+                    .into_iter()
+                    .flatten(),
+            );
             if let Some(part) = share.part_at(addresses.clone()).filter(|part| part.is_writable) {
                 self.copy_out(&part)?;
             }
@@ -126,7 +134,10 @@ impl Kernel {
 
     /// Brings this part of the file up to date with its mapping.
     pub(crate) fn pull(&mut self, inode: &Rc<Inode>, range: Range<u64>) -> Outcome<()> {
-        self.parts(inode, &range).iter().filter(|part| part.is_writable).try_for_each(|part| self.copy_out(part))
+        self.parts(inode, &range)
+            .iter()
+            .filter(|part| part.is_writable)
+            .try_for_each(|part| self.copy_out(part))
     }
 
     /// Brings the mappings of this part up to date with the file.
@@ -141,7 +152,8 @@ impl Kernel {
             if stored.is_empty() {
                 break;
             }
-            let mapped = self.ask_helper(share.pid, &Message::new(call::PULL, &[address, stored.len() as u64]))?;
+            let mapped =
+                self.ask_helper(share.pid, &Message::new(call::PULL, &[address, stored.len() as u64]))?;
             if mapped.blobs[0] != stored {
                 self.shelf.write(content, offset, &mapped.blobs[0])?;
                 share.inode.touch();

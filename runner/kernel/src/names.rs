@@ -100,7 +100,8 @@ impl Kernel {
         let moved = from.existing()?;
         require(!to.wants_folder || moved.is_folder(), ENOTDIR)?;
         let lies_in = |inner: &Rc<Inode>, outer: &Rc<Inode>| {
-            std::iter::successors(Some(inner.clone()), |folder| folder.parent()).any(|above| Rc::ptr_eq(&above, outer))
+            std::iter::successors(Some(inner.clone()), |folder| folder.parent())
+                .any(|above| Rc::ptr_eq(&above, outer))
         };
         require(!lies_in(&to.folder, &moved), EINVAL)?;
         if let Some(replaced) = &to.inode {

@@ -20,7 +20,14 @@ fn text_file(text: Vec<u8>, permissions: u32) -> Rc<Inode> {
 
 impl Kernel {
     /// `path` is the index of that argument. The flags and the mode follow it.
-    pub(crate) fn open(&mut self, request: &mut Request, folder: i32, path: usize, flags: i32, mode: u64) -> Outcome {
+    pub(crate) fn open(
+        &mut self,
+        request: &mut Request,
+        folder: i32,
+        path: usize,
+        flags: i32,
+        mode: u64,
+    ) -> Outcome {
         let pid = request.pid;
         if request.held.is_none() {
             let flags = if flags & O_PATH != 0 { flags & (O_PATH | O_DIRECTORY | O_NOFOLLOW) } else { flags };
@@ -67,7 +74,10 @@ impl Kernel {
                 Node::Folder(_) => require(!writes && !has(O_CREAT), EISDIR)?,
                 _ => {}
             }
-            self.permit(&inode, if flags & O_ACCMODE == O_WRONLY { 0 } else { R_OK } | if writes { W_OK } else { 0 })?;
+            self.permit(
+                &inode,
+                if flags & O_ACCMODE == O_WRONLY { 0 } else { R_OK } | if writes { W_OK } else { 0 },
+            )?;
             if let Some(content) = inode.content() {
                 if has(O_TRUNC) {
                     self.resize(&inode, 0)?;
@@ -85,7 +95,8 @@ impl Kernel {
     }
 
     pub(crate) fn open_nameless(&mut self, pid: u32, state: State, flags: i32) -> Outcome {
-        let description = Description::nameless(Inode::new(Node::Nameless, 0o600), "anon_inode", flags | O_RDWR, state);
+        let description =
+            Description::nameless(Inode::new(Node::Nameless, 0o600), "anon_inode", flags | O_RDWR, state);
         done(self.install(pid, description, flags)?)
     }
 
@@ -93,12 +104,18 @@ impl Kernel {
         require(flags & !(O_CLOEXEC | O_NONBLOCK) == 0, EINVAL)?;
         let queue = Queue::pipe();
         let inode = Inode::new(Node::Pipe(queue.clone()), 0o600);
-        let ends = [O_RDONLY, O_WRONLY].map(|access| Description::nameless(inode.clone(), "pipe", flags | access, State::Plain));
+        let ends = [O_RDONLY, O_WRONLY]
+            .map(|access| Description::nameless(inode.clone(), "pipe", flags | access, State::Plain));
         ends.iter().try_for_each(|end| join_pipe(end, &queue))?;
         Ok(done(0)?.with(0, self.install_pair(pid, ends, flags)?))
     }
 
-    pub(crate) fn install_pair(&mut self, pid: u32, [first, second]: [Rc<Description>; 2], flags: i32) -> Outcome<Vec<u8>> {
+    pub(crate) fn install_pair(
+        &mut self,
+        pid: u32,
+        [first, second]: [Rc<Description>; 2],
+        flags: i32,
+    ) -> Outcome<Vec<u8>> {
         let first = self.install(pid, first, flags)?;
         let second = self.install(pid, second, flags).inspect_err(|_| _ = self.close(pid, first))?;
         Ok(packed(&[pair(first as u32, second as u32)]))

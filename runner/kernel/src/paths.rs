@@ -70,9 +70,17 @@ impl Kernel {
         }
     }
 
-    fn walk(&self, pid: u32, start: Rc<Inode>, path: &[u8], follows: bool, links: &mut usize) -> Outcome<Place> {
+    fn walk(
+        &self,
+        pid: u32,
+        start: Rc<Inode>,
+        path: &[u8],
+        follows: bool,
+        links: &mut usize,
+    ) -> Outcome<Place> {
         let start = if path.starts_with(b"/") { self.root.clone() } else { start };
-        let mut place = Place { folder: start.clone(), name: Vec::new(), inode: Some(start), wants_folder: false };
+        let mut place =
+            Place { folder: start.clone(), name: Vec::new(), inode: Some(start), wants_folder: false };
         let mut names = path.split(|&byte| byte == b'/').filter(|name| !name.is_empty()).peekable();
         while let Some(name) = names.next() {
             let folder = place.inode.or_errno(ENOENT)?;
@@ -92,7 +100,12 @@ impl Kernel {
                 place = match leads_to {
                     Some(inode) => {
                         let name = target.strip_prefix(b"/").unwrap_or(target).into();
-                        Place { folder: self.root.clone(), name, inode: Some(inode.clone()), wants_folder: false }
+                        Place {
+                            folder: self.root.clone(),
+                            name,
+                            inode: Some(inode.clone()),
+                            wants_folder: false,
+                        }
                     }
                     None => self.walk(pid, place.folder, target, true, links)?,
                 };

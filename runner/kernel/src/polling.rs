@@ -37,7 +37,8 @@ impl Kernel {
             State::Socket(socket) => match &socket.backlog {
                 Some(backlog) => (when(!backlog.is_empty(), READABLE), socket.arrivals),
                 None => {
-                    let [is_read_out, is_unheard] = [&input, &output].map(|end| end.as_ref().is_none_or(|end| end.is_alone()));
+                    let [is_read_out, is_unheard] =
+                        [&input, &output].map(|end| end.as_ref().is_none_or(|end| end.is_alone()));
                     let flowing = ends().fold(0, |all, end| all | end.events()) & !ALWAYS;
                     let closed = when(is_read_out, READABLE | POLLRDHUP) | when(is_unheard, WRITABLE);
                     (flowing | closed | when(is_read_out && is_unheard, POLLHUP), changes)
@@ -45,8 +46,16 @@ impl Kernel {
             },
             State::Counter { value, changes, .. } => (WRITABLE | when(*value > 0, READABLE), *changes),
             State::Process(pid) => (when(!self.is_alive(*pid), READABLE), 0),
-            State::Epoll(interests) => (when(interests.iter().any(|one| self.news(one).is_some()), READABLE), 0),
-            _ => (ends().map(|end| end.events()).reduce(|one, other| one | other).unwrap_or(READABLE | WRITABLE), changes),
+            State::Epoll(interests) => {
+                (when(interests.iter().any(|one| self.news(one).is_some()), READABLE), 0)
+            }
+            _ => (
+                ends()
+                    .map(|end| end.events())
+                    .reduce(|one, other| one | other)
+                    .unwrap_or(READABLE | WRITABLE),
+                changes,
+            ),
         }
     }
 
@@ -93,7 +102,8 @@ impl Kernel {
         }
         if request.int(1) != EPOLL_CTL_DEL {
             let (events, data) = request.blob(3).split_first_chunk().or_errno(EFAULT)?;
-            let (events, data) = (u32::from_le_bytes(*events) | ALWAYS as u32, data.try_into().or(refuse(EFAULT))?);
+            let (events, data) =
+                (u32::from_le_bytes(*events) | ALWAYS as u32, data.try_into().or(refuse(EFAULT))?);
             interests.push(Interest { number, target, events, data, reported: None });
         }
         done(0)

@@ -58,7 +58,12 @@ pub struct Process {
 impl Process {
     pub fn first(cwd: Rc<Inode>) -> Self {
         let device = |device, path: &str, flags| Entry {
-            description: Description::new(Inode::new(Node::Device(device), 0o666), path.into(), flags, State::Plain),
+            description: Description::new(
+                Inode::new(Node::Device(device), 0o666),
+                path.into(),
+                flags,
+                State::Plain,
+            ),
             closes_on_exec: false,
         };
         let console = device(Device::Console, "pipe:[1]", O_WRONLY);
@@ -70,7 +75,12 @@ impl Process {
             image: 0,
             program: None,
             start: None,
-            descriptors: [(0, device(Device::Null, "/dev/null", O_RDONLY)), (1, console.clone()), (2, console)].into(),
+            descriptors: [
+                (0, device(Device::Null, "/dev/null", O_RDONLY)),
+                (1, console.clone()),
+                (2, console),
+            ]
+            .into(),
             cwd,
             umask: 0o022,
             ignores_children: false,
@@ -146,10 +156,15 @@ impl Kernel {
         let process = self.process(pid);
         (process.stage, process.program, process.start) = (Stage::Ended(status), None, None);
         let parent = process.parent;
-        self.processes.values_mut().filter(|child| child.parent == pid).for_each(|child| child.parent = NOBODY);
+        self.processes
+            .values_mut()
+            .filter(|child| child.parent == pid)
+            .for_each(|child| child.parent = NOBODY);
         let is_awaited = self.processes.get(&parent).is_some_and(|parent| !parent.ignores_children);
         self.processes.retain(|&other, process| {
-            other == FIRST_PID || process.status().is_none() || process.parent != NOBODY && (other != pid || is_awaited)
+            other == FIRST_PID
+                || process.status().is_none()
+                || process.parent != NOBODY && (other != pid || is_awaited)
         });
         self.signal(parent, SIGCHLD)
     }
@@ -166,10 +181,14 @@ impl Kernel {
 
     pub(crate) fn fail(&self, failure: u64) -> Outcome {
         let (kind, detail) = match failure {
-            failure::SHELL => (Kind::Shell, "a shell that a tool started stopped; the job's log has its reason"),
+            failure::SHELL => {
+                (Kind::Shell, "a shell that a tool started stopped; the job's log has its reason")
+            }
             failure::NO_PROCESS => (Kind::NoRoom, "Gramine could not start another process"),
             failure::NO_THREAD => (Kind::NoRoom, "a process could not start another thread"),
-            failure::SHARED_MEMORY => (Kind::Unsupported, "a tool changed the protection of a shared mapping"),
+            failure::SHARED_MEMORY => {
+                (Kind::Unsupported, "a tool changed the protection of a shared mapping")
+            }
             _ => (Kind::MissingTool, "a program could not be loaded"),
         };
         Err(Fault::new(kind, detail).into())
@@ -186,7 +205,8 @@ impl Kernel {
         let (pid, process) = self.named(request)?;
         let group = if request.int(1) == 0 { pid } else { request.int(1) as u32 };
         require(pid == request.pid || process.parent == request.pid, ESRCH)?;
-        let exists = self.processes.values().any(|other| other.group == group && other.session == process.session);
+        let exists =
+            self.processes.values().any(|other| other.group == group && other.session == process.session);
         require(process.session != pid && (group == pid || exists), EPERM)?;
         self.process(pid).group = group;
         done(0)

@@ -35,9 +35,16 @@ impl Kernel {
         let (mut unseen, mut found): (Vec<_>, _) = (roots.iter().filter_map(find).collect(), BTreeMap::new());
         while let Some((path, inode)) = unseen.pop() {
             if let Node::Folder(folder) = &inode.node {
-                let inner = |(name, inode): (&[u8], &Rc<Inode>)| (path.join(OsString::from_vec(name.into())), inode.clone());
+                let inner = |(name, inode): (&[u8], &Rc<Inode>)| {
+                    (path.join(OsString::from_vec(name.into())), inode.clone())
+                };
                 let entries = folder.entries.borrow();
-                unseen.extend(entries.iter().map(|(name, inode)| inner((name, inode))).filter(|(path, _)| !excluded(path)));
+                unseen.extend(
+                    entries
+                        .iter()
+                        .map(|(name, inode)| inner((name, inode)))
+                        .filter(|(path, _)| !excluded(path)),
+                );
             }
             let given = self.given.borrow().get(path.as_os_str().as_bytes()).cloned();
             let is_as_given = given.is_some_and(|given| given.as_ptr() == Rc::as_ptr(&inode))

@@ -46,7 +46,9 @@ fn leading_to(path: &[u8], inode: &Rc<Inode>) -> Rc<Inode> {
 impl Kernel {
     pub(crate) fn add_pseudo_files(&mut self, home: &str) -> Result<()> {
         use Device::*;
-        for (name, device) in [("null", Null), ("zero", Zero), ("full", Full), ("random", Random), ("urandom", Random)] {
+        for (name, device) in
+            [("null", Null), ("zero", Zero), ("full", Full), ("random", Random), ("urandom", Random)]
+        {
             self.put(&format!("/dev/{name}"), Inode::new(Node::Device(device), 0o666))?;
         }
         for (name, target) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
@@ -61,7 +63,8 @@ impl Kernel {
         }
 
         let (uid, gid) = (self.account.uid, self.account.gid);
-        let [user, group, host] = [&self.account.user, &self.account.group, &self.account.host].map(|word| &word.0);
+        let [user, group, host] =
+            [&self.account.user, &self.account.group, &self.account.host].map(|word| &word.0);
         let if_named = |name: &str, line: String| if name.is_empty() { String::new() } else { line };
         let texts = [
             ("passwd", if_named(user, format!("{user}:x:{uid}:{gid}::{home}:/bin/bash\n"))),
@@ -81,14 +84,20 @@ impl Kernel {
         match (folder.folder().ok()?.generated.as_ref()?, name) {
             (Generated::Proc, _) if name == pid.to_string() || name == "thread-self" => folder.entry(b"self"),
             (Generated::OwnProcess, "cwd") => Some(leading_to(&process.cwd.path().ok()?, &process.cwd)),
-            (Generated::OwnProcess, "exe") => process.program.as_ref().map(|file| leading_to(&file.path, &file.inode)),
+            (Generated::OwnProcess, "exe") => {
+                process.program.as_ref().map(|file| leading_to(&file.path, &file.inode))
+            }
             (Generated::Descriptors, _) => {
                 let description = &process.descriptors.get(&name.parse().ok()?)?.description;
                 Some(leading_to(&description.path, &description.inode))
             }
             (Generated::Machine(above), _) => {
                 let path = format!("{above}/{name}");
-                let found = if fs::metadata(&path).ok()?.is_dir() { generated(Generated::Machine(path)) } else { report(&path) };
+                let found = if fs::metadata(&path).ok()?.is_dir() {
+                    generated(Generated::Machine(path))
+                } else {
+                    report(&path)
+                };
                 folder.attach(name.as_bytes(), found.clone());
                 Some(found)
             }
@@ -98,15 +107,17 @@ impl Kernel {
 
     pub(crate) fn list(&self, pid: u32, inode: &Rc<Inode>, folder: &Folder) -> Vec<(Name, Rc<Inode>)> {
         let names: Vec<String> = match &folder.generated {
-            Some(Generated::Descriptors) => self.processes[&pid].descriptors.keys().map(i32::to_string).collect(),
+            Some(Generated::Descriptors) => {
+                self.processes[&pid].descriptors.keys().map(i32::to_string).collect()
+            }
             Some(Generated::Machine(path)) => {
                 let entries = fs::read_dir(path).into_iter().flatten().flatten();
                 entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
             }
             _ => {
- self.ask_host_for_all(inode);
- return folder.entries.borrow().clone().into_iter().collect();
-}
+                self.ask_host_for_all(inode);
+                return folder.entries.borrow().clone().into_iter().collect();
+            }
         };
         let found = |name: String| Some((name.as_bytes().into(), self.look_up(pid, inode, name.as_bytes())?));
         names.into_iter().filter_map(found).collect()

@@ -74,7 +74,10 @@ impl Queue {
 
     pub fn push(&self, bytes: &[u8], rights: Rights) {
         let mut packets = self.packets.borrow_mut();
-        match packets.back_mut().filter(|last| !self.keeps_bounds && rights.is_empty() && last.rights.is_empty()) {
+        match packets
+            .back_mut()
+            .filter(|last| !self.keeps_bounds && rights.is_empty() && last.rights.is_empty())
+        {
             Some(last) => last.bytes.extend(bytes),
             None => packets.push_back(Packet { bytes: bytes.to_vec().into(), rights }),
         }
@@ -118,9 +121,12 @@ impl End {
     pub fn events(&self) -> i16 {
         let when = |condition: bool, events: i16| if condition { events } else { 0 };
         match self.writes {
-            true => when(self.queue.room() >= PIPE_BUF, POLLOUT | POLLWRNORM) | when(self.is_alone(), POLLERR),
+            true => {
+                when(self.queue.room() >= PIPE_BUF, POLLOUT | POLLWRNORM) | when(self.is_alone(), POLLERR)
+            }
             false => {
-                when(!self.queue.is_empty(), POLLIN | POLLRDNORM) | when(self.is_alone() && self.has_met(), POLLHUP)
+                when(!self.queue.is_empty(), POLLIN | POLLRDNORM)
+                    | when(self.is_alone() && self.has_met(), POLLHUP)
             }
         }
     }

@@ -97,7 +97,8 @@ impl Server {
             }
         }
         let status = kernel.processes[&FIRST_PID].status();
-        let status = status.map(|status| if libc::WIFEXITED(status) { libc::WEXITSTATUS(status) } else { 128 + status });
+        let status = status
+            .map(|status| if libc::WIFEXITED(status) { libc::WEXITSTATUS(status) } else { 128 + status });
         let fault = fault.or(kernel.doubt.take().filter(|_| status == Some(0)));
         Ended { status, fault, enclaves: kernel.enclaves }
     }
@@ -124,10 +125,15 @@ impl Server {
         let entry = |fd| pollfd { fd, events: POLLIN, revents: 0 };
         let mut list: Vec<_> = descriptors.chain([self.listener.as_raw_fd()]).map(entry).collect();
         let deadline = self.clients.iter().filter_map(|client| client.parked.as_ref()?.0.deadline).min();
-        let limit = deadline.map_or(TICK, |deadline| deadline.saturating_duration_since(Instant::now()).min(TICK));
+        let limit =
+            deadline.map_or(TICK, |deadline| deadline.saturating_duration_since(Instant::now()).min(TICK));
         // SAFETY: the pointer and the length describe `list`.
-        match unsafe { libc::poll(list.as_mut_ptr(), list.len() as _, limit.as_micros().div_ceil(1000) as i32) } {
-            ..0 if io::Error::last_os_error().kind() != ErrorKind::Interrupted => Err(io::Error::last_os_error()),
+        match unsafe {
+            libc::poll(list.as_mut_ptr(), list.len() as _, limit.as_micros().div_ceil(1000) as i32)
+        } {
+            ..0 if io::Error::last_os_error().kind() != ErrorKind::Interrupted => {
+                Err(io::Error::last_os_error())
+            }
             _ => Ok(list),
         }
     }
@@ -155,7 +161,9 @@ impl Server {
             (call::HELLO, Peer::Unknown) => self.greet(index, &message, kernel),
             (_, Peer::Unknown) => Err(lost_process()),
             (call::CANCEL, _) => match client.parked.take_if(|(_, is_interruptible)| *is_interruptible) {
-                Some((request, _)) if request.written > 0 => client.reply(&Message::answer(request.written as i64)),
+                Some((request, _)) if request.written > 0 => {
+                    client.reply(&Message::answer(request.written as i64))
+                }
                 Some(_) => client.reply(&Message::answer(-i64::from(EINTR))),
                 None => Ok(()),
             },
@@ -169,7 +177,8 @@ impl Server {
 
     fn greet(&mut self, index: usize, hello: &Message, kernel: &mut Kernel) -> Result<()> {
         let (client, [image, role, ..]) = (&mut self.clients[index], hello.words);
-        client.peer = if role == role::SPAWNER { Peer::Spawner } else { Peer::Program { pid: hello.pid, image } };
+        client.peer =
+            if role == role::SPAWNER { Peer::Spawner } else { Peer::Program { pid: hello.pid, image } };
         if !client.is_retired(kernel) {
             client.reply(&Message::answer(0))?;
             if role == role::HELPER {
@@ -192,18 +201,24 @@ impl Server {
     }
 
     fn check_patience(&self, kernel: &Kernel) -> Result<()> {
-        let mut unshared = kernel.processes.values().filter(|process| matches!(process.stage, Stage::Running(_)));
-        if unshared.any(|process| process.unshared_since.is_some_and(|since| since.elapsed() > UNSHARED_CHILD)) {
+        let mut unshared =
+            kernel.processes.values().filter(|process| matches!(process.stage, Stage::Running(_)));
+        if unshared
+            .any(|process| process.unshared_since.is_some_and(|since| since.elapsed() > UNSHARED_CHILD))
+        {
             return Err(Fault::new(Kind::Unsupported, SHARED_MEMORY));
         }
         if kernel.is_alive(FIRST_PID) {
             return Ok(());
         }
-        let waits = |pid| self.clients.iter().any(|client| client.parked.as_ref().is_some_and(|parked| parked.0.pid == pid));
+        let waits = |pid| {
+            self.clients.iter().any(|client| client.parked.as_ref().is_some_and(|parked| parked.0.pid == pid))
+        };
         let all_wait = kernel.processes.keys().all(|&pid| !kernel.is_alive(pid) || waits(pid));
         let patience = if all_wait { IDLE_STRAGGLERS } else { BUSY_STRAGGLERS };
         if self.last_heard.elapsed() > patience {
-            let detail = format!("the command left a process behind, which was idle for {} s", patience.as_secs());
+            let detail =
+                format!("the command left a process behind, which was idle for {} s", patience.as_secs());
             return Err(Fault::new(Kind::Stragglers, detail));
         }
         Ok(())

@@ -27,7 +27,9 @@ impl Kernel {
         let Some(process) = self.processes.get_mut(&pid) else { return Ok(()) };
         match process.stage {
             Stage::Ended(_) => {}
-            _ if signal == SIGSTOP => return Err(unsupported("a process was told to stop, and Gramine cannot pause one")),
+            _ if signal == SIGSTOP => {
+                return Err(unsupported("a process was told to stop, and Gramine cannot pause one"));
+            }
             Stage::Borrowed | Stage::Starting => process.early_signals.push(signal),
             Stage::First if matches!(signal, SIGCHLD | SIGCONT | SIGURG | SIGWINCH) => {}
             Stage::First => self.end(pid, signal)?,

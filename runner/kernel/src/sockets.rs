@@ -38,11 +38,20 @@ pub struct Socket {
 
 impl Socket {
     fn name(&self) -> Vec<u8> {
-        self.name.clone().unwrap_or(if self.family == AF_INET { internet([0; 4], 0) } else { vec![AF_UNIX as u8, 0] })
+        self.name.clone().unwrap_or(if self.family == AF_INET {
+            internet([0; 4], 0)
+        } else {
+            vec![AF_UNIX as u8, 0]
+        })
     }
 
     fn open(self, flags: i32) -> Rc<Description> {
-        Description::nameless(Inode::new(Node::Socket, 0o777), "socket", flags & FLAGS | O_RDWR, State::Socket(self))
+        Description::nameless(
+            Inode::new(Node::Socket, 0o777),
+            "socket",
+            flags & FLAGS | O_RDWR,
+            State::Socket(self),
+        )
     }
 }
 
@@ -70,7 +79,11 @@ fn join(one: &Description, other: &Description, kind: i32) {
 
 impl Description {
     fn socket<T>(&self, work: impl FnOnce(&mut Socket) -> Outcome<T>) -> Outcome<T> {
-        if let State::Socket(socket) = &mut *self.state.borrow_mut() { work(socket) } else { refuse(ENOTSOCK) }
+        if let State::Socket(socket) = &mut *self.state.borrow_mut() {
+            work(socket)
+        } else {
+            refuse(ENOTSOCK)
+        }
     }
 
     pub fn is_unconnected(&self) -> bool {
@@ -80,7 +93,10 @@ impl Description {
 
 fn new_socket(request: &Request) -> Outcome<Socket> {
     let (family, kind) = (request.int(0), request.int(1) & !FLAGS);
-    let is_known = matches!((family, kind), (AF_UNIX, SOCK_STREAM | SOCK_DGRAM | SOCK_SEQPACKET) | (AF_INET, SOCK_STREAM));
+    let is_known = matches!(
+        (family, kind),
+        (AF_UNIX, SOCK_STREAM | SOCK_DGRAM | SOCK_SEQPACKET) | (AF_INET, SOCK_STREAM)
+    );
     require(is_known, EAFNOSUPPORT).map(|()| Socket { family, kind, ..Socket::default() })
 }
 
@@ -91,7 +107,10 @@ impl Kernel {
 
     pub(crate) fn open_socket_pair(&mut self, request: &Request) -> Outcome {
         require(request.int(0) == AF_UNIX, EOPNOTSUPP)?;
-        let end = || new_socket(request).map(|socket| Socket { peer: Some(socket.name()), ..socket }.open(request.int(1)));
+        let end = || {
+            new_socket(request)
+                .map(|socket| Socket { peer: Some(socket.name()), ..socket }.open(request.int(1)))
+        };
         let ends = [end()?, end()?];
         join(&ends[0], &ends[1], request.int(1) & !FLAGS);
         Ok(done(0)?.with(3, self.install_pair(request.pid, ends, request.int(1))?))
@@ -102,13 +121,15 @@ impl Kernel {
     }
 
     fn bind_to(&mut self, pid: u32, description: &Rc<Description>, given: &[u8]) -> Outcome {
-        let (family, kind) = description.socket(|socket| require(socket.name.is_none(), EINVAL).map(|()| (socket.family, socket.kind)))?;
+        let (family, kind) = description
+            .socket(|socket| require(socket.name.is_none(), EINVAL).map(|()| (socket.family, socket.kind)))?;
         require(kind != SOCK_DGRAM, EOPNOTSUPP)?;
         let (address, name) = match path_in(given) {
             _ if family == AF_INET => {
                 let (host, port) = host_and_port(given)?;
                 require(matches!(host, [0, 0, 0, 0] | [127, ..]), EADDRNOTAVAIL)?;
-                let mut free = (FIRST_FREE_PORT..=u16::MAX).filter(|&port| self.bound(&Address::Port(port)).is_none());
+                let mut free =
+                    (FIRST_FREE_PORT..=u16::MAX).filter(|&port| self.bound(&Address::Port(port)).is_none());
                 let port = if port == 0 { free.next().or_errno(EADDRINUSE)? } else { port };
                 (Address::Port(port), internet(host, port))
             }
@@ -149,7 +170,9 @@ impl Kernel {
 
     pub(crate) fn connect(&mut self, request: &mut Request) -> Outcome {
         let (description, pid) = (self.description(request)?, request.pid);
-        let (family, kind) = description.socket(|socket| require(socket.peer.is_none(), EISCONN).map(|()| (socket.family, socket.kind)))?;
+        let (family, kind) = description.socket(|socket| {
+            require(socket.peer.is_none(), EISCONN).map(|()| (socket.family, socket.kind))
+        })?;
         let given = request.blob(1);
         let address = match path_in(given) {
             _ if family == AF_INET => match host_and_port(given)? {
@@ -163,8 +186,11 @@ impl Kernel {
         self.ensure_port(pid, &description)?;
         let own_name = description.socket(|socket| Ok(socket.name()))?;
         let name = listener.socket(|listener| {
-            let name = if let Address::Port(port) = address { internet(LOOPBACK, port) } else { listener.name() };
-            let accepted = Socket { family, kind, name: Some(name.clone()), peer: Some(own_name), ..Socket::default() }.open(0);
+            let name =
+                if let Address::Port(port) = address { internet(LOOPBACK, port) } else { listener.name() };
+            let accepted =
+                Socket { family, kind, name: Some(name.clone()), peer: Some(own_name), ..Socket::default() }
+                    .open(0);
             listener.backlog.as_mut().or_errno(ECONNREFUSED)?.push_back(accepted.clone());
             listener.arrivals += 1;
             join(&description, &accepted, kind);
@@ -183,13 +209,16 @@ impl Kernel {
     }
 
     pub(crate) fn socket_name(&mut self, request: &mut Request, of_peer: bool) -> Outcome {
-        let name = |socket: &mut Socket| if of_peer { socket.peer.clone().or_errno(ENOTCONN) } else { Ok(socket.name()) };
+        let name = |socket: &mut Socket| {
+            if of_peer { socket.peer.clone().or_errno(ENOTCONN) } else { Ok(socket.name()) }
+        };
         Ok(done(0)?.with(1, self.description(request)?.socket(name)?))
     }
 
     pub(crate) fn shut_down(&mut self, request: &mut Request) -> Outcome {
         let (description, how) = (self.description(request)?, request.int(1));
-        description.socket(|socket| require(socket.backlog.take().is_some() || socket.peer.is_some(), ENOTCONN))?;
+        description
+            .socket(|socket| require(socket.backlog.take().is_some() || socket.peer.is_some(), ENOTCONN))?;
         if how != SHUT_WR {
             description.input.take();
         }
@@ -235,7 +264,8 @@ impl Kernel {
     pub(crate) fn accept_rights(&mut self, request: &Request, rights: Rights) -> (Vec<u8>, i32) {
         let (sent, room) = (rights.len(), (request.word(4) as usize).saturating_sub(CONTROL_HEADER) / 4);
         let flags = if request.int(3) & MSG_CMSG_CLOEXEC != 0 { O_CLOEXEC } else { 0 };
-        let installed = rights.into_iter().take(room).map_while(|right| self.install(request.pid, right, flags).ok());
+        let installed =
+            rights.into_iter().take(room).map_while(|right| self.install(request.pid, right, flags).ok());
         let numbers: Vec<u8> = installed.flat_map(i32::to_le_bytes).collect();
         let header = [(CONTROL_HEADER + numbers.len()) as u64, pair(SOL_SOCKET as u32, SCM_RIGHTS as u32)];
         let flags = if numbers.len() / 4 < sent { MSG_CTRUNC } else { 0 };

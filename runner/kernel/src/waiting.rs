@@ -10,14 +10,15 @@ impl Kernel {
     /// `which` is as for `waitpid`. The answer is the child and its status, unless the caller will not wait.
     fn reap(&mut self, pid: u32, which: i32, options: i32) -> Outcome<Option<(u32, i32)>> {
         let own_group = self.processes[&pid].group;
-        let mut children = self.processes.iter().filter(|(_, child)| child.parent == pid).filter(|(number, child)| {
-            match which {
-                -1 => true,
-                0 => child.group == own_group,
-                ..0 => child.group == which.unsigned_abs(),
-                _ => **number == which as u32,
-            }
-        });
+        let mut children =
+            self.processes.iter().filter(|(_, child)| child.parent == pid).filter(|(number, child)| {
+                match which {
+                    -1 => true,
+                    0 => child.group == own_group,
+                    ..0 => child.group == which.unsigned_abs(),
+                    _ => **number == which as u32,
+                }
+            });
         require(children.clone().next().is_some(), ECHILD)?;
         match children.find_map(|(&number, child)| Some((number, child.status()?))) {
             Some(ended) if options & WEXITED != 0 => {
@@ -33,7 +34,9 @@ impl Kernel {
 
     pub(crate) fn wait_for_pid(&mut self, request: &Request) -> Outcome {
         match self.reap(request.pid, request.int(0), request.int(2) | WEXITED)? {
-            Some((child, status)) => Ok(done(child)?.with(1, status.to_le_bytes()).with(3, [0; size_of::<rusage>()])),
+            Some((child, status)) => {
+                Ok(done(child)?.with(1, status.to_le_bytes()).with(3, [0; size_of::<rusage>()]))
+            }
             None => done(0),
         }
     }
@@ -51,7 +54,8 @@ impl Kernel {
             _ => return refuse(EINVAL),
         };
         let information = self.reap(request.pid, which, request.int(3))?.map_or([0; 4], |(child, status)| {
-            let (code, status) = if WIFEXITED(status) { (CLD_EXITED, WEXITSTATUS(status)) } else { (CLD_KILLED, status) };
+            let (code, status) =
+                if WIFEXITED(status) { (CLD_EXITED, WEXITSTATUS(status)) } else { (CLD_KILLED, status) };
             [SIGCHLD as u64, code as u64, pair(child, self.account.uid), status as u64]
         });
         Ok(done(0)?.with(2, packed(&information)).with(4, [0; size_of::<rusage>()]))

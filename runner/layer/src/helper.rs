@@ -25,7 +25,8 @@ pub fn start() {
     }
     let clone = [OWN_THREAD | (CLONE_FILES | CLONE_SETTLS) as u64, 0, 0, 0, NO_TLS.as_ptr() as u64];
     if Thread::take(Registers::initial()).and_then(|thread| thread.start(clone, main)).is_err() {
-        let request = Message { pid: link::PID.load(Relaxed), ..Message::new(call::FAIL, &[failure::NO_THREAD]) };
+        let request =
+            Message { pid: link::PID.load(Relaxed), ..Message::new(call::FAIL, &[failure::NO_THREAD]) };
         link::with_connection(|connection| link::exchange(connection, &request));
     }
 }
@@ -49,7 +50,9 @@ extern "C" fn main(_: &'static mut Thread) -> ! {
         let answer = match request.call {
             call::GRANT => Message::answer(leases::grant(&mut request).is_some().into()),
             call::RECALL => leases::recall(first),
-            call::PULL => Message::answer(0).with(0, Address(first).bytes(second as usize).unwrap_or_default()),
+            call::PULL => {
+                Message::answer(0).with(0, Address(first).bytes(second as usize).unwrap_or_default())
+            }
             _ => Message::answer(Address(first).put(&request.blobs[0]).map_or(-1, |()| 0)),
         };
         link::or_end(answer.send(&mut kernel));

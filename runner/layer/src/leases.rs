@@ -27,7 +27,8 @@ struct Slot {
     lease: Lock<Option<Box<Lease>>>,
 }
 
-static SLOTS: [Slot; 32] = [const { Slot { descriptor: AtomicU64::new(VACANT), lease: Lock::new(None) } }; 32];
+static SLOTS: [Slot; 32] =
+    [const { Slot { descriptor: AtomicU64::new(VACANT), lease: Lock::new(None) } }; 32];
 
 pub struct Lease {
     store: Store<Descriptor>,
@@ -60,7 +61,8 @@ pub fn grant(request: &mut Message) -> Option<()> {
     let access = if flags & O_ACCMODE == O_RDONLY { O_RDONLY } else { O_RDWR };
     let store = Store::open(Descriptor::open(&source.location, access).ok()?, source.proof).ok()?;
     let (window, failure) = (Vec::new(), None);
-    let lease = Lease { store, offset, flags, window, start: 0, is_unwritten: false, has_changed: false, failure };
+    let lease =
+        Lease { store, offset, flags, window, start: 0, is_unwritten: false, has_changed: false, failure };
     slot.lease.with(|place| {
         *place = Some(Box::new(lease));
         slot.descriptor.store(descriptor, Relaxed);
@@ -122,7 +124,8 @@ impl Lease {
         if rest.is_empty() || offset >= self.store.size() {
             return Ok(done);
         }
-        let ahead = if is_sequential { (self.window.len() * 4).clamp(LEAST_AHEAD, WINDOW) } else { LEAST_AHEAD };
+        let ahead =
+            if is_sequential { (self.window.len() * 4).clamp(LEAST_AHEAD, WINDOW) } else { LEAST_AHEAD };
         if rest.len() >= ahead.min(WINDOW / 3) && rest.len() > LEAST_AHEAD * 8 {
             return Ok(done + self.store.read_at(rest, offset)?);
         }

@@ -45,7 +45,8 @@ pub fn connect(pid: u32, image: u64, role: u64) -> Descriptor {
 /// Makes this the only connection. Any others are a parent's, and are closed unused.
 pub fn adopt(connection: Descriptor) {
     connection.keep_on_exec(false);
-    let inherited = POOL.with(|pool| core::mem::replace(pool, [(ManuallyDrop::new(connection).0, false)].into()));
+    let inherited =
+        POOL.with(|pool| core::mem::replace(pool, [(ManuallyDrop::new(connection).0, false)].into()));
     inherited.into_iter().for_each(|(number, _)| drop(Descriptor(number)));
 }
 
@@ -61,7 +62,9 @@ pub fn with_connection<R>(work: impl FnOnce(&mut Descriptor) -> R) -> R {
         new
     }));
     let result = work(&mut connection);
-    POOL.with(|pool| pool.iter_mut().filter(|entry| entry.0 == connection.0).for_each(|entry| entry.1 = false));
+    POOL.with(|pool| {
+        pool.iter_mut().filter(|entry| entry.0 == connection.0).for_each(|entry| entry.1 = false)
+    });
     result
 }
 
@@ -111,6 +114,7 @@ fn is_readable(connection: &Descriptor, nanoseconds: Option<i64>, mask: u64) -> 
     let mut limit = nanoseconds.map(|tv_nsec| timespec { tv_sec: 0, tv_nsec });
     let limit = limit.as_mut().map_or(core::ptr::null_mut(), |limit| limit as *mut timespec);
     // SAFETY: all three outlive the call.
-    let ready = gate::outside(|| unsafe { gramine_call!(SYS_ppoll, &raw mut wanted, 1, limit, &raw const mask, 8) });
+    let ready =
+        gate::outside(|| unsafe { gramine_call!(SYS_ppoll, &raw mut wanted, 1, limit, &raw const mask, 8) });
     !matches!(ready, Ok(0) | Err(sys::Errno(EINTR)))
 }

@@ -35,7 +35,9 @@ pub unsafe fn start_program(stack: u64) -> ! {
     _ = unsafe { gramine_call!(SYS_arch_prctl, ARCH_SET_FS, NO_TLS.as_ptr()) };
     let word = |index: usize| Address(stack).plus(index * 8).read::<u64>().unwrap_or(0);
     let arguments = Address(word(2)).text().ok().and_then(Arguments::parse);
-    let (Some((pid, connection)), Ok(thread)) = (arguments, Thread::take(Registers::initial())) else { abort() };
+    let (Some((pid, connection)), Ok(thread)) = (arguments, Thread::take(Registers::initial())) else {
+        abort()
+    };
     thread.registers.frame.mask = !0;
     entry::hook(thread);
     gate::enter();
@@ -83,7 +85,8 @@ impl Loaded {
     fn segments_address(&self) -> u64 {
         let wanted = self.program.segments_offset;
         let mut loaded = self.program.segments.iter().filter(|segment| segment.kind == PT_LOAD);
-        let holder = loaded.find(|segment| (segment.offset..segment.offset + segment.file_size).contains(&wanted));
+        let holder =
+            loaded.find(|segment| (segment.offset..segment.offset + segment.file_size).contains(&wanted));
         holder.map_or(0, |segment| self.bias.wrapping_add(segment.address + wanted - segment.offset))
     }
 }
@@ -112,7 +115,8 @@ fn load(thread: &Thread, descriptor: u64) -> Option<Loaded> {
     }
     for segment in loaded() {
         let rights = [(PF_R, PROT_READ), (PF_W, PROT_WRITE), (PF_X, PROT_EXEC)];
-        let protection: i32 = rights.iter().filter(|(flag, _)| segment.flags & flag != 0).map(|right| right.1).sum();
+        let protection: i32 =
+            rights.iter().filter(|(flag, _)| segment.flags & flag != 0).map(|right| right.1).sum();
         let address = bias.wrapping_add(segment.address);
         let length = address % PAGE + segment.memory_size;
         // SAFETY: the range lies in the new mapping.

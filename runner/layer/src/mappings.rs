@@ -51,7 +51,8 @@ fn forget(thread: &Thread, range: Range<u64>) -> Result<()> {
         let around = |(other, kind): (Range<u64>, Kind)| {
             [(other.start..other.end.min(range.start), kind), (other.start.max(range.end)..other.end, kind)]
         };
-        RANGES.with(|all| *all = all.drain(..).flat_map(around).filter(|(rest, _)| !rest.is_empty()).collect());
+        RANGES
+            .with(|all| *all = all.drain(..).flat_map(around).filter(|(rest, _)| !rest.is_empty()).collect());
     }
     Ok(())
 }
@@ -72,7 +73,8 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(thread: &'a Thread, descriptor: u64, is_shared: bool, is_writable: bool) -> Result<Self> {
-        let mut answer = link::ask(thread, Message::new(call::MAP, &[descriptor, is_shared.into(), is_writable.into()]))?;
+        let mut answer =
+            link::ask(thread, Message::new(call::MAP, &[descriptor, is_shared.into(), is_writable.into()]))?;
         let store = Source::take_from(&mut answer).and_then(|Source { location, proof }| {
             RECENT.with(Option::take).filter(|(recent, _)| *recent == location).or_else(|| {
                 let store = Store::open(Descriptor::open(&location, O_RDONLY).ok()?, proof).ok()?;
@@ -95,7 +97,9 @@ impl<'a> Reader<'a> {
         let mut found = traps::find(&code[..count]);
         if !found.is_empty() {
             let sections = elf::code_sections(|bytes, offset| self.read_at(bytes, offset).ok());
-            found.retain(|&at| sections.as_ref().is_none_or(|all| all.iter().any(|one| one.contains(&(offset + at as u64)))));
+            found.retain(|&at| {
+                sections.as_ref().is_none_or(|all| all.iter().any(|one| one.contains(&(offset + at as u64))))
+            });
         }
         found.into_iter().for_each(|at| code[at..at + 2].copy_from_slice(&traps::TRAP));
         Ok(())
@@ -128,7 +132,8 @@ pub fn map(thread: &Thread) -> Result {
     if has(MAP_FIXED) {
         forget(thread, pages(address, length))?;
     }
-    let placing = (MAP_FIXED | MAP_FIXED_NOREPLACE | MAP_32BIT | MAP_NORESERVE | MAP_STACK | MAP_GROWSDOWN) as u64;
+    let placing =
+        (MAP_FIXED | MAP_FIXED_NOREPLACE | MAP_32BIT | MAP_NORESERVE | MAP_STACK | MAP_GROWSDOWN) as u64;
     let private = flags & placing | (MAP_PRIVATE | MAP_ANONYMOUS) as u64;
     let Some(mut file) = file.filter(|file| !file.answer.hints(hint::ZEROS)) else {
         let start = to_gramine(SYS_mmap, &[address, length, protection, private, !0, 0])?;
@@ -178,7 +183,8 @@ pub fn protect(thread: &Thread) -> Result {
     match overlapping(&range).into_iter().find(is_shared) {
         None => to_gramine(SYS_mprotect, &[address, length, protection]),
         Some((shared, kind)) => {
-            let adds_writing = protection as i32 & PROT_WRITE != 0 && kind != Kind::SharedFile { is_writable: true };
+            let adds_writing =
+                protection as i32 & PROT_WRITE != 0 && kind != Kind::SharedFile { is_writable: true };
             if adds_writing || range.start < shared.start || range.end > shared.end {
                 processes::fail(thread, failure::SHARED_MEMORY);
             }

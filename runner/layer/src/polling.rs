@@ -30,7 +30,11 @@ fn from_pair(address: u64, unit: u64) -> Result {
 }
 
 fn checked_count(count: u64) -> Result<usize> {
-    if u64::from(count as u32) > sys::descriptor_limit() { Err(Errno(EINVAL)) } else { Ok(count as u32 as usize) }
+    if u64::from(count as u32) > sys::descriptor_limit() {
+        Err(Errno(EINVAL))
+    } else {
+        Ok(count as u32 as usize)
+    }
 }
 
 pub fn poll(thread: &mut Thread, number: i64) -> Result {
@@ -60,7 +64,8 @@ pub fn select(thread: &mut Thread, number: i64) -> Result {
         thread.waiting_mask = Address(mask).optional().and_then(|mask| Address(mask).optional());
     }
     let count = u64::try_from(count as i32).map_err(|_| Errno(EINVAL))?.min(sys::descriptor_limit()) as usize;
-    let mut sets = [readable, writable, exceptional].map(|set| Address(set).room(count.div_ceil(8)).unwrap_or_default());
+    let mut sets =
+        [readable, writable, exceptional].map(|set| Address(set).room(count.div_ceil(8)).unwrap_or_default());
 
     let mut asked = Vec::new();
     let mut request = Message::new(SYS_poll, &[from_pair(limit, unit)?]);
@@ -71,7 +76,8 @@ pub fn select(thread: &mut Thread, number: i64) -> Result {
         }
     }
     let answer = link::ask(thread, request)?;
-    let happened = answer.blobs[0].as_chunks::<8>().0.iter().map(|entry| i16::from_le_bytes([entry[6], entry[7]]));
+    let happened =
+        answer.blobs[0].as_chunks::<8>().0.iter().map(|entry| i16::from_le_bytes([entry[6], entry[7]]));
     if happened.clone().any(|events| events & POLLNVAL != 0) {
         return Err(Errno(EBADF));
     }

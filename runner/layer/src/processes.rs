@@ -78,7 +78,7 @@ pub fn clone(thread: &mut Thread, [flags, stack, parent_tid, child_tid, tls, _]:
 fn fork(thread: &mut Thread, pid: u32, clone: [u64; 5]) -> bool {
     let connection = link::connect(pid, 0, role::CALLS);
     // SAFETY: the child gets a copy of everything, and no other thread is in the layer.
-    match gate::alone(|| unsafe { sys::call(SYS_clone, &clone) }) {
+    match gate::alone(|| unsafe { sys::copy_process(&clone) }) {
         Ok(0) => {}
         Ok(_) => return false,
         Err(_) => fail(thread, failure::NO_PROCESS),
@@ -101,10 +101,11 @@ pub fn begin(thread: &Thread, pid: u32, connection: Descriptor) -> Message {
 }
 
 pub fn exec(thread: &mut Thread, [folder, path, argv, environment, flags, _]: [u64; 6]) -> Result {
-    let request = Message::new(call::EXEC, &[folder, flags, *signals::mask(thread), signals::ignored(thread)])
-        .with(0, Address(path).text()?)
-        .with(1, Address(argv).strings()?)
-        .with(2, Address(environment).strings()?);
+    let request =
+        Message::new(call::EXEC, &[folder, flags, *signals::mask(thread), signals::ignored(thread)])
+            .with(0, Address(path).text()?)
+            .with(1, Address(argv).strings()?)
+            .with(2, Address(environment).strings()?);
     link::with_connection(|connection| {
         if !link::ask_on(connection, thread, request)?.hints(hint::SPAWNED) {
             let arguments = Arguments::new(link::pid(thread), connection);

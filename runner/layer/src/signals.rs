@@ -84,7 +84,8 @@ fn replace(signal: i32, action: Action) {
 }
 
 pub fn ignored(thread: &Thread) -> u64 {
-    let own = || ACTIONS.with(|all| (1..=64).filter(|&at| all[at as usize].handler == SIG_IGN).map(bit).sum());
+    let own =
+        || ACTIONS.with(|all| (1..=64).filter(|&at| all[at as usize].handler == SIG_IGN).map(bit).sum());
     thread.borrowed.as_ref().map_or_else(own, |child| child.ignored)
 }
 
@@ -97,7 +98,8 @@ pub fn set_action(thread: &mut Thread) -> Result {
     if let Some(child) = &mut thread.borrowed {
         Address(old).write(Action::of(if child.ignored & bit(signal) != 0 { SIG_IGN } else { SIG_DFL }));
         if let Some(new) = new {
-            child.ignored = child.ignored & !bit(signal) | if new.handler == SIG_IGN { bit(signal) } else { 0 };
+            child.ignored =
+                child.ignored & !bit(signal) | if new.handler == SIG_IGN { bit(signal) } else { 0 };
         }
         return Ok(0);
     }

@@ -6,14 +6,15 @@ use crate::entry::Registers;
 use crate::link;
 use crate::processes::{Arguments, abort};
 use crate::sync::gate;
-use crate::sys::gramine_call;
+use crate::sys::{self, gramine_call};
 use crate::threads::{OWN_THREAD, Thread};
 use crate::wire::{Message, call, failure, role};
 
 /// The kernel must be listening, and must not have accepted a connection yet.
 pub fn start_spawner() {
     // Without `CLONE_FILES`, its children inherit none of the kernel's sessions.
-    let started = Thread::take(Registers::initial()).and_then(|thread| thread.start([OWN_THREAD, 0, 0, 0, 0], main));
+    let started =
+        Thread::take(Registers::initial()).and_then(|thread| thread.start([OWN_THREAD, 0, 0, 0, 0], main));
     if started.is_err() {
         abort();
     }
@@ -35,7 +36,7 @@ extern "C" fn main(_: &'static mut Thread) -> ! {
         let connection = link::connect(pid as u32, image, role::CALLS);
         let arguments = Arguments::new(pid as u32, &connection);
         // SAFETY: the child only starts the layer.
-        match unsafe { gramine_call!(SYS_clone, 0) } {
+        match unsafe { sys::copy_process(&[]) } {
             Ok(0) => arguments.start_layer(),
             Ok(_) => {}
             Err(_) => drop(link::exchange(&mut kernel, &Message::new(call::FAIL, &[failure::NO_PROCESS]))),

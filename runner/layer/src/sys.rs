@@ -58,6 +58,18 @@ macro_rules! gramine_call {
 }
 pub(crate) use gramine_call;
 
+/// # Safety
+/// As for `clone` without `CLONE_VM`. The child's thread is not hooked.
+pub unsafe fn copy_process(clone: &[u64]) -> Result {
+    // SAFETY: the caller's promise.
+    let child = unsafe { call(SYS_clone, clone) }?;
+    if child == 0 {
+        // The child's Gramine may lie at another address.
+        GRAMINE.store(0, Relaxed);
+    }
+    Ok(child)
+}
+
 pub fn allocate(length: u64) -> Result {
     // SAFETY: a new mapping disturbs nothing.
     unsafe { gramine_call!(SYS_mmap, 0, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1i64) }

@@ -147,7 +147,9 @@ pub fn write(thread: &Thread, number: i64) -> Result {
     let mut transfer = Transfer::of(thread, number)?;
     let parts = transfer.next(usize::MAX).map(|(address, length)| address.bytes(length));
     let parts: Vec<_> = parts.collect::<Result<_>>()?;
-    if let Some(count) = leases::using(thread, transfer.descriptor, |lease| lease.write(&parts, transfer.offset)) {
+    if let Some(count) =
+        leases::using(thread, transfer.descriptor, |lease| lease.write(&parts, transfer.offset))
+    {
         return Ok(count as u64);
     }
     let mut done = 0;

@@ -22,7 +22,8 @@ const NEARBY: usize = 8;
 /// The offset of each `syscall` instruction.
 pub fn find(code: &[u8]) -> Vec<usize> {
     let is_call = |&at: &usize| {
-        let [Some(before), Some(_), Some(_)] = RUN_UPS.map(|run_up| leading_to(code, at.saturating_sub(run_up), at))
+        let [Some(before), Some(_), Some(_)] =
+            RUN_UPS.map(|run_up| leading_to(code, at.saturating_sub(run_up), at))
         else {
             return false;
         };

@@ -152,7 +152,8 @@ impl Message {
     }
 
     pub fn send(&self, stream: &mut impl Stream) -> Result<(), Broken> {
-        let mut first = Vec::with_capacity(RECORD.min(HEADER + self.blobs.iter().map(Vec::len).sum::<usize>()));
+        let mut first =
+            Vec::with_capacity(RECORD.min(HEADER + self.blobs.iter().map(Vec::len).sum::<usize>()));
         first.extend((self.call as u32).to_le_bytes());
         first.extend(self.pid.to_le_bytes());
         first.extend(self.words.iter().flat_map(|word| word.to_le_bytes()));

@@ -18,7 +18,9 @@ mod text;
 mod variables;
 
 pub use check::{Analysis, check};
-pub use entry::{Config, FAILED_STATUS, Launch, Outcome, Rewrite, Streams, System, main_as_sh, run, try_as_sh};
+pub use entry::{
+    Config, FAILED_STATUS, Launch, Outcome, Rewrite, Streams, System, main_as_sh, run, try_as_sh,
+};
 pub use error::{Error, Refusal};
 pub use files::{Files, Kind, Metadata, OpenFile, OpenMode, PlainFiles};
 pub use shortcut::{Shortcut, shortened};

@@ -10,7 +10,9 @@ use std::rc::Rc;
 use std::sync::Mutex;
 use std::time::Instant;
 
-use tee_shell::{Config, Error, Files, Metadata, OpenFile, OpenMode, Outcome, PlainFiles, Rewrite, Streams, System};
+use tee_shell::{
+    Config, Error, Files, Metadata, OpenFile, OpenMode, Outcome, PlainFiles, Rewrite, Streams, System,
+};
 
 /// Files whose names say how they fail.
 struct Faulty;
@@ -75,7 +77,15 @@ fn run(script: &str, console: impl Write + 'static, rewrite: Option<Rewrite>) ->
     let streams = Streams::Console(Box::new(console));
     tee_shell::run(
         script,
-        Config { system: System::Occlum, environment, cwd, args: vec!["7".into()], files: Rc::new(Faulty), streams, rewrite },
+        Config {
+            system: System::Occlum,
+            environment,
+            cwd,
+            args: vec!["7".into()],
+            files: Rc::new(Faulty),
+            streams,
+            rewrite,
+        },
     )
 }
 

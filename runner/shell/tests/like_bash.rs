@@ -16,8 +16,9 @@ fn assert_like_bash<'a>(scripts: impl Iterator<Item = &'a str>, inputs: &[(&str,
             let all_expected = expected.files.clone();
             expected.files.retain(|name, content| found.files.get(name) != Some(content));
             found.files.retain(|name, content| all_expected.get(name) != Some(content));
-            differences
-                .push(format!("{shell}: {script}\nbash: {expected:?}\nours: {found:?}\n{refusals:?} {messages}"));
+            differences.push(format!(
+                "{shell}: {script}\nbash: {expected:?}\nours: {found:?}\n{refusals:?} {messages}"
+            ));
         }
     }
     assert!(differences.is_empty(), "{} differ:\n\n{}", differences.len(), differences.join("\n\n"));

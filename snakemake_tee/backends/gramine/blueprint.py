@@ -49,7 +49,9 @@ class GramineBlueprint(Blueprint):
 
 def draw(job: EnclaveJob, nonce: str, sealed: Mapping[str, InputFacts], around: Surroundings) -> Blueprint:
     site, index = job.site, index_of(job, sealed, around)
-    description = json.dumps({"step": nonce, "owner": site.owner.hex(), "project": site.project, "index": index})
+    description = json.dumps(
+        {"step": nonce, "owner": site.owner.hex(), "project": site.project, "index": index}
+    )
     manifest = _manifest(job, sha256(description.encode()).hexdigest())
     return GramineBlueprint(nonce, tomli_w.dumps(manifest), description, job.sizing)
 

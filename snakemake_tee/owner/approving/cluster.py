@@ -65,9 +65,7 @@ class Cluster:
             source=spec.payload.source,
             config=spec.payload.config,
         )
-        needs = for_job.needs_of(
-            job.rule, payload, self.copy / job.folder, self.model.shell
-        )
+        needs = for_job.needs_of(job.rule, payload, self.copy / job.folder, self.model.shell)
         needs = replace(
             needs,
             required=tuple(map(self._moved, needs.required)),

@@ -132,7 +132,9 @@ class ApprovedPlan(Authority):
         spec = replace(self._owners_version(attempt.request), sealed_inputs=inputs.certainty)
         public = job.public | inputs.released
         prepared, _ = self._cluster.prepare(spec, public, job.folders)
-        around = Surroundings(self._cluster.copy, self._given | made_before(self.approval, inputs, self.ledger))
+        around = Surroundings(
+            self._cluster.copy, self._given | made_before(self.approval, inputs, self.ledger)
+        )
         blueprint, mrenclave = prepared.draw(attempt.nonce, inputs.sealed, around), None
         if self._cluster.model.hardware or not self._attestation.allow_simulated:
             mrenclave = self._measuring.submit(blueprint.mrenclave, self._attestation.tool_root)

@@ -12,12 +12,11 @@ from pathlib import Path
 
 import pytest
 from in_process import STEP, local_broker
-from lab import Lab, flip_byte, is_sealed, wait_until
+from lab import Lab, flip_byte, is_sealed
 from machine import needs_root, on_small_disk
-from needs import needs, needs_commands
+from needs import needs_commands
 
-from snakemake_tee.backends import namespaces, probes, registry
-from snakemake_tee.backends.gramine import jobfolder
+from snakemake_tee.backends import probes, registry
 from snakemake_tee.backends.gramine.installation import find_gramine
 from snakemake_tee.backends.gramine.signing import expected_mrenclave
 from snakemake_tee.backends.launcher import launcher_for
@@ -54,7 +53,9 @@ def test_plan_says_which_rules_run_under_the_real_shell(gramine_lab):
     lab.rule("cat in > out")
     assert "real, measured bash" not in lab.tee("plan", "--profile", "gramine-direct")
     lab.rule("trap 'cat in > out' USR1; kill -USR1 $$")
-    assert "real, measured bash, which starts more enclaves: step" in lab.tee("plan", "--profile", "gramine-direct")
+    assert "real, measured bash, which starts more enclaves: step" in lab.tee(
+        "plan", "--profile", "gramine-direct"
+    )
     lab.run()
     assert lab.unseal("out") == b"ACGT"
 
@@ -135,7 +136,9 @@ def test_a_file_size_limit_fails_the_job(gramine_lab):
     assert lab.files() == {"in"}
 
 
-@pytest.mark.parametrize(("reader", "is_noticed"), [("head -c 9", False), ("tail -c 9", True), ("cksum", True)])
+@pytest.mark.parametrize(
+    ("reader", "is_noticed"), [("head -c 9", False), ("tail -c 9", True), ("cksum", True)]
+)
 def test_a_large_public_input_is_checked_block_by_block(gramine_lab, reader, is_noticed):
     lab = gramine_lab
     lab.seal("in", "ACGT")
@@ -154,10 +157,10 @@ def test_a_file_that_the_job_was_not_given_is_listed_and_fails_it_by_name(gramin
     lab = gramine_lab
     lab.seal("data/a/in", "ACGT")
     lab.seal("data/b/in", "TTTT") if other == "sealed" else lab.write("data/b/in", "TTTT")
-    lab.rule("d=da; echo $d\"ta\"/*/* > out", ["data/a/in"])
+    lab.rule('d=da; echo $d"ta"/*/* > out', ["data/a/in"])
     lab.run()
     assert lab.unseal("out") == b"data/a/in data/b/in\n"
-    lab.rule("d=da; cat $d\"ta\"/*/* > out || true", ["data/a/in"])
+    lab.rule('d=da; cat $d"ta"/*/* > out || true', ["data/a/in"])
     assert "data/b/in: the job used this file, which is not among its inputs" in lab.fail("--force")
 
 
@@ -283,10 +286,14 @@ def test_a_jobs_sgx_manifest_is_accepted_and_measured_as_gramine_does(tmp_path, 
 
 
 def draw(spec, files, public):
-    own = dict.fromkeys(("libsysdb", "runner", "layer", "preload"), ToolFile("/opt/file", "/opt/file", "0" * 64))
+    own = dict.fromkeys(
+        ("libsysdb", "runner", "layer", "preload"), ToolFile("/opt/file", "/opt/file", "0" * 64)
+    )
     site = Site("/project", bytes(32), False, own, for_sgx=True)
     libraries = [f"/lib/{name}" for name in ("ld-linux-x86-64.so.2", "libc.so.6", "libgcc_s.so.1")]
-    tools = ToolSet((*files, *(ToolFile(path, path, "8" * 64) for path in libraries)), library_folders=("/lib",))
+    tools = ToolSet(
+        (*files, *(ToolFile(path, path, "8" * 64) for path in libraries)), library_folders=("/lib",)
+    )
     sealed = {name: InputFacts(name, "1" * 64, "3" * 64, 4) for name in spec.sealed_inputs}
     prepared = registry.find("gramine-sgx").prepare(spec, tools, public, site, Policy())
     return prepared.draw("1", sealed, Surroundings(Path("/project"), {"other": 7, "results/out": 1}))

@@ -122,7 +122,9 @@ def test_java_starts_a_tool(twin):
 @needs_commands("cc")
 @pytest.mark.parametrize("linking", ["-static", "-static-pie", "-no-pie"])
 def test_a_static_program(twin, tmp_path, linking):
-    subprocess.run(["cc", linking, "-o", tmp_path / "tool", "-xc", "-"], input=C_SOURCE, text=True, check=True)
+    subprocess.run(
+        ["cc", linking, "-o", tmp_path / "tool", "-xc", "-"], input=C_SOURCE, text=True, check=True
+    )
     assert twin.compare(f"{tmp_path}/tool > out") == b"child\nb\na\nc\n"
 
 

@@ -112,8 +112,7 @@ def test_gramines_tools_agree(safe, edmm, tmp_path):
 def test_measuring_opens_no_trusted_file_and_covers_its_hash(safe):
     measurements = set()
     for sha256 in (HASH, "cd" * 32):
-        manifest = measurable(safe, trusted_files=[{"uri": "file:/only/on/the/node", "sha256": sha256}]
-        )
+        manifest = measurable(safe, trusted_files=[{"uri": "file:/only/on/the/node", "sha256": sha256}])
         measurements.add(expected_mrenclave(tomli_w.dumps(manifest).encode(), find_gramine(sgx=True)))
     assert len(measurements) == 2
 

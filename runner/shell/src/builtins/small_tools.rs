@@ -16,7 +16,10 @@ use crate::text;
 
 /// Whether a name is one that every tool takes as it stands.
 fn is_plain(name: &str) -> bool {
-    !name.is_empty() && !name.starts_with('-') && !name.starts_with("/dev/") && !name.contains("//")
+    !name.is_empty()
+        && !name.starts_with('-')
+        && !name.starts_with("/dev/")
+        && !name.contains("//")
         && !matches!(name.rsplit('/').next(), Some("" | "." | ".."))
 }
 
@@ -33,7 +36,11 @@ fn touch(path: &Path) -> io::Result<()> {
         return Err(ErrorKind::Unsupported.into());
     }
     let now = SystemTime::now();
-    File::options().append(true).create(true).open(path)?.set_times(FileTimes::new().set_accessed(now).set_modified(now))
+    File::options()
+        .append(true)
+        .create(true)
+        .open(path)?
+        .set_times(FileTimes::new().set_accessed(now).set_modified(now))
 }
 
 fn rename(from: &Path, to: &Path) -> io::Result<()> {
@@ -55,11 +62,15 @@ impl Shell {
         };
         let Ok(flags) = Flags::parse(argv, known, self.line) else { return Ok(None) };
         let operands = flags.operands;
-        let is_fine = |operand: &String| is_plain(if name == "mkdir" { operand.trim_end_matches('/') } else { operand });
+        let is_fine = |operand: &String| {
+            is_plain(if name == "mkdir" { operand.trim_end_matches('/') } else { operand })
+        };
         if operands.is_empty() || !operands.iter().all(is_fine) {
             return Ok(None);
         }
-        let each = |work: &dyn Fn(&Path) -> io::Result<()>| operands.iter().take_while(|one| work(&self.path(one)).is_ok()).count();
+        let each = |work: &dyn Fn(&Path) -> io::Result<()>| {
+            operands.iter().take_while(|one| work(&self.path(one)).is_ok()).count()
+        };
         let both = |result: io::Result<()>| if result.is_ok() { 2 } else { 0 };
         let done = match (name, operands) {
             ("mkdir", _) if flags.has('p') => each(&|path| fs::create_dir_all(path)),
@@ -71,11 +82,16 @@ impl Shell {
             ("ln", [target, link]) if flags.has('s') => both(symlink(text::to_os(target), self.path(link))),
             ("basename", [path, suffix @ ..]) if suffix.len() <= 1 => {
                 let base = text::base_name(path);
-                let stem = suffix.first().and_then(|suffix| base.strip_suffix(suffix)).filter(|stem| !stem.is_empty());
+                let stem = suffix
+                    .first()
+                    .and_then(|suffix| base.strip_suffix(suffix))
+                    .filter(|stem| !stem.is_empty());
                 return self.print(&format!("{}\n", stem.unwrap_or(base))).await.map(Some);
             }
             ("dirname", [path]) => {
-                let folder = path.rsplit_once('/').map_or(".", |(folder, _)| if folder.is_empty() { "/" } else { folder });
+                let folder = path
+                    .rsplit_once('/')
+                    .map_or(".", |(folder, _)| if folder.is_empty() { "/" } else { folder });
                 return self.print(&format!("{folder}\n")).await.map(Some);
             }
             _ => 0,

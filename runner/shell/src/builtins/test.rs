@@ -142,7 +142,9 @@ impl Shell {
             "-t" => return Ok(false),
             "-o" => return self.refuse("the test `-o OPTION`", "look at `$-`"),
             "-v" => return self.place(operand).map(|(name, key)| self.lookup(name, key).is_some()),
-            _ if self.is_on_linux() => return Ok(self.real_path(operand).is_some_and(|path| test_file(operator, &path))),
+            _ if self.is_on_linux() => {
+                return Ok(self.real_path(operand).is_some_and(|path| test_file(operator, &path)));
+            }
             _ => {}
         }
         let stream = descriptor_named(operand).map(|number| self.descriptors.get(&number));

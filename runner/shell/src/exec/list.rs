@@ -101,8 +101,12 @@ impl Shell {
             let outer = self.in_condition;
             self.in_condition |= !is_final || pipeline.bang;
             let has_traps = self.exit_trap.is_some() || self.error_trap.is_some();
-            let status =
-                self.run_pipeline(pipeline, last && is_final && !has_traps && !pipeline.bang && pipeline.timed.is_none()).await;
+            let status = self
+                .run_pipeline(
+                    pipeline,
+                    last && is_final && !has_traps && !pipeline.bang && pipeline.timed.is_none(),
+                )
+                .await;
             self.in_condition = outer;
             self.status = if pipeline.bang { i32::from(status? == 0) } else { status? };
         }

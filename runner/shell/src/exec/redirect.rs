@@ -73,7 +73,9 @@ impl Shell {
         let (is_on_linux, scheduler) = (self.is_on_linux(), self.shared.scheduler.clone());
         let from_text = |number: &Option<i32>, text: &str| {
             let source = match is_on_linux {
-                true => Source::Direct(Direct::holding(&text::to_bytes(text), &scheduler).or_fail("hold a text")?),
+                true => {
+                    Source::Direct(Direct::holding(&text::to_bytes(text), &scheduler).or_fail("hold a text")?)
+                }
                 false => Source::Bytes(text::to_bytes(text)),
             };
             Ok(Some(vec![(number.unwrap_or(0), Some(Stream::reading(source)))]))
@@ -201,6 +203,10 @@ impl Shell {
         options.read(!writes).write(writes).create(writes);
         let file = options.append(mode == OpenMode::Extend).truncate(mode == OpenMode::Replace).open(path)?;
         let direct = Direct::new(file, scheduler);
-        Ok(if writes { Stream::writing(Sink::Direct(direct), scheduler) } else { Stream::reading(Source::Direct(direct)) })
+        Ok(if writes {
+            Stream::writing(Sink::Direct(direct), scheduler)
+        } else {
+            Stream::reading(Source::Direct(direct))
+        })
     }
 }

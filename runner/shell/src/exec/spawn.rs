@@ -78,7 +78,11 @@ pub fn spawn(
 }
 
 /// Turns this process into the tool, as bash does for its last command. It returns only an error.
-pub fn replace_process(launch: &Launch, environment: &BTreeMap<String, String>, slots: Vec<(Vec<i32>, Slot)>) -> io::Error {
+pub fn replace_process(
+    launch: &Launch,
+    environment: &BTreeMap<String, String>,
+    slots: Vec<(Vec<i32>, Slot)>,
+) -> io::Error {
     let above_targets = slots.iter().flat_map(|(numbers, _)| numbers).max().map_or(3, |highest| highest + 1);
     let raise = |(numbers, slot)| {
         let source = match slot {
@@ -97,7 +101,13 @@ pub fn replace_process(launch: &Launch, environment: &BTreeMap<String, String>, 
     }
     let environment = environment.iter().map(|(name, value)| (text::to_os(name), text::to_os(value)));
     let mut command = Command::new(&launch.program);
-    command.arg0(&launch.argv[0]).args(&launch.argv[1..]).env_clear().envs(environment).current_dir(&launch.cwd).exec()
+    command
+        .arg0(&launch.argv[0])
+        .args(&launch.argv[1..])
+        .env_clear()
+        .envs(environment)
+        .current_dir(&launch.cwd)
+        .exec()
 }
 
 fn raised(fd: &OwnedFd, least: i32) -> io::Result<OwnedFd> {
@@ -113,7 +123,11 @@ fn raised(fd: &OwnedFd, least: i32) -> io::Result<OwnedFd> {
 /// It becomes readable when the process ends.
 pub fn descriptor_of(pid: libc::pid_t) -> Option<OwnedFd> {
     // SAFETY: a new descriptor is ours alone.
-    unsafe { Some(libc::syscall(libc::SYS_pidfd_open, pid, 0) as i32).filter(|&fd| fd >= 0).map(|fd| OwnedFd::from_raw_fd(fd)) }
+    unsafe {
+        Some(libc::syscall(libc::SYS_pidfd_open, pid, 0) as i32)
+            .filter(|&fd| fd >= 0)
+            .map(|fd| OwnedFd::from_raw_fd(fd))
+    }
 }
 
 /// The status as bash reports it, or `None` while the process runs.

@@ -82,11 +82,16 @@ impl Shell {
         Ok(status)
     }
 
-    pub async fn run_process(&self, launch: &Launch, argv: &[String], descriptors: Descriptors, is_last: bool) -> Run {
+    pub async fn run_process(
+        &self,
+        launch: &Launch,
+        argv: &[String],
+        descriptors: Descriptors,
+        is_last: bool,
+    ) -> Run {
         let mut environment = self.variables.environment();
         environment.insert("_".into(), text::from_os(&launch.program));
-        let Wiring { slots, feeds, copies, rivals } =
-            Wiring::plan(self, argv, &environment, descriptors)?;
+        let Wiring { slots, feeds, copies, rivals } = Wiring::plan(self, argv, &environment, descriptors)?;
         self.shared.scheduler.check()?;
         if is_last && self.is_process && self.shared.scheduler.unfinished.get() == 1 {
             let error = spawn::replace_process(launch, &environment, slots);

@@ -43,7 +43,9 @@ impl Wiring {
         let mut groups: Vec<(Vec<i32>, Stream)> = vec![];
         for (number, stream) in descriptors {
             match groups.iter_mut().find(|(_, other)| same_destination(&stream, other)) {
-                _ if !shell.is_on_linux() && SUBSTITUTION_DESCRIPTORS.contains(&number) && !is_named(number) => {}
+                _ if !shell.is_on_linux()
+                    && SUBSTITUTION_DESCRIPTORS.contains(&number)
+                    && !is_named(number) => {}
                 Some((numbers, _)) => numbers.push(number),
                 None => groups.push((vec![number], stream)),
             }
@@ -55,7 +57,9 @@ impl Wiring {
                 input.settle().or_fail("read an input")?;
             }
             if let Some(direct) = stream.direct() {
-                wiring.slots.push((numbers, Slot::Descriptor(direct.duplicate().or_fail("copy a descriptor")?)));
+                wiring
+                    .slots
+                    .push((numbers, Slot::Descriptor(direct.duplicate().or_fail("copy a descriptor")?)));
                 continue;
             }
             let slot = match stream {

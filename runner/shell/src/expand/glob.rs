@@ -31,7 +31,10 @@ impl Shell {
         }
         let mut found = vec![];
         for path in paths {
-            if all_exist || self.metadata(&path)?.is_some() || !path.ends_with('/') && self.path(&path).is_symlink() {
+            if all_exist
+                || self.metadata(&path)?.is_some()
+                || !path.ends_with('/') && self.path(&path).is_symlink()
+            {
                 found.push(path);
             }
         }

@@ -81,11 +81,14 @@ impl Direct {
         let count = if kind.is_fifo() {
             let (reader, writer) = once(&self.mirror, io::pipe)?;
             // SAFETY: it takes no pointer.
-            let copied = counted(unsafe { libc::tee(own, writer.as_raw_fd(), PIPE_BLOCK, libc::SPLICE_F_NONBLOCK) });
+            let copied =
+                counted(unsafe { libc::tee(own, writer.as_raw_fd(), PIPE_BLOCK, libc::SPLICE_F_NONBLOCK) });
             copied.and_then(|count| (&mut &*reader).read_exact(&mut block[..count]).map(|()| count))
         } else if kind.is_socket() {
             // SAFETY: the pointer and the length describe `block`.
-            counted(unsafe { libc::recv(own, block.as_mut_ptr().cast(), PIPE_BLOCK, libc::MSG_PEEK | libc::MSG_DONTWAIT) })
+            counted(unsafe {
+                libc::recv(own, block.as_mut_ptr().cast(), PIPE_BLOCK, libc::MSG_PEEK | libc::MSG_DONTWAIT)
+            })
         } else if kind.is_file() {
             self.file.read_at(&mut block, (&self.file).stream_position()?)
         } else {
@@ -113,7 +116,9 @@ impl Direct {
             match self.write_some(data) {
                 Ok(count) => data = &data[count..],
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.wait(libc::POLLOUT).await,
-                Err(error) if matches!(error.raw_os_error(), Some(libc::EPIPE | libc::ENXIO)) => return Ok(false),
+                Err(error) if matches!(error.raw_os_error(), Some(libc::EPIPE | libc::ENXIO)) => {
+                    return Ok(false);
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -127,7 +132,9 @@ impl Direct {
             once(&self.unblocked, reopen)?.write(&data[..data.len().min(PIPE_BLOCK)])
         } else if kind.is_socket() {
             // SAFETY: the pointer and the length describe `data`.
-            counted(unsafe { libc::send(self.file.as_raw_fd(), data.as_ptr().cast(), data.len(), libc::MSG_DONTWAIT) })
+            counted(unsafe {
+                libc::send(self.file.as_raw_fd(), data.as_ptr().cast(), data.len(), libc::MSG_DONTWAIT)
+            })
         } else {
             (&self.file).write(data)
         }

@@ -15,7 +15,11 @@ pub fn shared(scheduler: &Rc<Scheduler>) -> Descriptors {
         // SAFETY: the copy was just made, and is ours alone.
         let direct = Direct::new(unsafe { File::from_raw_fd(copy) }, scheduler);
         let reads = number == 0 || fcntl(number, libc::F_GETFL, 0) & libc::O_ACCMODE == libc::O_RDONLY;
-        let stream = if reads { Stream::reading(Source::Direct(direct)) } else { Stream::writing(Sink::Direct(direct), scheduler) };
+        let stream = if reads {
+            Stream::reading(Source::Direct(direct))
+        } else {
+            Stream::writing(Sink::Direct(direct), scheduler)
+        };
         Some((number, stream))
     };
     (0..10).filter(|&number| fcntl(number, libc::F_GETFD, 0) == 0).filter_map(take).collect()

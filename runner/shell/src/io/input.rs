@@ -88,13 +88,15 @@ impl Input {
     async fn fetch(&self) -> Run<bool> {
         let block = match &self.source {
             Source::Bytes(_) => vec![],
-            Source::Direct(direct) => match self.settle().and_then(|()| direct.look()).or_fail("read an input")? {
-                Some(block) => block,
-                None => {
-                    direct.wait(libc::POLLIN).await;
-                    return Ok(true);
+            Source::Direct(direct) => {
+                match self.settle().and_then(|()| direct.look()).or_fail("read an input")? {
+                    Some(block) => block,
+                    None => {
+                        direct.wait(libc::POLLIN).await;
+                        return Ok(true);
+                    }
                 }
-            },
+            }
             Source::Pipe(pipe) => match pipe.try_read().await.or_fail("read a pipe")? {
                 Some(block) => block,
                 None => return Ok(true),

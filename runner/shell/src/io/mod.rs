@@ -48,8 +48,20 @@ impl Stream {
 
     pub fn direct(&self) -> Option<&Direct> {
         match self {
-            Self::In(input) => if let Source::Direct(direct) = &input.source { Some(direct) } else { None },
-            Self::Out(output) => if let Sink::Direct(direct) = &output.sink { Some(direct) } else { None },
+            Self::In(input) => {
+                if let Source::Direct(direct) = &input.source {
+                    Some(direct)
+                } else {
+                    None
+                }
+            }
+            Self::Out(output) => {
+                if let Sink::Direct(direct) = &output.sink {
+                    Some(direct)
+                } else {
+                    None
+                }
+            }
             Self::Null => None,
         }
     }
@@ -74,7 +86,9 @@ pub fn os_pipe() -> Run<(OwnedFd, OwnedFd)> {
 pub fn pipe(Shared { scheduler, system, .. }: &Shared) -> Run<(Stream, Stream)> {
     let (reader, writer) = os_pipe()?;
     let (source, sink) = match system {
-        System::Occlum => (Source::Pipe(PipeEnd::own(reader, scheduler)), Sink::Pipe(PipeEnd::own(writer, scheduler))),
+        System::Occlum => {
+            (Source::Pipe(PipeEnd::own(reader, scheduler)), Sink::Pipe(PipeEnd::own(writer, scheduler)))
+        }
         _ => (Source::Direct(Direct::new(reader, scheduler)), Sink::Direct(Direct::new(writer, scheduler))),
     };
     Ok((Stream::reading(source), Stream::writing(sink, scheduler)))

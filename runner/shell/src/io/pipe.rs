@@ -18,12 +18,7 @@ pub struct PipeEnd {
 
 impl PipeEnd {
     pub fn own(fd: OwnedFd, scheduler: &Rc<Scheduler>) -> Self {
-        Self {
-            file: fd.into(),
-            scheduler: scheduler.clone(),
-            inherited: false,
-            used: Cell::new(false),
-        }
+        Self { file: fd.into(), scheduler: scheduler.clone(), inherited: false, used: Cell::new(false) }
     }
 
     pub fn inherit(fd: OwnedFd, scheduler: &Rc<Scheduler>) -> Self {

@@ -30,7 +30,11 @@ pub fn run(shell: &str, script: &str, inputs: &[(&str, String)]) -> (Effects, St
     let output = Command::new("timeout")
         .args(["20", shell, "-c", &format!("set -euo pipefail; {script}")])
         .env_clear()
-        .envs([("PATH", "/usr/bin:/bin"), ("HOME", "/home/user"), ("OURS", if shell == BASH { ON_LINUX } else { shell })])
+        .envs([
+            ("PATH", "/usr/bin:/bin"),
+            ("HOME", "/home/user"),
+            ("OURS", if shell == BASH { ON_LINUX } else { shell }),
+        ])
         .current_dir(&folder)
         .stdin(Stdio::null())
         .output()
