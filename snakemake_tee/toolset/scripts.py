@@ -57,10 +57,11 @@ def commands_in_quotes(source: str) -> list[str]:
 
 
 def commands_passed_on(script: str, is_unparsed: bool) -> list[str]:
-    """Words in shell code that a tool may start, or any bare word where their places cannot be told."""
+    """Words in shell code that a tool may start, or any bare word if their places cannot be told."""
     if is_unparsed or _STARTS_ARGUMENTS.search(script):
         return sorted({*_BARE_WORD.findall(script), *_commands_in([script])})
-    return commands_in_quotes(script)
+    quoted = (token for token in _QUOTE_OR_COMMENT.findall(script) if not token.startswith("#"))
+    return sorted({*commands_in_quotes(script), *_BARE_WORD.findall(" ".join(quoted))})
 
 
 def _commands_in(texts: Iterable[str]) -> list[str]:

@@ -6,6 +6,7 @@ import subprocess
 import threading
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import zip_longest
 
 import pytest
 from in_process import local_run
@@ -66,8 +67,10 @@ class Twin(Lab):
             options = PROFILES[self.backend]
             launcher = launcher_for(options[1], Project(self.project), Policy(), "--tee-staging" in options)
 
-            def launch(*arguments, launch=type(launcher).launch):
-                plan = launch(*arguments)
+            unprefixed = type(launcher).launch
+
+            def launch(*arguments):
+                plan = unprefixed(*arguments)
                 return replace(plan, command=[*prefix, *plan.command])
 
             patch.setattr(type(launcher), "launch", launch)
@@ -97,7 +100,11 @@ class Twin(Lab):
 
     def compare(self, command, out="out", environment=ENVIRONMENT, **options):
         expected = self.plain(command, out, environment)
-        assert self.confidential(command, out, environment=environment, **options) == expected
+        found = self.confidential(command, out, environment=environment, **options)
+        pairs = zip_longest(found.split(b"\n"), expected.split(b"\n"))
+        assert found == expected, next(
+            f"{one!r:.200} is not {other!r:.200}" for one, other in pairs if one != other
+        )
         return expected
 
     def failure(self, command, **options):

@@ -46,10 +46,7 @@ pub fn run((Measured { owner, project, index, .. }, account): (Measured, Account
     Transport::send(&json!({ "ran": { "processes": ended.enclaves } }))?;
 
     let mut ending = Ending { exit_status: ended.status, fault: ended.fault };
-    if let Ok(error) = stopped.try_recv() {
-        _ = kernel.log(format!("shell: {error}\n").as_bytes());
-        ending.fault = Some(shell_fault(&error));
-    }
+    ending.fault = stopped.try_recv().ok().or(ending.fault);
     let made = kernel.made(&kept, |path| dropped.iter().any(|other| other == path));
     let console =
         kernel.console().map(|content| Product { name: ticket.console.clone(), content, attributes: None });
@@ -75,14 +72,14 @@ fn quote(report_data: &[u8]) -> Result<Option<Vec<u8>>> {
 }
 
 /// The shell runs on a thread of its own, to which the kernel answers as to any process.
-fn start_command(ticket: &Ticket, cwd: PathBuf) -> io::Result<Receiver<Error>> {
+fn start_command(ticket: &Ticket, cwd: PathBuf) -> io::Result<Receiver<Fault>> {
     let environment = ticket.environment.iter().map(|(name, value)| (name.into(), value.into())).collect();
     let (command, (errors, stopped)) = (ticket.command.clone(), channel());
     thread::Builder::new().stack_size(SHELL_STACK).spawn(move || {
         tee_layer::as_first_process(|| {
             shell::run(&command, environment, cwd).unwrap_or_else(|error| {
-                _ = errors.send(error);
-                shell::fail()
+                _ = errors.send(shell_fault(&error));
+                shell::fail(&error)
             })
         });
         // Gramine crashes if a thread's stack goes away while another forks.

@@ -39,12 +39,13 @@ pub fn run(command: &str, environment: Vec<(OsString, OsString)>, cwd: PathBuf) 
 }
 
 pub fn stand_in(argv: &[OsString]) -> u8 {
-    tee_shell::try_as_sh(argv, system(), rewrite()).unwrap_or_else(|| fail().into()) as u8
+    tee_shell::try_as_sh(argv, system(), rewrite()).map_or_else(|error| fail(&error), |status| status as u8)
 }
 
-/// Fails the job, whatever the command would make of this process's status.
-pub fn fail() -> u8 {
-    // SAFETY: it takes no pointer.
-    unsafe { libc::syscall(call::FAIL, failure::SHELL) };
+/// Fails the job, whatever the command would make of this process's status, and logs why.
+pub fn fail(error: &Error) -> u8 {
+    let reason = format!("shell: {error}\n\0");
+    // SAFETY: the text ends in a NUL, and outlives the call.
+    unsafe { libc::syscall(call::FAIL, failure::SHELL, reason.as_ptr()) };
     tee_shell::FAILED_STATUS as u8
 }

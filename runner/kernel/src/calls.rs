@@ -108,7 +108,7 @@ impl Kernel {
             call::BEGIN => self.begin(request),
             call::EXEC => self.exec(request),
             call::EXIT => self.exit(request),
-            call::FAIL => self.fail(request.word(0)),
+            call::FAIL => self.fail(request),
             call::NEXT_SPAWN => self.next_spawn(),
             call::IGNORE_CHILDREN => {
                 self.process(pid).ignores_children = request.word(0) != 0;

@@ -46,10 +46,11 @@ impl Kernel {
         self.close_all(pid, |_, entry| entry.closes_on_exec)?;
         let number = self.install(pid, program.clone(), 0)?;
         let start = Message::new(0, &[0, 0, request.word(2), request.word(3), number as u64]);
-        let start = start.with(0, argv).with(1, environment).with(2, path).with(3, self.loader.as_bytes());
+        let start =
+            start.with(0, &argv[..]).with(1, environment).with(2, path).with(3, self.loader.as_bytes());
         let process = self.process(pid);
         (process.program, process.start, process.ignores_children) = (Some(program), Some(start), false);
-        process.image += 1;
+        (process.image, process.arguments) = (process.image + 1, argv);
         let is_borrowed = matches!(std::mem::replace(&mut process.stage, Stage::Starting), Stage::Borrowed);
         if is_borrowed {
             self.unspawned.push(pid);

@@ -53,7 +53,8 @@ impl Kernel {
     fn open_inode(&mut self, at: At, flags: i32, mode: u64) -> Outcome<(Rc<Inode>, Vec<u8>)> {
         let has = |flag: i32| flags & flag == flag;
         let is_new = has(O_CREAT | O_EXCL);
-        let place = self.locate(at, !is_new && !has(O_NOFOLLOW) || at.path.ends_with(b"/"))?;
+        let follows = if at.path.ends_with(b"/") { !has(O_CREAT) } else { !is_new && !has(O_NOFOLLOW) };
+        let place = self.locate(at, follows)?;
         let new_file = || text_file(Vec::new(), self.masked(at.pid, mode));
         if has(O_TMPFILE) {
             place.existing()?.folder()?;

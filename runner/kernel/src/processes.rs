@@ -42,6 +42,8 @@ pub struct Process {
     /// How many programs it has started.
     pub image: u64,
     pub program: Option<Rc<Description>>,
+    /// Each ends in a NUL.
+    pub arguments: Vec<u8>,
     /// The answer to its next `BEGIN`.
     pub start: Option<Message>,
     pub descriptors: BTreeMap<i32, Entry>,
@@ -74,6 +76,7 @@ impl Process {
             session: FIRST_PID,
             image: 0,
             program: None,
+            arguments: b"/bin/bash\0".into(),
             start: None,
             descriptors: [
                 (0, device(Device::Null, "/dev/null", O_RDONLY)),
@@ -114,6 +117,7 @@ impl Kernel {
             parent: request.pid,
             image: 0,
             program: parent.program.clone(),
+            arguments: parent.arguments.clone(),
             start: None,
             descriptors: parent.descriptors.clone(),
             cwd: parent.cwd.clone(),
@@ -179,8 +183,9 @@ impl Kernel {
         Ok(())
     }
 
-    pub(crate) fn fail(&self, failure: u64) -> Outcome {
-        let (kind, detail) = match failure {
+    pub(crate) fn fail(&mut self, request: &Request) -> Outcome {
+        self.log(request.blob(1))?;
+        let (kind, detail) = match request.word(0) {
             failure::SHELL => {
                 (Kind::Shell, "a shell that a tool started stopped; the job's log has its reason")
             }

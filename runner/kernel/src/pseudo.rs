@@ -6,7 +6,9 @@ use std::rc::Rc;
 use tee_enclave::Result;
 
 use crate::Kernel;
+use crate::content::Content;
 use crate::inode::{Folder, Inode, Name, Node};
+use crate::processes::Process;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Device {
@@ -22,14 +24,14 @@ pub enum Device {
 pub enum Generated {
     Proc,
     OwnProcess,
+    OtherProcess(u32),
     Descriptors,
     /// Gramine checks what it tells of the machine.
     Machine(String),
 }
 
 pub const OWN_PROC: &str = "/proc/self/";
-const PROC_FILES: [&str; 7] =
-    ["cpuinfo", "meminfo", "stat", "self/maps", "self/stat", "self/statm", "self/status"];
+const PROC_FILES: [&str; 6] = ["cpuinfo", "meminfo", "stat", "self/maps", "self/statm", "self/status"];
 
 fn generated(kind: Generated) -> Rc<Inode> {
     Inode::new(Node::Folder(Box::new(Folder { generated: Some(kind), ..Folder::default() })), 0o555).fixed()
@@ -37,6 +39,10 @@ fn generated(kind: Generated) -> Rc<Inode> {
 
 fn report(path: &str) -> Rc<Inode> {
     Inode::new(Node::Report(path.into()), 0o444).fixed()
+}
+
+fn text(bytes: &[u8]) -> Rc<Inode> {
+    Inode::new(Node::File(Content::text(bytes.into())), 0o444).fixed()
 }
 
 fn leading_to(path: &[u8], inode: &Rc<Inode>) -> Rc<Inode> {
@@ -83,6 +89,14 @@ impl Kernel {
         let (process, name) = (&self.processes[&pid], str::from_utf8(name).ok()?);
         match (folder.folder().ok()?.generated.as_ref()?, name) {
             (Generated::Proc, _) if name == pid.to_string() || name == "thread-self" => folder.entry(b"self"),
+            (Generated::Proc, _) => {
+                let other = name.parse().ok().filter(|other| self.processes.contains_key(other))?;
+                Some(generated(Generated::OtherProcess(other)))
+            }
+            (Generated::OwnProcess, "cmdline") => Some(text(&process.arguments)),
+            (Generated::OtherProcess(other), "cmdline") => Some(text(&self.processes.get(other)?.arguments)),
+            (Generated::OwnProcess, "stat") => Some(text(self.summary(pid)?.as_bytes())),
+            (Generated::OtherProcess(other), "stat") => Some(text(self.summary(*other)?.as_bytes())),
             (Generated::OwnProcess, "cwd") => Some(leading_to(&process.cwd.path().ok()?, &process.cwd)),
             (Generated::OwnProcess, "exe") => {
                 process.program.as_ref().map(|file| leading_to(&file.path, &file.inode))
@@ -103,6 +117,14 @@ impl Kernel {
             }
             _ => None,
         }
+    }
+
+    /// A process's `stat`, from which tools learn its parent. An enclave cannot measure the rest.
+    fn summary(&self, pid: u32) -> Option<String> {
+        let Process { parent, group, session, arguments, .. } = self.processes.get(&pid)?;
+        let program = arguments.split(|&byte| byte == 0).next()?.rsplit(|&byte| byte == b'/').next()?;
+        let (name, state) = (String::from_utf8_lossy(program), if self.is_alive(pid) { 'R' } else { 'Z' });
+        Some(format!("{pid} ({name:.15}) {state} {parent} {group} {session}{}\n", " 0".repeat(46)))
     }
 
     pub(crate) fn list(&self, pid: u32, inode: &Rc<Inode>, folder: &Folder) -> Vec<(Name, Rc<Inode>)> {

@@ -6,7 +6,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
-use libc::{EINTR, POLLIN, SIGKILL, pollfd};
+use libc::{EINTR, POLLIN, pollfd};
 use tee_enclave::{Fault, Kind, Result};
 use tee_layer::wire::{FIRST_PID, Message, SOCKET, Stream, call, role};
 
@@ -85,17 +85,11 @@ impl Server {
         Ok(Self { listener, clients: Vec::new(), turns: 0, last_heard: Instant::now() })
     }
 
-    /// Returns when every process has ended, or the job has failed.
+    /// Returns when every process has ended, or the job has failed. Any that are left end with the runner.
     pub fn run(&mut self, kernel: &mut Kernel) -> Ended {
         let fault = self.serve(kernel).err();
         // What a failed job has written to its logs is still worth having.
         while kernel.recall(|_| true).is_err() {}
-        for process in kernel.processes.values() {
-            if let Stage::Running(real) = process.stage {
-                // SAFETY: it takes no pointer.
-                unsafe { libc::kill(real, SIGKILL) };
-            }
-        }
         let status = kernel.processes[&FIRST_PID].status();
         let status = status
             .map(|status| if libc::WIFEXITED(status) { libc::WEXITSTATUS(status) } else { 128 + status });

@@ -1,8 +1,10 @@
-//! A public file on the host, each block of which is compared with its SHA-256 whenever it is read.
+//! A public file on the host, each block of which is compared with its hash whenever it is read.
+//!
+//! Files are pinned by SHA-256. Blocks use BLAKE3, which is several times as fast on most processors.
 
 use alloc::vec::Vec;
 
-use ring::digest::{Context, SHA256, digest};
+use ring::digest::{Context, SHA256};
 use tee_format::{Error, Result, Storage};
 
 pub const BLOCK: usize = 256 << 10;
@@ -27,10 +29,8 @@ impl Table {
         loop {
             let count = fill(storage, &mut block, table.size)?;
             whole.update(&block[..count]);
-            if table.size == 0 && count < BLOCK {
-                table.digests.extend(sha256);
-            } else if count > 0 {
-                table.digests.extend(digest(&SHA256, &block[..count]).as_ref());
+            if count > 0 {
+                table.digests.extend(blake3::hash(&block[..count]).as_bytes());
             }
             table.size += count as u64;
             if count < BLOCK {
@@ -86,7 +86,7 @@ fn load(storage: &impl Storage, table: &Table, number: u64, block: &mut [u8]) ->
     let offset = number * BLOCK as u64;
     let expected = table.digests.chunks(DIGEST).nth(number as usize);
     let checked = fill(storage, block, offset).and_then(|count| {
-        let is_right = count == block.len() && expected == Some(digest(&SHA256, block).as_ref());
+        let is_right = count == block.len() && expected == Some(blake3::hash(block).as_bytes());
         if is_right { Ok(()) } else { Err(Error::DamagedBlock { offset }) }
     });
     checked.inspect_err(|_| block.fill(0))

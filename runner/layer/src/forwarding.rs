@@ -32,7 +32,7 @@ fn pointers(number: i64, [_, second, ..]: [u64; 6]) -> Option<&'static [Pointer]
         | SYS_getxattr | SYS_lgetxattr | SYS_setxattr | SYS_lsetxattr | SYS_listxattr | SYS_llistxattr
         | SYS_removexattr | SYS_lremovexattr | SYS_memfd_create | call::SEM_OPEN | call::SEM_UNLINK => &[Text(0)],
         SYS_openat | SYS_newfstatat | SYS_faccessat | SYS_faccessat2 | SYS_readlinkat | SYS_mkdirat
-        | SYS_unlinkat | SYS_mknodat | SYS_fchmodat | SYS_fchownat | SYS_statx => &[Text(1)],
+        | SYS_unlinkat | SYS_mknodat | SYS_fchmodat | SYS_fchownat | SYS_statx | call::FAIL => &[Text(1)],
         SYS_rename | SYS_link | SYS_symlink => &[Text(0), Text(1)],
         SYS_renameat | SYS_renameat2 | SYS_linkat => &[Text(1), Text(3)],
         SYS_symlinkat => &[Text(0), Text(2)],
@@ -58,7 +58,7 @@ fn pointers(number: i64, [_, second, ..]: [u64; 6]) -> Option<&'static [Pointer]
         | SYS_setpgid | SYS_getsid | SYS_setsid | SYS_uname | SYS_times | SYS_getuid | SYS_geteuid | SYS_getgid
         | SYS_getegid | SYS_getresuid | SYS_getresgid | SYS_getgroups | SYS_setuid | SYS_setgid | SYS_setreuid
         | SYS_setregid | SYS_setresuid | SYS_setresgid
-        | call::FAIL | call::SEM_WAIT | call::SEM_POST | call::SEM_VALUE => &[],
+        | call::SEM_WAIT | call::SEM_POST | call::SEM_VALUE => &[],
         _ => return None,
     })
 }

@@ -78,7 +78,7 @@ pub fn clone(thread: &mut Thread, [flags, stack, parent_tid, child_tid, tls, _]:
 fn fork(thread: &mut Thread, pid: u32, clone: [u64; 5]) -> bool {
     let connection = link::connect(pid, 0, role::CALLS);
     // SAFETY: the child gets a copy of everything, and no other thread is in the layer.
-    match gate::alone(|| unsafe { sys::copy_process(&clone) }) {
+    match unsafe { sys::copy_process(&clone) } {
         Ok(0) => {}
         Ok(_) => return false,
         Err(_) => fail(thread, failure::NO_PROCESS),

@@ -71,6 +71,10 @@ impl Action {
 
 /// Sets every signal as a new program finds it.
 pub fn begin(ignored: u64) {
+    // Gramine keeps the last program's alternate stack, whose memory has gone.
+    let none = stack_t { ss_sp: core::ptr::null_mut(), ss_flags: SS_DISABLE, ss_size: 0 };
+    // SAFETY: it outlives the call.
+    _ = unsafe { gramine_call!(SYS_sigaltstack, &raw const none, 0) };
     for signal in (1..=64).filter(|&signal| UNSTOPPABLE & bit(signal) == 0) {
         replace(signal, Action::of(if ignored & bit(signal) != 0 { SIG_IGN } else { SIG_DFL }));
     }

@@ -7,6 +7,7 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use libc::*;
 use tee_format::{Error, Storage};
 
+use crate::sync::{Lock, gate};
 use crate::wire::Stream;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -58,21 +59,23 @@ macro_rules! gramine_call {
 }
 pub(crate) use gramine_call;
 
+/// Gramine cannot copy a process while another of its threads maps memory.
+static MEMORY_MAP: Lock<()> = Lock::new(());
+
 /// # Safety
 /// As for `clone` without `CLONE_VM`. The child's thread is not hooked.
 pub unsafe fn copy_process(clone: &[u64]) -> Result {
     // SAFETY: the caller's promise.
-    let child = unsafe { call(SYS_clone, clone) }?;
-    if child == 0 {
-        // The child's Gramine may lie at another address.
-        GRAMINE.store(0, Relaxed);
-    }
-    Ok(child)
+    let copy = || unsafe { call(SYS_clone, clone) };
+    // The child's Gramine may lie at another address.
+    let find_gramine = |&child: &u64| _ = (child == 0).then(|| GRAMINE.store(0, Relaxed));
+    gate::alone(|| MEMORY_MAP.with(|()| copy().inspect(find_gramine)))
 }
 
 pub fn allocate(length: u64) -> Result {
+    let (protection, flags) = (PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
     // SAFETY: a new mapping disturbs nothing.
-    unsafe { gramine_call!(SYS_mmap, 0, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1i64) }
+    MEMORY_MAP.with(|()| unsafe { gramine_call!(SYS_mmap, 0, length, protection, flags, -1i64) })
 }
 
 pub fn own_pid() -> u64 {

@@ -35,7 +35,7 @@ pub mod call {
     pub const EXIT: i64 = 905;
     /// Answer: `pid, _, image`.
     pub const NEXT_SPAWN: i64 = 906;
-    /// One of [`super::failure`].
+    /// One of [`super::failure`]; `_, a line for the log`.
     pub const FAIL: i64 = 907;
     /// `descriptor, count, offset, flags, room for descriptors`. Answer: `count, hints, flags`; `data, descriptors`.
     pub const READ: i64 = 908;

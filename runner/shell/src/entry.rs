@@ -74,19 +74,20 @@ pub fn run(script: &str, config: Config) -> Result<Outcome, Error> {
 
 /// Behaves as `sh` or `bash` with this command line, and gives the process's exit status.
 pub fn main_as_sh(argv: &[OsString], system: System, rewrite: Option<Rewrite>) -> i32 {
-    try_as_sh(argv, system, rewrite).unwrap_or(FAILED_STATUS)
+    try_as_sh(argv, system, rewrite).unwrap_or_else(|error| {
+        // The status tells of the failure even if this message cannot.
+        _ = writeln!(std::io::stderr(), "shell: {error}");
+        FAILED_STATUS
+    })
 }
 
-/// Likewise, but gives `None` after a refusal or an I/O error, which it has printed.
-pub fn try_as_sh(argv: &[OsString], system: System, rewrite: Option<Rewrite>) -> Option<i32> {
-    let cwd = std::env::current_dir().map_err(|error| Error::io("find the working folder", error));
-    let outcome = cwd.and_then(|cwd| {
-        let environment = std::env::vars_os().collect();
-        let (files, streams) = (Rc::new(PlainFiles), Streams::Inherited);
-        start(argv, Config { system, environment, cwd, args: vec![], files, streams, rewrite }, true)
-    });
-    // The caller tells of the failure even if this message cannot.
-    outcome.map(|outcome| outcome.status).map_err(|error| writeln!(std::io::stderr(), "shell: {error}")).ok()
+/// Likewise, but leaves a refusal or an I/O error to the caller.
+pub fn try_as_sh(argv: &[OsString], system: System, rewrite: Option<Rewrite>) -> Result<i32, Error> {
+    let cwd = std::env::current_dir().map_err(|error| Error::io("find the working folder", error))?;
+    let environment = std::env::vars_os().collect();
+    let (files, streams) = (Rc::new(PlainFiles), Streams::Inherited);
+    let config = Config { system, environment, cwd, args: vec![], files, streams, rewrite };
+    start(argv, config, true).map(|outcome| outcome.status)
 }
 
 fn start(argv: &[OsString], config: Config, is_process: bool) -> Result<Outcome, Error> {

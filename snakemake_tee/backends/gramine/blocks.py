@@ -1,8 +1,10 @@
-"""The SHA-256 of each block of a large public input, so that a job checks only the blocks that it reads."""
+"""The BLAKE3 hash of each block of a large public input, so that a job checks only the blocks that it reads."""
 
 import hashlib
 from contextlib import suppress
 from pathlib import Path
+
+from blake3 import blake3
 
 from snakemake_tee.core import atomic
 from snakemake_tee.core.errors import TeeError
@@ -28,7 +30,7 @@ def table_of(path: Path, pinned: PublicFile) -> bytes | None:
     with path.open("rb") as file:
         while block := file.read(BLOCK):
             whole.update(block)
-            table += hashlib.sha256(block).digest()
+            table += blake3(block).digest()
     if whole.hexdigest() != pinned.sha256:
         return None
     try:

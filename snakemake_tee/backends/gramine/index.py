@@ -57,7 +57,7 @@ def index_of(job: EnclaveJob, sealed: Mapping[str, InputFacts], around: Surround
         "withheld": {path: size for path, size in sorted(withheld.items()) if not within(path, own)},
         "listed": {"folder": project, "hidden": sorted(hidden)} if around.others is None else None,
         "files": files,
-        "links": dict(tools.links),
+        "links": {path: target for path, target in tools.links.items() if path != normpath(target)},
         "texts": {"/.tee/shortcuts.json": json.dumps(shortcuts), "/etc/ld.so.preload": f"{_PRELOAD}\n"},
         # A linked input is also shown under the name that it is bound to, as it is in the project.
         "sealed": [

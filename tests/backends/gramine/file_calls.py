@@ -70,7 +70,8 @@ def choices(rng, held):
         "mkdir": (2, lambda: os.mkdir(name)),
         "rmdir": (1, lambda: os.rmdir(name)),
         "unlink": (1, lambda: os.unlink(name)),
-        "rename": (3, lambda: os.rename(name, other)),
+        # Versions of Linux differ in which error a slash at the end of the new name gives.
+        "rename": (3, lambda: os.rename(name, other.rstrip("/"))),
         "link": (2, lambda: os.link(name, other)),
         "symlink": (1, lambda: os.symlink(rng.choice("abdl"), other)),
         "readlink": (1, lambda: os.readlink(name)),

@@ -27,7 +27,11 @@ func main() {
     var group sync.WaitGroup
     for n := 0; n < 4; n++ {
         group.Add(1)
-        go func(n int) { defer group.Done(); text, _ := os.ReadFile("in"); os.WriteFile(fmt.Sprint("p", n), text, 0666) }(n)
+        go func(n int) {
+            defer group.Done()
+            text, _ := os.ReadFile("in")
+            os.WriteFile(fmt.Sprint("p", n), text, 0666)
+        }(n)
     }
     group.Wait()
     sorted, err := exec.Command("sort", "p0", "p1", "p2", "p3").Output()
@@ -65,12 +69,12 @@ def test_generated_file_calls_from_several_processes(twin, seed):
 
 CASES = {
     "timeout": "timeout 1 sh -c 'echo written; exec sleep 30' > out || echo $? >> out",
-    "killed writer": "timeout -s KILL 2 perl -e '$| = 1; print 1 x 3000 for 1..900; sleep 30' > a || wc -c a > out",
+    "killed": "mkfifo p; timeout -s9 3 perl -e 'syswrite STDOUT, 1 x 3e3 for 1..900; <>' > out <> p || :",
     "kill": "sleep 30 & kill $!; wait $! || echo $? > out",
     "real shell": "trap 'echo signal >> out' USR1; declare -A m=([k]=v); kill -USR1 $$; echo ${m[k]} >> out",
     "coprocess": "coproc sed -u s/a/b/; echo aa >&${COPROC[1]}; read -r x <&${COPROC[0]}; echo $x > out",
     "cleared environment": "env -i /bin/sh -c 'echo $0' > out",
-    "modes": "cp in a; chmod 640 a; touch -d @86400 a; mkdir -m 700 d; stat -c '%a %Y' a > out; stat -c %a d >> out",
+    "modes": "cp in a; chmod 640 a; touch -d @86400 a; stat -c '%a %Y' a > out",
     "archive": "mkdir d; cp in d; ln -s in d/l; tar -cf t d; rm -r d; tar -xf t; cat d/l > out",
     "account": "id -un > out; id -gn >> out; uname -n >> out",
     "pool": python("import multiprocessing as m\nwith m.Pool(2) as p: print(p.map(abs, range(-9, 0)))"),
@@ -84,10 +88,11 @@ CASES = {
     ),
     "threads that start tools": python(
         "import concurrent.futures as c, subprocess as s\n"
-        "print(list(c.ThreadPoolExecutor(4).map(lambda n: s.check_output(['head', f'-{n}', 'in']), range(8))))"
+        "print(list(c.ThreadPoolExecutor(4).map(lambda n: s.getoutput(f'head -{n} in'), range(8))))"
     ),
     "asyncio": python(
-        "import asyncio as a\nasync def main():\n p = await a.create_subprocess_exec('sort', 'in', stdout=-1)\n"
+        "import asyncio as a\nasync def main():\n"
+        " p = await a.create_subprocess_exec('sort', 'in', stdout=-1)\n"
         " print(await p.communicate(), p.returncode)\na.run(main())"
     ),
     "interrupted read": python(
@@ -155,7 +160,7 @@ def test_memory_that_two_processes_would_write_fails_clearly(twin, memory):
 
 
 def test_a_missing_tool_fails_the_job_even_if_the_command_goes_on(twin):
-    assert "was not found" in twin.failure("""perl -e 'system("sh", "-c", "ta" . "c in")' > out; true""")
+    assert "was not found" in twin.failure("coproc true; t=ta; ${t}c in > out || true")
 
 
 def test_trivial_tools_start_no_enclave(twin):

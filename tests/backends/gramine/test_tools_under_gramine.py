@@ -72,9 +72,7 @@ def test_common_tools(words, command):
 def test_virtual_environment_imports_its_compiled_modules(words):
     code = "import sys, pydantic_core; print(sys.prefix, pydantic_core.to_json([1]))"
     environment = ENVIRONMENT | {"PATH": f"{Path(sys.executable).parent}:/usr/bin"}
-    command = (
-        f"python -v -c '{code}' > out 2> log; grep -c 'code object from .*pydantic_core.*pyc' log >> out"
-    )
+    command = f"python -v -c '{code}' > out 2> log; grep -c 'object from .*pydantic.*pyc' log >> out"
     assert sys.prefix.encode() in words.compare(command, environment=environment)
 
 

@@ -36,6 +36,11 @@ impl Shell {
     }
 
     fn can_run(&self, argv: &[String]) -> Run<bool> {
+        if self.is_process
+            && std::env::vars_os().any(|(name, _)| text::from_os(name).starts_with("BASH_FUNC_"))
+        {
+            return Ok(false);
+        }
         // Reading anything but a file would take the script away from whoever runs it.
         let read = |name: &str| {
             self.real_path(name).filter(|path| path.is_file()).and_then(|path| std::fs::read(path).ok())
