@@ -1,12 +1,13 @@
-"""Under gramine-direct: copying 1 GiB against stock Gramine, and the cost of a 4 GB public index."""
+"""Under gramine-direct: tools' own reads and writes against stock Gramine, and the layer's memory."""
 
-import os
+import json
+import shlex
 import shutil
 import sys
 import tomllib
 
 import tomli_w
-from harness import medians, new_project, random_file, run, timed, verdict, workspace
+from harness import GIB, REPEATS, medians, new_project, random_file, run, timed, verdict, workspace
 
 from snakemake_tee.backends.gramine.installation import find_gramine
 from snakemake_tee.core.resources import data_folder
@@ -15,65 +16,60 @@ if not shutil.which("gramine-direct"):
     print("skipped: Gramine is not installed")
     sys.exit()
 
-SNAKEFILE = """
-rule copy:
-    input: "big"
-    output: "copy"
-    shell: "cat {input} > {output}"
-rule without_index:
-    input: "small"
-    output: "a"
-    shell: "head small > a"
-rule index_beside:
-    input: "small", "ref/genome.fa"
-    output: "b"
-    shell: "head {input} > b"
-rule index_declared:
-    input: "small", "ref/genome.fa.bwt"
-    output: "c"
-    shell: "head small > c"
-"""
+# Each with its input. Uncompressed BAM, since compression would hide the cost of files.
+TOOLS = {
+    "cksum": ("big", "cksum big"),
+    "dd": ("big", "dd if=big of=copy bs=1M"),
+    "samtools": ("big.bam", "samtools view -u -o copy big.bam"),
+    "larger": ("larger", "dd if=larger of=copy bs=1M"),
+}
+RULE = 'rule {name}:\n input: "{source}"\n output: "{name}.done"\n shell: "{command}; rm -f copy; : > {{output}}"\n'
+READ = f"r\t4\t*\t0\t0\t*\t*\t0\t0\t{'ACGT' * 2500}\t{'I' * 10000}\n"
 
 with workspace() as root:
     project, gramine = new_project(root / "project"), find_gramine(sgx=False)
-    (project / "Snakefile").write_text(SNAKEFILE)
-    (root / "small").write_text("ACGT\n")
-    run("snakemake-tee", "seal", random_file(root / "big", 1), root / "small", ".", folder=project)
-    run("snakemake-tee", "keys", "export", "big", "-o", root / "key", folder=project)
-    (project / "ref").mkdir()
-    (project / "ref/genome.fa").write_text("ACGT\n")
-    (project / "ref/genome.fa.bwt").touch()
-    os.truncate(project / "ref/genome.fa.bwt", 4_000_000_000)
+    rules = (RULE.format(name=name, source=source, command=command) for name, (source, command) in TOOLS.items())
+    (project / "Snakefile").write_text("".join(rules))
+    with (root / "big.sam").open("w") as reads:
+        reads.writelines([READ] * (GIB // 15_000))
+    run("samtools", "view", "-u", "-o", "big.bam", "big.sam", folder=root)
+    for source in (random_file(root / "big", 1), random_file(root / "larger", 4), root / "big.bam"):
+        run("snakemake-tee", "seal", source, ".", folder=project)
+        source.unlink()
 
-    stock = tomllib.loads((data_folder("manifests") / "gramine.toml").read_text())
-    stock["libos"] = {"entrypoint": "/usr/bin/bash"}
-    stock["loader"] |= {
-        "entrypoint": {"uri": f"file:{gramine.libsysdb}"},
-        "argv": ["bash", "-c", "cat /data/big > /data/copy"],
-        "env": {"LD_LIBRARY_PATH": "/lib:/usr/lib/x86_64-linux-gnu", "PATH": "/usr/bin"},
-    }
-    stock["fs"] |= {
-        "insecure__keys": {"default": (root / "key").read_bytes().hex()},
-        "mounts": [
-            {"path": "/lib", "uri": f"file:{gramine.runtime_folder}"},
-            {"path": "/usr", "uri": "file:/usr"},
-            {"path": "/data", "uri": "file:.", "type": "encrypted"},
-        ],
-    }
-    stock["sgx"]["allowed_files"] = ["file:/usr/", f"file:{gramine.runtime_folder}/"]
-    (root / "stock.manifest").write_text(tomli_w.dumps(stock))
+    def record(name: str) -> dict:
+        run("snakemake", "--profile", "gramine-direct", "--force", name, folder=project)
+        return json.loads(run("snakemake-tee", "report", "--json", "--all", "--no-verify", folder=project))[-1]
 
-    def ours(target: str) -> float:
-        return timed("snakemake", "--profile", "gramine-direct", "--force", target, folder=project)
-
-    def theirs() -> float:
-        (project / "copy").unlink(missing_ok=True)
+    def stock(name: str) -> float:
+        source, command = TOOLS[name]
+        (root / "key").unlink(missing_ok=True)
+        run("snakemake-tee", "keys", "export", source, "-o", root / "key", folder=project)
+        manifest, argv = tomllib.loads((data_folder("manifests") / "gramine.toml").read_text()), shlex.split(command)
+        manifest["libos"] = {"entrypoint": f"/usr/bin/{argv[0]}"}
+        manifest["loader"] |= {
+            "entrypoint": {"uri": f"file:{gramine.libsysdb}"},
+            "argv": argv,
+            "env": {"LD_LIBRARY_PATH": "/lib:/usr/lib/x86_64-linux-gnu"},
+        }
+        manifest["fs"] |= {
+            "start_dir": "/data",
+            "insecure__keys": {"default": (root / "key").read_bytes().hex()},
+            "mounts": [
+                {"path": "/lib", "uri": f"file:{gramine.runtime_folder}"},
+                {"path": "/usr", "uri": "file:/usr"},
+                {"path": "/data", "uri": "file:.", "type": "encrypted"},
+            ],
+        }
+        manifest["sgx"]["allowed_files"] = ["file:/usr/", f"file:{gramine.runtime_folder}/"]
+        (root / "stock.manifest").write_text(tomli_w.dumps(manifest))
         seconds = timed("gramine-direct", root / "stock", folder=project)
-        assert (project / "copy").stat().st_size == (project / "big").stat().st_size
+        (project / "copy").unlink(missing_ok=True)
         return seconds
 
-    times = medians({"the whole run": lambda: ours("copy"), "stock bash": theirs}, repeats=1)
-    verdict("cat, times as fast as stock Gramine", times["stock bash"] / times["the whole run"], at_least=2)
-    times = medians({"no index": lambda: ours("a"), "index not used": lambda: ours("b")}, repeats=1)
-    print(f"an undeclared, unused 4 GB index costs {times['index not used'] - times['no index']:.2f} s a job")
-    print(f"a declared 4 GB index costs {ours('c') - times['no index']:.1f} s a job")
+    for name in ("cksum", "dd", "samtools"):
+        trials = {"ours": lambda name=name: record(name)["seconds"]["run"], "stock": lambda name=name: stock(name)}
+        times = medians(trials, min(REPEATS, 3))
+        verdict(f"{name}, times as fast as stock Gramine", times["stock"] / times["ours"], at_least=6)
+    small, large = (record(name)["peak_memory_bytes"] / (1 << 20) for name in ("dd", "larger"))
+    verdict(f"MiB of memory for 4 GiB, beyond the {small:.0f} for 1 GiB", large - small, at_most=1)

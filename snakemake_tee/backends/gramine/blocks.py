@@ -1,4 +1,4 @@
-"""The BLAKE3 hash of each block of a large public input, so that a job checks only the blocks that it reads."""
+"""The hash of each block of a large public input, so that a job checks only the blocks that it reads."""
 
 import hashlib
 from contextlib import suppress
