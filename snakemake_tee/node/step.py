@@ -77,7 +77,7 @@ class Step:
         heard = self._converse()
         if usage := heard.get("usage"):
             record.note_usage(usage)
-            record.processes = max(record.processes or 0, heard.get("ran", {}).get("processes") or 0) or None
+            record.processes = heard.get("ran", {}).get("processes") or record.processes
         if "receipt" not in heard:
             raise self._early_end(heard)
 
