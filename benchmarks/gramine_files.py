@@ -28,7 +28,9 @@ READ = f"r\t4\t*\t0\t0\t*\t*\t0\t0\t{'ACGT' * 2500}\t{'I' * 10000}\n"
 
 with workspace() as root:
     project, gramine = new_project(root / "project"), find_gramine(sgx=False)
-    rules = (RULE.format(name=name, source=source, command=command) for name, (source, command) in TOOLS.items())
+    rules = (
+        RULE.format(name=name, source=source, command=command) for name, (source, command) in TOOLS.items()
+    )
     (project / "Snakefile").write_text("".join(rules))
     with (root / "big.sam").open("w") as reads:
         reads.writelines([READ] * (GIB // 15_000))
@@ -39,13 +41,18 @@ with workspace() as root:
 
     def record(name: str) -> dict:
         run("snakemake", "--profile", "gramine-direct", "--force", name, folder=project)
-        return json.loads(run("snakemake-tee", "report", "--json", "--all", "--no-verify", folder=project))[-1]
+        return json.loads(run("snakemake-tee", "report", "--json", "--all", "--no-verify", folder=project))[
+            -1
+        ]
 
     def stock(name: str) -> float:
         source, command = TOOLS[name]
         (root / "key").unlink(missing_ok=True)
         run("snakemake-tee", "keys", "export", source, "-o", root / "key", folder=project)
-        manifest, argv = tomllib.loads((data_folder("manifests") / "gramine.toml").read_text()), shlex.split(command)
+        manifest, argv = (
+            tomllib.loads((data_folder("manifests") / "gramine.toml").read_text()),
+            shlex.split(command),
+        )
         manifest["libos"] = {"entrypoint": f"/usr/bin/{argv[0]}"}
         manifest["loader"] |= {
             "entrypoint": {"uri": f"file:{gramine.libsysdb}"},
@@ -68,7 +75,10 @@ with workspace() as root:
         return seconds
 
     for name in ("cksum", "dd", "samtools"):
-        trials = {"ours": lambda name=name: record(name)["seconds"]["run"], "stock": lambda name=name: stock(name)}
+        trials = {
+            "ours": lambda name=name: record(name)["seconds"]["run"],
+            "stock": lambda name=name: stock(name),
+        }
         times = medians(trials, min(REPEATS, 3))
         verdict(f"{name}, times as fast as stock Gramine", times["stock"] / times["ours"], at_least=6)
     small, large = (record(name)["peak_memory_bytes"] / (1 << 20) for name in ("dd", "larger"))

@@ -1,6 +1,6 @@
 """Project names: normalised paths, relative to the project or absolute, compared as text."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator
 
 
 def folders_above(name: str) -> Iterator[str]:
@@ -22,9 +22,3 @@ def within(path: str, folders: Iterable[str]) -> bool:
 def is_regular(path: str) -> bool:
     """Absolute, and with nothing that could lead out of a folder that it is placed in."""
     return path.startswith("/") and not {"", ".", ".."}.intersection(path[1:].split("/"))
-
-
-def shown_at(path: str, mounts: Mapping[str, str]) -> str | None:
-    """What the nearest mount above an absolute path shows there."""
-    point = next((up for up in (path, *folders_above(path), "/") if up in mounts), None)
-    return point and mounts[point] + path[len(point) :]

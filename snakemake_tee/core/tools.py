@@ -29,7 +29,7 @@ class ToolFile:
     """A host file, `source`, that is opened inside as `path`.
 
     Programs carry on without a locale or a time zone, and write other bytes. Such a file is `pinned`: it
-    must be checked before the job starts, not when it is first opened.
+    is placed where the LibOS's glibc looks for it, and wins over any other there.
     """
 
     path: str

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import random
+import signal
 import socket
 import threading
 import time
@@ -41,7 +42,11 @@ class Host:
 
     def process(self):
         return self.rng.choice(
-            [one for one in self.launcher.children(recursive=True) if one.name() == "loader"]
+            [
+                one
+                for one in self.launcher.children(recursive=True)
+                if not one.name().startswith(("bwrap", "snakemake"))
+            ]
         )
 
     def roll_back(self):
@@ -73,7 +78,7 @@ class Host:
             end.shutdown(socket.SHUT_RDWR)
 
     def kill(self):
-        self.process().kill()
+        self.process().send_signal(self.rng.choice([signal.SIGKILL, signal.SIGSEGV]))
 
 
 def _sealed(path):

@@ -114,7 +114,8 @@ impl Kernel {
             locks: Vec::new(),
             semaphores: Default::default(),
             listeners: HashMap::new(),
-            writing: HashMap::new(),
+            long_calls: HashMap::new(),
+            retired: Vec::new(),
             doubt: None,
         };
         for area in index.areas.keys() {

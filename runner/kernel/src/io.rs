@@ -32,6 +32,7 @@ impl Kernel {
             (&description.inode, (request.word(1) as usize).min(CHUNK), request.word(2));
         let bytes = match &inode.node {
             Node::File(content) => {
+                self.take_turn(request, inode)?;
                 self.recall_offset(&description)?;
                 self.recall_for(inode, false)?;
                 let start = if offset == CURRENT { description.offset.get() } else { offset };
@@ -39,6 +40,9 @@ impl Kernel {
                 let bytes = self.shelf.read(content, start, count)?;
                 if offset == CURRENT {
                     description.offset.set(start + bytes.len() as u64);
+                }
+                if bytes.len() == CHUNK && request.word(1) > CHUNK as u64 {
+                    self.long_calls.insert(inode.number, (request.pid, request.word(5)));
                 }
                 let hints = self.count_use(request, &description, bytes.len())?;
                 return Ok(done(bytes.len())?.hinting(hints | hint::FILE).with(0, bytes));
@@ -119,13 +123,19 @@ impl Kernel {
         self.shelf.write(&self.console, end, bytes)
     }
 
-    /// A long write comes in parts, and no other process's write comes between them.
-    fn write_file(&mut self, request: &Request, description: &Rc<Description>) -> Outcome {
-        let (inode, bytes, offset, pid) = (&description.inode, request.blob(0), request.word(2), request.pid);
-        if self.writing.get(&inode.number).is_some_and(|&writer| writer != pid) {
+    /// A long read or write comes in parts, and no other thread's comes between them.
+    fn take_turn(&mut self, request: &Request, inode: &Inode) -> Outcome<()> {
+        if self.long_calls.get(&inode.number).is_some_and(|&caller| caller != (request.pid, request.word(5)))
+        {
             return Err(Stop::Hold);
         }
-        self.writing.remove(&inode.number);
+        self.long_calls.remove(&inode.number);
+        Ok(())
+    }
+
+    fn write_file(&mut self, request: &Request, description: &Rc<Description>) -> Outcome {
+        let (inode, bytes, offset, pid) = (&description.inode, request.blob(0), request.word(2), request.pid);
+        self.take_turn(request, inode)?;
         if bytes.is_empty() {
             return done(0);
         }
@@ -144,7 +154,7 @@ impl Kernel {
             description.offset.set(end);
         }
         if request.word(1) > 0 {
-            self.writing.insert(inode.number, pid);
+            self.long_calls.insert(inode.number, (pid, request.word(5)));
             description.usage.update(|usage| usage.after(pid, bytes.len()));
             return done(bytes.len());
         }

@@ -88,7 +88,7 @@ impl Kernel {
         };
         let writes = description.writes() && content.is_own();
         let is_current = self.any_description(pid, number).is_ok_and(|found| Rc::ptr_eq(&found, description));
-        let is_contested = self.writing.contains_key(&inode.number) || self.is_shared(inode, writes);
+        let is_contested = self.long_calls.contains_key(&inode.number) || self.is_shared(inode, writes);
         if is_current && !is_contested && self.has_helper(pid, &mut hints) {
             self.recall_offset(description)?;
             self.recall_for(inode, writes)?;

@@ -65,8 +65,10 @@ pub struct Kernel {
     locks: Vec<locks::Lock>,
     semaphores: semaphores::Semaphores,
     listeners: HashMap<sockets::Address, Weak<description::Description>>,
-    /// A file that one process is in the middle of a long write to.
-    writing: HashMap<u64, u32>,
+    /// By a file's number, the process and thread that are in the middle of a long read or write of it.
+    long_calls: HashMap<u64, (u32, u64)>,
+    /// The connections of helpers whose programs are ending, for the server to see out.
+    retired: Vec<server::Connection>,
     /// Fails the job if nothing else does.
     doubt: Option<Fault>,
 }

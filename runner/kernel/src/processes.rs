@@ -24,6 +24,8 @@ const NOT_FOUND: i32 = 127 << 8;
 pub enum Stage {
     /// A child of `vfork`, which runs on its parent's thread.
     Borrowed,
+    /// A child of `fork`, whose connection has not been made yet.
+    Announced,
     /// It has no place in Gramine yet.
     Starting,
     /// With Gramine's number for it.
@@ -113,7 +115,7 @@ impl Kernel {
         let shares_memory = copies_memory && (self.inherit_shares(request.pid, pid) || request.word(1) != 0);
         let parent = &self.processes[&request.pid];
         let child = Process {
-            stage: if copies_memory { Stage::Starting } else { Stage::Borrowed },
+            stage: if copies_memory { Stage::Announced } else { Stage::Borrowed },
             parent: request.pid,
             image: 0,
             program: parent.program.clone(),
@@ -175,11 +177,18 @@ impl Kernel {
 
     /// Takes back all that lies in a process's memory, which is about to go.
     pub(crate) fn leave_memory(&mut self, pid: u32) -> Outcome<()> {
+        let is_unborn = |child: &Process| matches!(child.stage, Stage::Borrowed | Stage::Announced);
+        if self.processes.values().any(|child| child.parent == pid && is_unborn(child)) {
+            return Err(unsupported("a process was ended while it was starting another"));
+        }
         self.recall(|lease| lease.pid == pid)?;
         self.unshare(pid, 0..u64::MAX)?;
-        self.writing.retain(|_, writer| *writer != pid);
+        self.long_calls.retain(|_, caller| caller.0 != pid);
         let process = self.process(pid);
-        (process.helper, process.unshared_since) = (Helper::None, None);
+        process.unshared_since = None;
+        if let Helper::Ready(connection) = std::mem::replace(&mut process.helper, Helper::None) {
+            self.retired.push(connection);
+        }
         Ok(())
     }
 
@@ -191,9 +200,11 @@ impl Kernel {
             }
             failure::NO_PROCESS => (Kind::NoRoom, "Gramine could not start another process"),
             failure::NO_THREAD => (Kind::NoRoom, "a process could not start another thread"),
-            failure::SHARED_MEMORY => {
-                (Kind::Unsupported, "a tool changed the protection of a shared mapping")
-            }
+            failure::NO_MEMORY => (Kind::NoRoom, "a process had no room for a file that it mapped"),
+            failure::CRASH => (Kind::LostProcess, "a tool crashed, as on a bad memory access"),
+            failure::DISCARDED_PAGES => (Kind::Unsupported, "a tool discarded pages of a mapped file"),
+            failure::SHARED_MEMORY => (Kind::Unsupported, SHARED_MEMORY),
+            failure::PROTECTION => (Kind::Unsupported, "a tool changed the protection of a shared mapping"),
             _ => (Kind::MissingTool, "a program could not be loaded"),
         };
         Err(Fault::new(kind, detail).into())

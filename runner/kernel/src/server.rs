@@ -6,14 +6,14 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
-use libc::{EINTR, POLLIN, pollfd};
+use libc::{EINTR, EMFILE, ENFILE, ENOMEM, POLLIN, pollfd};
 use tee_enclave::{Fault, Kind, Result};
 use tee_layer::wire::{FIRST_PID, Message, SOCKET, Stream, call, role};
 
 use crate::Kernel;
 use crate::leases::Helper;
 use crate::mappings::SHARED_MEMORY;
-use crate::processes::Stage;
+use crate::processes::{Process, Stage};
 use crate::request::{Request, Stop};
 
 /// After the command has ended, how long what it left behind may all wait, and how long it may be silent.
@@ -53,6 +53,7 @@ pub fn lost_process() -> Fault {
 enum Peer {
     Unknown,
     Spawner,
+    Retired,
     Program { pid: u32, image: u64 },
 }
 
@@ -104,11 +105,27 @@ impl Server {
                 self.hear(index, kernel)?;
             }
             if ready.last().is_some_and(|listener| listener.revents != 0) {
-                let connection = Connection(self.listener.accept().map_err(|_| lost_process())?.0);
-                self.clients.push(Client { connection, peer: Peer::Unknown, parked: None, turn: 0 });
+                self.accept()?;
             }
             while self.retry(kernel)? {}
+            kernel.retired.drain(..).for_each(|connection| self.add(connection, Peer::Retired));
             self.check_patience(kernel)?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, connection: Connection, peer: Peer) {
+        self.clients.push(Client { connection, peer, parked: None, turn: 0 });
+    }
+
+    /// On SGX this fails if the caller ends during the handshake. Its other connections tell whether it may.
+    fn accept(&mut self) -> Result<()> {
+        match self.listener.accept() {
+            Ok((stream, _)) => self.add(Connection(stream), Peer::Unknown),
+            Err(error) if matches!(error.raw_os_error(), Some(EMFILE | ENFILE | ENOMEM)) => {
+                return Err(Fault::new(Kind::NoRoom, "the job has too many processes and threads"));
+            }
+            Err(_) => {}
         }
         Ok(())
     }
@@ -175,6 +192,11 @@ impl Server {
             if role == role::SPAWNER { Peer::Spawner } else { Peer::Program { pid: hello.pid, image } };
         if !client.is_retired(kernel) {
             client.reply(&Message::answer(0))?;
+            if let Some(Process { stage: stage @ Stage::Announced, .. }) =
+                kernel.processes.get_mut(&hello.pid)
+            {
+                *stage = Stage::Starting;
+            }
             if role == role::HELPER {
                 kernel.process(hello.pid).helper = Helper::Ready(self.clients.remove(index).connection);
             }
@@ -222,7 +244,7 @@ impl Server {
 impl Client {
     /// Its process has ended, or has started another program.
     fn is_retired(&self, kernel: &Kernel) -> bool {
-        let Peer::Program { pid, image } = self.peer else { return false };
+        let Peer::Program { pid, image } = self.peer else { return matches!(self.peer, Peer::Retired) };
         !kernel.is_alive(pid) || kernel.processes[&pid].image != image
     }
 

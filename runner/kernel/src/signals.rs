@@ -30,7 +30,7 @@ impl Kernel {
             _ if signal == SIGSTOP => {
                 return Err(unsupported("a process was told to stop, and Gramine cannot pause one"));
             }
-            Stage::Borrowed | Stage::Starting => process.early_signals.push(signal),
+            Stage::Borrowed | Stage::Announced | Stage::Starting => process.early_signals.push(signal),
             Stage::First if matches!(signal, SIGCHLD | SIGCONT | SIGURG | SIGWINCH) => {}
             Stage::First => self.end(pid, signal)?,
             Stage::Running(real) => {

@@ -8,7 +8,7 @@ use libc::*;
 use crate::memory::Address;
 use crate::sys::{self, Errno, Result};
 use crate::threads::{self, Thread};
-use crate::wire::call;
+use crate::wire::{call, failure};
 use crate::{forwarding, link, mappings, polling, processes, signals, transfer};
 
 /// The calls that go straight to Gramine. None names a file, a descriptor or a process.
@@ -81,6 +81,7 @@ fn dispatch(thread: &mut Thread, number: i64) -> Result {
             }
             processes::exit(thread, (first & 0xff) << 8)
         }
+        call::DIE if second != 0 => processes::fail(thread, failure::CRASH),
         call::DIE => processes::exit(thread, first),
         SYS_getpid => Ok(link::pid(thread).into()),
         SYS_gettid if sys::own_tid() == sys::own_pid() => Ok(link::pid(thread).into()),

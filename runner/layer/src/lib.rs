@@ -12,6 +12,7 @@ mod calls;
 pub mod checked;
 pub mod elf;
 mod entry;
+mod faults;
 mod forwarding;
 mod heap;
 mod helper;

@@ -30,6 +30,12 @@ pub fn exchange(connection: &mut Descriptor, request: &Message) -> Message {
 }
 
 pub fn connect(pid: u32, image: u64, role: u64) -> Descriptor {
+    // On SGX each handshake takes a thread slot for a moment.
+    static ONE_AT_A_TIME: Lock<()> = Lock::new(());
+    ONE_AT_A_TIME.with(|()| greet(pid, image, role))
+}
+
+fn greet(pid: u32, image: u64, role: u64) -> Descriptor {
     let address = [&(AF_UNIX as u16).to_le_bytes()[..], b"\0", SOCKET].concat();
     // SAFETY: the address outlives the call.
     let connected = unsafe {

@@ -38,6 +38,18 @@ pub fn has_shared_memory() -> bool {
     RANGES.with(|ranges| ranges.iter().any(|(_, kind)| *kind == Kind::SharedMemory))
 }
 
+/// A hash of the memory that a forked child has only a copy of, where on Linux it would be its parent's.
+pub fn shared_state() -> [u8; 32] {
+    let is_writable = |kind| matches!(kind, Kind::SharedMemory | Kind::SharedFile { is_writable: true });
+    let mut hasher = blake3::Hasher::new();
+    for (Range { start, end }, kind) in overlapping(&(0..u64::MAX)) {
+        if is_writable(kind) && sys::allows(start, end - start, false) {
+            hasher.update(Address(start).bytes((end - start) as usize).unwrap_or_default());
+        }
+    }
+    hasher.finalize().into()
+}
+
 pub fn note_copy(range: Range<u64>) {
     RANGES.with(|ranges| ranges.push((range, Kind::Copy)));
 }
@@ -124,9 +136,11 @@ pub fn map(thread: &Thread) -> Result {
     let [address, length, protection, flags, descriptor, offset] = arguments;
     let has = |flag: i32| flags as i32 & flag != 0;
     let is_writable = protection as i32 & PROT_WRITE != 0;
+    // On Linux a private mapping too shows the file's changes, in each page that it has not written.
+    let follows_file = has(MAP_SHARED) || protection as i32 == PROT_READ && !has(MAP_DENYWRITE);
     let file = match has(MAP_ANONYMOUS) {
         false if offset % PAGE != 0 => return Err(Errno(EINVAL)),
-        false => Some(Reader::new(thread, descriptor, has(MAP_SHARED), is_writable)?),
+        false => Some(Reader::new(thread, descriptor, follows_file, is_writable)?),
         true => None,
     };
     if has(MAP_FIXED) {
@@ -143,7 +157,11 @@ pub fn map(thread: &Thread) -> Result {
         return Ok(start);
     };
 
-    let start = to_gramine(SYS_mmap, &[address, length, (PROT_READ | PROT_WRITE) as u64, private, !0, 0])?;
+    let start =
+        match to_gramine(SYS_mmap, &[address, length, (PROT_READ | PROT_WRITE) as u64, private, !0, 0]) {
+            Err(Errno(ENOMEM)) => processes::fail(thread, failure::NO_MEMORY),
+            start => start?,
+        };
     let range = pages(start, length);
     let mut used = range.end - start;
     if has(MAP_DENYWRITE) && !has(MAP_FIXED) && offset == 0 {
@@ -186,7 +204,7 @@ pub fn protect(thread: &Thread) -> Result {
             let adds_writing =
                 protection as i32 & PROT_WRITE != 0 && kind != Kind::SharedFile { is_writable: true };
             if adds_writing || range.start < shared.start || range.end > shared.end {
-                processes::fail(thread, failure::SHARED_MEMORY);
+                processes::fail(thread, failure::PROTECTION);
             }
             Ok(0)
         }
@@ -196,8 +214,15 @@ pub fn protect(thread: &Thread) -> Result {
 /// Linux would read a file's discarded pages again, where Gramine would leave zeros.
 pub fn advise(thread: &Thread) -> Result {
     let [address, length, advice, ..] = thread.arguments();
-    match overlapping(&pages(address, length)).is_empty() {
-        true => to_gramine(SYS_madvise, &[address, length, advice]),
-        false => Ok(0),
+    let range = pages(address, length);
+    let keeps_its_bytes = |(other, kind): &(Range<u64>, Kind)| {
+        let is_inside = other.start <= range.start && range.end <= other.end;
+        is_inside && (*kind != Kind::Copy || !sys::allows(address, 1, true))
+    };
+    match &overlapping(&range)[..] {
+        [] => to_gramine(SYS_madvise, &[address, length, advice]),
+        _ if !matches!(advice as i32, MADV_DONTNEED | MADV_REMOVE) => Ok(0),
+        [only] if advice as i32 == MADV_DONTNEED && keeps_its_bytes(only) => Ok(0),
+        _ => processes::fail(thread, failure::DISCARDED_PAGES),
     }
 }

@@ -8,7 +8,7 @@ use libc::*;
 
 use crate::entry::{self, Registers};
 use crate::memory::Address;
-use crate::sync::gate;
+use crate::sync::{Lock, gate};
 use crate::sys::{self, Descriptor, Errno, Result, gramine_call};
 use crate::threads::{self, Thread};
 use crate::wire::{FIRST_PID, Message, call, failure, hint, role};
@@ -16,6 +16,8 @@ use crate::{leases, link, mappings, signals};
 
 /// The one program that Gramine starts. The manifest lists it.
 const LAYER: &core::ffi::CStr = c"/.tee/layer";
+
+static SHARED_AT_FORK: Lock<Option<[u8; 32]>> = Lock::new(None);
 
 /// A child of `vfork`. It runs on its parent's thread until it starts a program, so no memory is copied.
 pub struct Borrowed {
@@ -88,6 +90,7 @@ fn fork(thread: &mut Thread, pid: u32, clone: [u64; 5]) -> bool {
     threads::forget_others(thread);
     leases::forget_all();
     crate::helper::forget();
+    SHARED_AT_FORK.with(|state| *state = Some(mappings::shared_state()));
     begin(thread, pid, connection);
     true
 }
@@ -101,6 +104,9 @@ pub fn begin(thread: &Thread, pid: u32, connection: Descriptor) -> Message {
 }
 
 pub fn exec(thread: &mut Thread, [folder, path, argv, environment, flags, _]: [u64; 6]) -> Result {
+    if SHARED_AT_FORK.with(|state| state.is_some_and(|state| state != mappings::shared_state())) {
+        fail(thread, failure::SHARED_MEMORY);
+    }
     let request =
         Message::new(call::EXEC, &[folder, flags, *signals::mask(thread), signals::ignored(thread)])
             .with(0, Address(path).text()?)

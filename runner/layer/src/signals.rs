@@ -12,7 +12,7 @@ use crate::sync::{Lock, gate};
 use crate::sys::{self, Errno, Result, gramine_call};
 use crate::threads::Thread;
 use crate::wire::{Message, call};
-use crate::{calls, link, processes, traps};
+use crate::{calls, faults, link, processes, traps};
 
 /// Linux's `struct sigaction`.
 #[repr(C)]
@@ -202,6 +202,9 @@ extern "C" fn on_signal(signal: i32, information: &siginfo_t, interrupted: &mut 
     let is_fault = FAULTS & bit(signal) != 0 && information.si_code > 0;
     // SAFETY: only hooked threads take signals, and these two fields are atomic.
     let (is_inside, caught) = unsafe { (&(*thread).is_inside, &(*thread).caught) };
+    if is_fault && faults::is_spurious(signal, information, interrupted) {
+        return 0;
+    }
     if is_inside.load(Relaxed) {
         if is_fault {
             processes::abort();
@@ -231,6 +234,7 @@ extern "C" fn on_signal(signal: i32, information: &siginfo_t, interrupted: &mut 
         SIG_DFL if HARMLESS & bit(signal) != 0 => 0,
         SIG_DFL | SIG_IGN => {
             (interrupted.rax, interrupted.rdi) = (call::DIE as u64, signal as u64);
+            interrupted.rsi = is_fault.into();
             enter(thread, interrupted)
         }
         handler => {

@@ -78,6 +78,14 @@ pub fn allocate(length: u64) -> Result {
     MEMORY_MAP.with(|()| unsafe { gramine_call!(SYS_mmap, 0, length, protection, flags, -1i64) })
 }
 
+/// Whether this memory is mapped for reading, or for `writing`. Gramine checks that before the descriptor.
+pub fn allows(address: u64, length: u64, writing: bool) -> bool {
+    // SAFETY: there is no such descriptor, so the memory is not touched.
+    unsafe {
+        gramine_call!(if writing { SYS_read } else { SYS_write }, -1i64, address, length) == Err(Errno(EBADF))
+    }
+}
+
 pub fn own_pid() -> u64 {
     // SAFETY: it takes no argument.
     unsafe { gramine_call!(SYS_getpid) }.unwrap_or(0)

@@ -9,9 +9,10 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use libc::*;
 
 use crate::entry::{self, Registers};
-use crate::processes::Borrowed;
+use crate::processes::{Borrowed, fail};
 use crate::sync::{Lock, gate};
 use crate::sys::{self, Result};
+use crate::wire::failure;
 
 const STACK: usize = 96 << 10;
 
@@ -111,11 +112,12 @@ pub fn clone(thread: &Thread) -> Result {
         entry::resume(thread)
     }
     let [flags, stack, parent_tid, child_tid, tls, _] = thread.arguments();
-    let child = Thread::take(thread.registers)?;
+    // The host can make this fail, and a tool might go on without the thread.
+    let child = Thread::take(thread.registers).unwrap_or_else(|_| fail(thread, failure::NO_THREAD));
     (child.registers.frame.rax, child.registers.frame.rsp) = (0, stack);
     RUNNING.fetch_add(1, Relaxed);
     let started = child.start([flags, stack, parent_tid, child_tid, tls], main);
-    started.inspect_err(|_| _ = RUNNING.fetch_sub(1, Relaxed))
+    started.map_err(|_| fail(thread, failure::NO_THREAD))
 }
 
 /// Returns only to the last thread, whose end is the process's.

@@ -82,9 +82,10 @@ impl Transfer {
         }
     }
 
-    fn request(&self, call: i64, second: usize) -> Message {
+    fn request(&self, thread: &Thread, call: i64, second: usize) -> Message {
         let room = self.header.map_or(0, |header| header.msg_controllen);
-        Message::new(call, &[self.descriptor, second as u64, self.offset, self.flags as u64, room as u64])
+        let (flags, thread) = (self.flags as u64, &raw const *thread as u64);
+        Message::new(call, &[self.descriptor, second as u64, self.offset, flags, room as u64, thread])
     }
 }
 
@@ -117,7 +118,7 @@ fn receive(thread: &Thread, mut transfer: Transfer, header_address: Address) -> 
             Some(count) => (count, count == length),
             None => {
                 let wanted = transfer.left().min(CHUNK);
-                let answer = match link::ask(thread, transfer.request(call::READ, wanted)) {
+                let answer = match link::ask(thread, transfer.request(thread, call::READ, transfer.left())) {
                     Ok(answer) => answer,
                     Err(error) => return partly(done, error),
                 };
@@ -155,7 +156,7 @@ pub fn write(thread: &Thread, number: i64) -> Result {
     let mut done = 0;
     loop {
         let length = transfer.left().min(CHUNK);
-        let mut request = transfer.request(call::WRITE, transfer.left() - length);
+        let mut request = transfer.request(thread, call::WRITE, transfer.left() - length);
         for (address, length) in transfer.next(length) {
             request.blobs[0].extend_from_slice(address.bytes(length)?);
         }

@@ -37,9 +37,9 @@ pub mod call {
     pub const NEXT_SPAWN: i64 = 906;
     /// One of [`super::failure`]; `_, a line for the log`.
     pub const FAIL: i64 = 907;
-    /// `descriptor, count, offset, flags, room for descriptors`. Answer: `count, hints, flags`; `data, descriptors`.
+    /// `descriptor, count, offset, flags, room for descriptors, thread`. Answer: `count, hints, flags`; `data, descriptors`.
     pub const READ: i64 = 908;
-    /// `descriptor, more follows, offset, flags`; `data, descriptors`.
+    /// `descriptor, more follows, offset, flags, _, thread`; `data, descriptors`.
     pub const WRITE: i64 = 909;
     /// `descriptor, shared, writable`. Answer: `size, hints`, and a source if the file cannot change.
     pub const MAP: i64 = 910;
@@ -51,7 +51,7 @@ pub mod call {
     pub const OPEN_TEXT: i64 = 913;
     /// `whether children are reaped at once`.
     pub const IGNORE_CHILDREN: i64 = 914;
-    /// `wait status`. Only within a process: a fatal signal asks for its end.
+    /// `signal, is a fault`. Only within a process: a fatal signal asks for its end.
     pub const DIE: i64 = 915;
     /// `name, flags, value`. Answer: the semaphore's number.
     pub const SEM_OPEN: i64 = 920;
@@ -101,6 +101,10 @@ pub mod failure {
     pub const SHARED_MEMORY: u64 = 2;
     pub const BAD_PROGRAM: u64 = 3;
     pub const NO_THREAD: u64 = 4;
+    pub const NO_MEMORY: u64 = 5;
+    pub const CRASH: u64 = 6;
+    pub const DISCARDED_PAGES: u64 = 7;
+    pub const PROTECTION: u64 = 8;
 }
 
 /// The connection ended, or carried something that is no message.

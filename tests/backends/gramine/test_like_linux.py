@@ -104,7 +104,18 @@ CASES = {
         "if not os.fork(): socket.send_fds(a, [b'x'], [os.open('in', 0)]); os._exit(0)\n"
         "print(os.read(socket.recv_fds(b, 1, 1)[1][0], 9), os.wait()[1])"
     ),
-    "crash": "perl -e 'print unpack(q(p), pack(q(Q), 8))' || echo $? > out",
+    "long writes from threads": python(
+        "import concurrent.futures as c, os\nlog = os.open('a', os.O_WRONLY | os.O_CREAT | os.O_APPEND)\n"
+        "list(c.ThreadPoolExecutor(4).map(lambda n: os.write(log, bytes([n]) * 2**20), range(16)))\n"
+        "file = open('a', 'rb'); print([len(set(file.read(2**20))) for _ in range(16)])"
+    ),
+    "exec with a lease": python(
+        "import os\nfor _ in range(999): os.write(1, bytes(3000))\nos.execvp('cat', ['cat', 'in'])"
+    ),
+    "private mapping": python(
+        "import mmap, os\nfile = os.open('a', os.O_RDWR | os.O_CREAT); os.write(file, b'old')\n"
+        "m = mmap.mmap(file, 0, mmap.MAP_PRIVATE, mmap.PROT_READ); os.pwrite(file, b'new', 0); print(m[:])"
+    ),
 }
 
 
@@ -153,9 +164,27 @@ def test_a_system_call_that_bypasses_the_layer_fails(twin):
     assert twin.confidential(python(code)) == b"-9 -9 -2\n"
 
 
+def test_a_crash_fails_the_job_even_if_the_command_goes_on(twin):
+    assert "a tool crashed" in twin.failure("perl -e 'print unpack(q(p), pack(q(Q), 8))' || echo $? > out")
+
+
+def test_a_process_that_is_killed_while_it_spawns_fails_the_job(twin):
+    spawn = (
+        "import os; os.posix_spawn('/bin/sh', ['sh'], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, 'p', 0, 0)])"
+    )
+    command = f'mkfifo p; timeout --foreground -s9 8 python3 -c "{spawn}" | cat > out'
+    assert "while it was starting another" in twin.failure(command)
+
+
+def test_discarding_changed_pages_of_a_file_fails_clearly(twin):
+    code = "import mmap, os\nm = mmap.mmap(os.open('in', 0), 0, mmap.MAP_PRIVATE); m[0] = 1; m.madvise(4)"
+    assert "discarded pages" in twin.failure(python(code))
+
+
+@pytest.mark.parametrize("end", ["os._exit(0)", "os.execvp('true', ['true'])"])
 @pytest.mark.parametrize("memory", ["mmap.mmap(-1, 9)", "mmap.mmap(os.open('a', os.O_RDWR), 0)"])
-def test_memory_that_two_processes_would_write_fails_clearly(twin, memory):
-    code = f"import mmap, os\nm = {memory}\nif not os.fork(): m[0] = 1; os._exit(0)\nos.wait(); print(m[0])"
+def test_memory_that_two_processes_would_write_fails_clearly(twin, memory, end):
+    code = f"import mmap, os\nm = {memory}\nif not os.fork(): m[0] = 1; {end}\nos.wait(); print(m[0])"
     assert "would share memory" in twin.failure(f"cp in a; {python(code)}")
 
 
