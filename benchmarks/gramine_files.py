@@ -23,7 +23,12 @@ TOOLS = {
     "samtools": ("big.bam", "samtools view -u -o copy big.bam"),
     "larger": ("larger", "dd if=larger of=copy bs=1M"),
 }
-RULE = 'rule {name}:\n input: "{source}"\n output: "{name}.done"\n shell: "{command}; rm -f copy; : > {{output}}"\n'
+RULE = """
+rule {name}:
+    input: "{source}"
+    output: "{name}.done"
+    shell: "{command}; rm -f copy; : > {{output}}"
+"""
 READ = f"r\t4\t*\t0\t0\t*\t*\t0\t0\t{'ACGT' * 2500}\t{'I' * 10000}\n"
 
 with workspace() as root:

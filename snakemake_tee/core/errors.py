@@ -18,7 +18,7 @@ _REMEDIES = {
     "undeclared_input": "Add it to the rule's `input:`, so that the job is given it.",
     "changed_tool": "If the change was meant, run the job again, after a new approval if it had one.",
     "missing_tool": "Name it under `tools` in tee.yaml, and lock again if there is a lock file.",
-    "lost_process": "`snakemake-tee logs` may say more. Suspect a lack of memory, a faulty tool, or the host.",
+    "lost_process": "See `snakemake-tee logs`. Suspect a lack of memory, a faulty tool, or the host.",
     "unsupported": "Use an option of the tool that avoids this, such as threads in place of processes.",
     "missing_output": "Compare the rule's `output:` with the names that its command writes.",
     "unusable_output": "Change the command, so that it writes or keeps another file.",

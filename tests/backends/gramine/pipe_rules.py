@@ -21,7 +21,8 @@ _SOCKET = "".join(f"\\x{byte:02x}" for byte in b"socket:")
 def enforced(trace):
     """Gives the command to start the job under."""
     calls = "--trace=clone,read,write,recvmsg,sendmsg"
-    yield ["strace", "-fqq", "-xx", "-s4", "--decode-fds=path", "--decode-pids=pidns", calls, "-o", trace]
+    form = ["-xx", "-s4", "--decode-fds=path", "--decode-pids=pidns"]
+    yield ["strace", "-fqq", "--seccomp-bpf", calls, *form, "-o", trace]
     assert breaches(trace.read_text()) == []
 
 
