@@ -98,6 +98,11 @@ impl Content {
     /// The names that a job gives its own files may be secret, so only a given file is named.
     pub fn fault(&self, error: Error) -> Fault {
         let is_stale = matches!(error, Error::Stale);
+        // Gramine has no code for a full disk, and gives this one.
+        let is_denied = match &error {
+            Error::Io(error) => error.raw_os_error() == Some(libc::EACCES),
+            error => matches!(error, Error::Os(libc::EACCES)),
+        };
         let fault = Fault::from(error);
         match &*self.backing.borrow() {
             Backing::Given(origin, proof) if matches!(**proof, Proof::Sealed(..)) => match is_stale {
@@ -113,7 +118,9 @@ impl Content {
                 };
                 Fault::new(kind, detail).at(&*origin.path)
             }
-            _ if fault.kind == Kind::DiskFull => fault,
+            _ if is_denied || fault.kind == Kind::DiskFull => {
+                Fault::new(Kind::DiskFull, "a write failed, as it also does at a quota or a file-size limit")
+            }
             _ => Fault::new(Kind::LostIo, format!("a file that the job wrote is not as it left it: {fault}")),
         }
     }

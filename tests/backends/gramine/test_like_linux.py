@@ -189,7 +189,7 @@ def test_memory_that_two_processes_would_write_fails_clearly(twin, memory, end):
 
 
 def test_a_missing_tool_fails_the_job_even_if_the_command_goes_on(twin):
-    assert "was not found" in twin.failure("coproc true; t=ta; ${t}c in > out || true")
+    assert "was not found" in twin.failure("coproc true; $(echo ta)c in > out || true")
 
 
 def test_trivial_tools_start_no_enclave(twin):
