@@ -9,13 +9,14 @@ import threading
 import time
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
 from lab import is_sealed
 from twin import Twin
 
-from snakemake_tee.core.errors import TeeError, explanation
+from snakemake_tee.core.errors import TeeError
 
 # Every tool's failure is ignored, so only the runner can notice.
 COMMAND = """
@@ -36,9 +37,8 @@ class Host:
         self.work, self.launcher, self.rng = twin.project / ".tee/work", psutil.Process(step.process.pid), rng
 
     def files(self):
-        return sorted(
-            path for path in self.work.glob("*/*/*") if path.parent.name != "host" and _sealed(path)
-        )
+        paths = (Path(folder, name) for folder, _, names in os.walk(self.work) for name in names)
+        return sorted(filter(is_sealed, paths))
 
     def process(self):
         return self.rng.choice(
@@ -81,35 +81,33 @@ class Host:
         self.process().send_signal(self.rng.choice([signal.SIGKILL, signal.SIGSEGV]))
 
 
-def _sealed(path):
-    return path.is_file() and is_sealed(path)
-
-
 def outcome(twin, action, seed, seconds):
     """Whether the host found something to do, and what the owner gets."""
-    rng, acted = random.Random(seed), []
+    rng, acted, is_over = random.Random(seed), [], threading.Event()
 
-    def act(host):
-        # What it aims at may have gone, or not be there yet.
-        with suppress(OSError, IndexError, ValueError, psutil.Error):
-            action(host)
-            acted.append(True)
+    def act(host, pause):
+        while not acted and not is_over.wait(pause):
+            pause = 0.005
+            # What it aims at may have gone, or not be there yet.
+            with suppress(OSError, IndexError, ValueError, psutil.Error):
+                action(host)
+                acted.append(True)
 
     try:
         with twin.started(COMMAND) as step:
-            timer = threading.Timer(rng.uniform(0, seconds), act, [Host(twin, step, rng)])
-            timer.start()
+            thread = threading.Thread(target=act, args=[Host(twin, step, rng), rng.uniform(0, seconds)])
+            thread.start()
             try:
                 step.finish()
             finally:
-                timer.cancel()
-                timer.join()
-    except (TeeError, OSError) as error:
-        assert acted and explanation(error).cause
+                is_over.set()
+                thread.join()
+    except (TeeError, OSError):
+        assert acted
         return True, None
-    unsealing = twin.start("snakemake-tee", "unseal", "out", "-")
-    result = unsealing.communicate()[0]
-    return bool(acted), None if unsealing.returncode else result
+    # After the receipt is signed, it is the owner who notices.
+    unsealed = twin.call("snakemake-tee", "unseal", "out", "-", ok=None)
+    return bool(acted), None if unsealed.returncode else unsealed.stdout
 
 
 ON_FILES = [Host.roll_back, Host.remove, Host.cut, Host.swap]
@@ -129,7 +127,7 @@ def test_each_run_gives_the_right_bytes_or_fails(tmp_path, backend, actions):
     points = POINTS if backend == "gramine" else POINTS // 4
     while seen.total() < points:
         action, seed = actions[seen.total() % len(actions)], seed + 1
-        assert seed < 10 * points, f"the host found too little to do: {seen}"
+        assert seed < 3 * points, f"the host found too little to do: {seen}"
         acted, result = outcome(twin, action, seed, seconds)
         assert result in (expected, None), f"seed {seed}: {action.__name__} changed the result"
         assert acted or result

@@ -73,7 +73,7 @@ class Lab:
                     process.kill()
             status = process.returncode
         done = subprocess.CompletedProcess(command, status, out, err.decode(errors="replace"))
-        assert (done.returncode == 0) == ok, done.stderr
+        assert ok in (None, done.returncode == 0), done.stderr
         return done
 
     def tee(self, *arguments, **options):
