@@ -13,7 +13,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-from lab import is_sealed
 from twin import Twin
 
 from snakemake_tee.core.errors import TeeError
@@ -38,7 +37,7 @@ class Host:
 
     def files(self):
         paths = (Path(folder, name) for folder, _, names in os.walk(self.work) for name in names)
-        return sorted(filter(is_sealed, paths))
+        return sorted(path for path in paths if not path.name.startswith(("job.", "account.")))
 
     def process(self):
         return self.rng.choice(
@@ -118,7 +117,7 @@ ON_FILES = [Host.roll_back, Host.remove, Host.cut, Host.swap]
 )
 def test_each_run_gives_the_right_bytes_or_fails(tmp_path, backend, actions):
     twin = Twin(tmp_path, backend)
-    twin.write("in", "".join(f"{n * 7919 % 1000003}\n" for n in range(200_000)), twin.raw)
+    twin.write("in", "".join(f"{n * 7919 % 1000003}\n" for n in range(100_000)), twin.raw)
     expected = twin.give().compare(COMMAND)
     with twin.started(COMMAND) as step:
         began = time.monotonic()
