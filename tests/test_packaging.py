@@ -21,7 +21,9 @@ def test_the_package_holds_every_data_file(name):
     assert contents(data_folder(name)) == expected
 
 
-@pytest.mark.parametrize("name", ["snakemake-tee-host", "snakemake-tee-runner", "tee_preload*.so"])
+@pytest.mark.parametrize(
+    "name", ["snakemake-tee-host", "snakemake-tee-runner", "snakemake-tee-layer", "tee_preload*.so"]
+)
 def test_the_package_holds_the_rust_products(name):
     assert program(name).read_bytes().startswith(b"\x7fELF")
     assert os.access(program(name), os.R_OK if name.endswith(".so") else os.X_OK)
