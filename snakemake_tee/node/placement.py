@@ -62,7 +62,7 @@ def product_names(receipt: Receipt) -> list[str]:
 
 
 def is_kept_undeclared(project: Project, job: Job, name: str) -> bool:
-    """An enclave knows no users, so Java takes `?` for the home folder, and leaves its caches there."""
+    """Occlum knows no users, so Java takes `?` for the home folder, and leaves its caches there."""
     javas_home = os.path.normpath(f"{job.folder}/?")
     return not lies_in(name, [javas_home]) and shadow.outlives(project, job, name)
 

@@ -49,7 +49,7 @@ impl Kernel {
             let given = self.given.borrow().get(path.as_os_str().as_bytes()).cloned();
             let is_as_given = given.is_some_and(|given| given.as_ptr() == Rc::as_ptr(&inode))
                 && inode.content().is_none_or(|content| !content.is_changed());
-            if !is_as_given && !(inode.is_folder() && inode.is_fixed.get()) {
+            if !(is_as_given || inode.is_folder() && inode.is_fixed.get()) {
                 found.insert(path, inode);
             }
         }

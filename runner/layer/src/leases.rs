@@ -133,7 +133,7 @@ impl Lease {
         self.window.resize(ahead.max(rest.len()), 0);
         let count = self.store.read_at(&mut self.window, offset);
         self.window.truncate(*count.as_ref().unwrap_or(&0));
-        Ok(count.map(|_| done + copy(&self.window, rest))?)
+        count.map(|_| done + copy(&self.window, rest))
     }
 
     pub fn write(&mut self, parts: &[&[u8]], offset: u64) -> Option<usize> {

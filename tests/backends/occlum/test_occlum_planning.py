@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +11,7 @@ from occlum_lab import OnLinux, hosts_glibc
 
 from snakemake_tee.backends import probes
 from snakemake_tee.backends.launcher import launcher_for
-from snakemake_tee.backends.model import Site
+from snakemake_tee.backends.model import Site, Surroundings
 from snakemake_tee.backends.occlum import layout
 from snakemake_tee.backends.occlum.building import bom, occlum_json
 from snakemake_tee.backends.occlum.installation import find_occlum
@@ -48,7 +49,9 @@ def prepared(spec, model=SGX, public=None, owner=b"o" * 32, policy=None, has_edm
 
 
 def drawn(spec, hardware=True, **options):
-    blueprint = prepared(spec, SGX if hardware else SIMULATION, **options).draw("", {})
+    blueprint = prepared(spec, SGX if hardware else SIMULATION, **options).draw(
+        "", {}, Surroundings(Path("/project"))
+    )
     return blueprint.staging, blueprint.image()
 
 
