@@ -8,7 +8,8 @@ import socket
 import threading
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from hashlib import sha256
 from pathlib import Path
 
 import psutil
@@ -27,6 +28,8 @@ COMMAND = """
 """
 POINTS = 200
 _PIDFD_GETFD = 438
+# Gramine's name for the kernel's socket.
+_KERNEL = sha256(b"\0snakemake-tee").hexdigest()
 
 
 class Host:
@@ -68,13 +71,25 @@ class Host:
         other.write_bytes(first)
 
     def cut_pipe(self):
+        self._cut_socket(of_kernel=True)
+
+    def cut_gramines_own_pipe(self):
+        """Gramine may then wait for ever. A host can always stall a job, so the user ends it."""
+        self._cut_socket(of_kernel=False)
+        if psutil.wait_procs(self.launcher.children(), timeout=20)[1]:
+            self.launcher.kill()
+
+    def _cut_socket(self, of_kernel):
         pid = self.process().pid
-        links = {int(n): os.readlink(f"/proc/{pid}/fd/{n}") for n in os.listdir(f"/proc/{pid}/fd")}
-        number = self.rng.choice([n for n in sorted(links) if links[n].startswith("socket:")])
-        with open(os.pidfd_open(pid)) as process:
-            copy = ctypes.CDLL(None).syscall(_PIDFD_GETFD, process.fileno(), number, 0)
-        with socket.socket(fileno=copy) as end:
-            end.shutdown(socket.SHUT_RDWR)
+        with ExitStack() as held:
+            process, ends = held.enter_context(open(os.pidfd_open(pid))), []
+            for number in sorted(map(int, os.listdir(f"/proc/{pid}/fd"))):
+                if os.readlink(f"/proc/{pid}/fd/{number}").startswith("socket:"):
+                    copy = ctypes.CDLL(None).syscall(_PIDFD_GETFD, process.fileno(), number, 0)
+                    end = held.enter_context(socket.socket(fileno=copy))
+                    with suppress(OSError):
+                        ends += [end] * ((_KERNEL in str([end.getsockname(), end.getpeername()])) == of_kernel)
+            self.rng.choice(ends).shutdown(socket.SHUT_RDWR)
 
     def kill(self):
         self.process().send_signal(self.rng.choice([signal.SIGKILL, signal.SIGSEGV]))
@@ -110,14 +125,15 @@ def outcome(twin, action, seed, seconds):
 
 
 ON_FILES = [Host.roll_back, Host.remove, Host.cut, Host.swap]
+ON_PROCESSES = [Host.cut_pipe, Host.cut_gramines_own_pipe, Host.kill]
 
 
 @pytest.mark.parametrize(
-    ("backend", "actions"), [("fuse", ON_FILES), ("gramine", [*ON_FILES, Host.cut_pipe, Host.kill])]
+    ("backend", "actions"), [("fuse", ON_FILES), ("gramine", ON_FILES + ON_PROCESSES)]
 )
 def test_each_run_gives_the_right_bytes_or_fails(tmp_path, backend, actions):
     twin = Twin(tmp_path, backend)
-    twin.write("in", "".join(f"{n * 7919 % 1000003}\n" for n in range(100_000)), twin.raw)
+    twin.write("in", "".join(f"{n * 7919 % 1000003}\n" for n in range(60_000)), twin.raw)
     expected = twin.give().compare(COMMAND)
     with twin.started(COMMAND) as step:
         began = time.monotonic()
