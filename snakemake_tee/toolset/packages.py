@@ -26,7 +26,7 @@ class _Package:
 def unreachable(search_path: Sequence[str], text: str) -> set[str]:
     """Folders of packages that `text` does not mention, and no mentioned one asks for, even as an extra.
 
-    Gramine parses its list of trusted files in quadratic time, at the start of every process.
+    Each file takes time to find and to list, in every job.
     """
     packages = [package for entry in search_path for package in _installed(entry)]
     reached = [
