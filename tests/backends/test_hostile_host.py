@@ -88,7 +88,9 @@ class Host:
                     copy = ctypes.CDLL(None).syscall(_PIDFD_GETFD, process.fileno(), number, 0)
                     end = held.enter_context(socket.socket(fileno=copy))
                     with suppress(OSError):
-                        ends += [end] * ((_KERNEL in str([end.getsockname(), end.getpeername()])) == of_kernel)
+                        ends += [end] * (
+                            (_KERNEL in str([end.getsockname(), end.getpeername()])) == of_kernel
+                        )
             self.rng.choice(ends).shutdown(socket.SHUT_RDWR)
 
     def kill(self):
@@ -128,9 +130,7 @@ ON_FILES = [Host.roll_back, Host.remove, Host.cut, Host.swap]
 ON_PROCESSES = [Host.cut_pipe, Host.cut_gramines_own_pipe, Host.kill]
 
 
-@pytest.mark.parametrize(
-    ("backend", "actions"), [("fuse", ON_FILES), ("gramine", ON_FILES + ON_PROCESSES)]
-)
+@pytest.mark.parametrize(("backend", "actions"), [("fuse", ON_FILES), ("gramine", ON_FILES + ON_PROCESSES)])
 def test_each_run_gives_the_right_bytes_or_fails(tmp_path, backend, actions):
     twin = Twin(tmp_path, backend)
     twin.write("in", "".join(f"{n * 7919 % 1000003}\n" for n in range(60_000)), twin.raw)
