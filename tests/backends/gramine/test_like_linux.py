@@ -20,6 +20,20 @@ int main(void) {
     for (FILE *file = fopen("in", "r"); fgets(line, sizeof line, file);) fputs(line, stdout);
 }
 """
+VECTOR_SOURCE = r"""
+#include <signal.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+static void handler(int signal) { asm volatile("vzeroall"); }
+int main(void) {
+    long before[4] = {1, 2, 3, 4}, after[4], pid = getpid(), call = SYS_tgkill;
+    signal(SIGUSR1, handler);
+    asm volatile("vmovdqu %2, %%ymm7; syscall; vmovdqu %%ymm7, %1" : "+a"(call), "=m"(after)
+        : "m"(before), "D"(pid), "S"(pid), "d"(SIGUSR1) : "rcx", "r11", "xmm7");
+    printf("%ld %ld %ld %ld %ld\n", call, after[0], after[1], after[2], after[3]);
+}
+"""
 GO_SOURCE = """
 package main
 import ("fmt"; "os"; "os/exec"; "sync")
@@ -60,6 +74,11 @@ def twin(tmp_path_factory):
 
 def python(code):
     return f"python3 - > out <<'END'\n{code}\nEND"
+
+
+def compiled(source, linking, folder):
+    subprocess.run(["cc", linking, "-o", folder / "tool", "-xc", "-"], input=source, text=True, check=True)
+    return folder / "tool"
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -138,10 +157,12 @@ def test_java_starts_a_tool(twin):
 @needs_commands("cc")
 @pytest.mark.parametrize("linking", ["-static", "-static-pie", "-no-pie"])
 def test_a_static_program(twin, tmp_path, linking):
-    subprocess.run(
-        ["cc", linking, "-o", tmp_path / "tool", "-xc", "-"], input=C_SOURCE, text=True, check=True
-    )
-    assert twin.compare(f"{tmp_path}/tool > out") == b"child\nb\na\nc\n"
+    assert twin.compare(f"{compiled(C_SOURCE, linking, tmp_path)} > out") == b"child\nb\na\nc\n"
+
+
+@needs_commands("cc")
+def test_a_signal_at_a_system_call_keeps_the_whole_vector_registers(twin, tmp_path):
+    assert twin.compare(f"{compiled(VECTOR_SOURCE, '-static', tmp_path)} > out") == b"0 1 2 3 4\n"
 
 
 @needs_commands("go")
