@@ -3,6 +3,7 @@
 //! The layer runs on a stack of its own with all signals blocked. It returns by `rt_sigreturn`, which
 //! restores the registers and the mask at once, so a tool's handler never finds the layer half done.
 
+use core::arch::x86_64::__cpuid_count;
 use core::arch::{asm, global_asm};
 use core::mem::offset_of;
 
@@ -38,20 +39,36 @@ pub struct Frame {
     pub mask: u64,
 }
 
+/// x87, SSE, AVX and AVX-512, as `xsave` numbers them, and the most room that they take.
+const VECTOR_COMPONENTS: u32 = 0xe7;
+const VECTOR_BYTES: u32 = 2688;
+
 /// All that a tool expects a system call to keep.
 #[repr(C, align(64))]
 #[derive(Clone, Copy)]
 pub struct Registers {
-    /// What `xsave` writes for x87, SSE, AVX and AVX-512.
-    vectors: [u8; 2688],
+    /// What `xsave` writes, and room for the mark that follows it.
+    vectors: [u8; VECTOR_BYTES as usize + 64],
     pub frame: Frame,
 }
 
 impl Registers {
     pub fn initial() -> Self {
-        let mut vectors = [0; 2688];
-        vectors[..2].copy_from_slice(&0x037f_u16.to_le_bytes());
-        vectors[24..28].copy_from_slice(&0x1f80_u32.to_le_bytes());
+        let processor = __cpuid_count(0xd, 0);
+        let size = processor.ecx.min(VECTOR_BYTES);
+        let controls = [(0, 0x037f), (24, 0x1f80)];
+        // Linux's `_fpx_sw_bytes` and end mark. Without them Gramine keeps only x87 and SSE across a signal.
+        let marks = [
+            (464, 0x4650_5853),
+            (468, size + 4),
+            (472, processor.eax & VECTOR_COMPONENTS),
+            (480, size),
+            (size as usize, 0x4650_5845),
+        ];
+        let mut vectors = [0; _];
+        for (offset, word) in controls.into_iter().chain(marks) {
+            vectors[offset..offset + 4].copy_from_slice(&word.to_le_bytes());
+        }
         Self { vectors, frame: Frame::default() }
     }
 }
@@ -106,7 +123,7 @@ global_asm!(
     sigprocmask = const libc::SYS_rt_sigprocmask,
     sigreturn = const libc::SYS_rt_sigreturn,
     setmask = const libc::SIG_SETMASK,
-    components = const 0xe7,
+    components = const VECTOR_COMPONENTS,
     frame = const offset_of!(Registers, frame),
     mask = const offset_of!(Registers, frame.mask),
     rsp = const offset_of!(Registers, frame.rsp),
