@@ -54,7 +54,9 @@ pub struct Registers {
 
 impl Registers {
     pub fn initial() -> Self {
-        let processor = __cpuid_count(0xd, 0);
+        #[allow(unused_unsafe, reason = "only older Rust asks for it")]
+        // SAFETY: every x86-64 processor has `cpuid`.
+        let processor = unsafe { __cpuid_count(0xd, 0) };
         let size = processor.ecx.min(VECTOR_BYTES);
         let controls = [(0, 0x037f), (24, 0x1f80)];
         // Linux's `_fpx_sw_bytes` and end mark. Without them Gramine keeps only x87 and SSE across a signal.
