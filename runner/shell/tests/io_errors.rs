@@ -128,19 +128,23 @@ fn an_error_ends_the_running_tools() {
 /// A socket whose peer closed with data unread gives its data, then an error where a pipe would end.
 #[test]
 fn a_read_error_on_a_pipe_is_not_its_end() {
-    for script in ["cat", "while read -r line; do :; done", "x=$(cat)", "wc -l; :"] {
+    let own_read = "while read -r line; do :; done";
+    let copied = ["cat", own_read, "x=$(cat)", "wc -l; :"]
+        .map(|script| (env!("CARGO_BIN_EXE_tee-sh-occlum"), script, "cannot read a pipe"));
+    // On Linux a tool reads its input by itself, and the error is the tool's.
+    let shared = [(env!("CARGO_BIN_EXE_tee-sh"), own_read, "cannot read an input")];
+    for (shell, script, cause) in copied.into_iter().chain(shared) {
         let (mut ours, mut theirs) = UnixStream::pair().unwrap();
         ours.write_all(b"first\n").unwrap();
         theirs.write_all(b"unread").unwrap();
         drop(ours);
-        let mut shell = Command::new(env!("CARGO_BIN_EXE_tee-sh"));
-        let output = shell
+        let output = Command::new(shell)
             .args(["-c", &format!("{{ {script}; }} || true")])
             .stdin(OwnedFd::from(theirs))
             .output()
             .unwrap();
         assert_eq!(output.status.code(), Some(tee_shell::FAILED_STATUS), "{script}");
-        assert!(String::from_utf8_lossy(&output.stderr).contains("cannot read a pipe"), "{script}");
+        assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{script}");
     }
 }
 
