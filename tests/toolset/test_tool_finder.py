@@ -13,7 +13,6 @@ import pytest
 from handmade import private_cache  # noqa: F401
 from needs import needs_commands
 from pydantic import ValidationError
-from snakemake_tee.backends.gramine.mounts import plan_mounts
 
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.recipe import Recipe, builtin_recipe
@@ -164,22 +163,23 @@ def test_an_unknown_bowtie2_wrapper_is_not_bypassed(find, tmp_path):
     assert find("bowtie2").shortcuts == {}
 
 
-def test_a_locale_named_in_the_command_is_pinned(find, tmp_path, monkeypatch):
+def test_a_locale_named_in_the_command_is_included(find, tmp_path, monkeypatch):
     monkeypatch.setattr("snakemake_tee.toolset.locales._HOST_LOCALES", str(tmp_path / "locales"))
     for name in ("de_DE.utf8", "fr_FR.utf8"):
         write(tmp_path / "locales" / name / "LC_COLLATE")
-    mounts = plan_mounts(find("sort", text="LC_ALL=de_DE.UTF-8 sort"))
-    assert [path for path in mounts if "/locale/" in path] == ["/in/locale/de_DE.utf8/LC_COLLATE"]
+    tools = find("sort", text="LC_ALL=de_DE.UTF-8 sort")
+    assert [path for path in paths(tools) if "/locale/" in path] == ["/in/locale/de_DE.utf8/LC_COLLATE"]
 
 
-def test_mounts_leave_the_jobs_folders_visible(find, tmp_path):
+def test_a_projects_script_brings_its_library_and_no_other_file(find, tmp_path):
     project = tmp_path / "project"
     script = write(project / "scripts/run", "#!/bin/sh\n")
     for name in ("a", "b", "deep/c"):
         write(project / "library" / name)
+    write(project / "scripts/neighbour")
     tools = find("./scripts/run", recipes={"run": Recipe(files=["library"])})
-    mounted = plan_mounts(tools, reserved=[str(project)])
-    assert [path for path in mounted if path.startswith(str(project))] == [f"{project}/library", script]
+    library = {f"{project}/library/{name}" for name in ("a", "b", "deep/c")}
+    assert {path for path in paths(tools) if path.startswith(str(project))} == {*library, script}
 
 
 @pytest.mark.parametrize(
