@@ -5,11 +5,11 @@ import re
 from collections.abc import Collection, Iterable
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import yaml
 from pydantic import AfterValidator, Field, PositiveInt, ValidationError
 
+from snakemake_tee.core import settings_file
 from snakemake_tee.core.attestation_policy import AttestationPolicy
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import Job
@@ -18,7 +18,6 @@ from snakemake_tee.core.recipe import Recipe
 from snakemake_tee.core.sizing import EnclaveSettings
 
 FILE_NAME = "tee.yaml"
-MAX_BYTES = 1 << 20
 _WILDCARD = re.compile(r"(\*\*/|\*\*|\*|\?|\{\w+\})")
 _WILDCARD_MEANINGS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
@@ -118,20 +117,6 @@ def _suggest(word: str, choices: Collection[str]) -> str:
     return f"Did you mean `{close[0]}`?" if close else f"The choices are: {', '.join(sorted(choices))}."
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, where PyYAML would silently drop the first."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"`{key.value}` is given twice", problem_mark=key.start_mark
-                )
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
 def load(folder: Path) -> Policy:
     path = folder / FILE_NAME
     if not path.exists() and not path.is_symlink():
@@ -140,17 +125,9 @@ def load(folder: Path) -> Policy:
         ]:
             raise TeeError(f"{misnamed[0]} would be ignored", f"Rename it to {FILE_NAME}.")
         return Policy()
-    if path.stat().st_size > MAX_BYTES:
-        raise TeeError(f"{FILE_NAME} is larger than 1 MiB", "Use patterns in place of long lists of files.")
+    settings = settings_file.read(path, FILE_NAME, unique_keys=True)
     try:
-        with path.open("rb") as file:
-            settings = yaml.load(file, _Loader)
         return Policy.model_validate({} if settings is None else settings)
-    except (yaml.YAMLError, RecursionError) as error:
-        detail = " ".join(str(error).split())
-        raise TeeError(
-            f"{FILE_NAME} is not valid YAML: {detail}", "Correct it; quote patterns that start with * or {."
-        ) from None
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
         where = ".".join(map(str, problem["loc"]))

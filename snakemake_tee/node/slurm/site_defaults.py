@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-import yaml
 from pydantic import ConfigDict, NonNegativeInt, ValidationError
 
+from snakemake_tee.core import settings_file
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.models import Frozen
 from snakemake_tee.core.resources import system_config_folders
@@ -45,11 +45,11 @@ def load() -> SiteDefaults:
 
 def _read(path: Path) -> SiteDefaults:
     try:
-        return SiteDefaults.model_validate(yaml.safe_load(path.read_bytes()) or {})
-    except yaml.YAMLError as error:
-        cause = " ".join(str(error).split())
+        return SiteDefaults.model_validate(settings_file.read(path, path, unique_keys=False) or {})
+    except TeeError as error:
+        raise TeeError(error.cause, "Ask the site to correct it.") from None
     except ValidationError as error:
-        problem = error.errors()[0]
+        problem = error.errors(include_input=False)[0]
         cause = ": ".join([*map(str, problem["loc"]), problem["msg"]])
     raise TeeError(
         f"{path}: {cause}",
