@@ -84,7 +84,7 @@ with workspace() as root:
         "rule one:\n input: 'data'\n output: 'result'\n shell: 'cp data result'\n"
     )
     run("snakemake", "--profile", (sys.argv[1:] or ["sandbox"])[0], folder=project.root)
-    [model] = read_all(project)
+    [model], _ = read_all(project)
     archive = json.loads((project.steps / model.id / RECEIPT_FILE).read_text())
     shutil.rmtree(project.steps / model.id)
     project.path("out").mkdir()

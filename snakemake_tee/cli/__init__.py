@@ -18,6 +18,7 @@ VERBS = {
     "mount": "show a folder as plain files, read-only",
     "mv": "move sealed files",
     "keys": "export one file's key",
+    "inventory": "rebuild the list of your sealed inputs, if it is lost or damaged",
     "plan": "show which jobs are confidential, why, and what would be refused",
     "lock": "on the cluster: describe its tools for the owner",
     "approve": "show and sign the plan for a cluster",

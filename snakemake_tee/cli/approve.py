@@ -51,7 +51,7 @@ def run(options: Namespace) -> None:
         kept |= offered
         if old and old.version == 1 and any(job.variables for job in new.jobs.values()):
             terminal.note("Warning: the old approval cannot show that the `envvars:` values are the same.")
-    if not (options.yes or _agrees("Sign this plan?")):
+    if not (options.yes or terminal.agrees("Sign this plan?")):
         raise TeeError("nothing was signed", "The last approval, if there is one, still holds.")
     previous = current.digest if current and not options.redo_finished else None
     new = Approval.model_validate(new.model_dump() | {"previous": previous, "kept": kept})
@@ -60,15 +60,13 @@ def run(options: Namespace) -> None:
     print(f"  --owner {project.owner.hex()}\n  --approval {new.digest}")
 
 
-def _agrees(question: str) -> bool:
-    return input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
-
-
 def _wants_kept(done: int, options: Namespace) -> bool:
     if not done:
         return bool(options.keep_finished)
     print(f"\n{count(done, 'job')} already ran, and only tools or the environment changed since.")
-    if options.keep_finished or (not options.yes and _agrees("Keep their results, from the earlier tools?")):
+    if options.keep_finished or (
+        not options.yes and terminal.agrees("Keep their results, from the earlier tools?")
+    ):
         print("Their results are kept. `verify` will name the approval that each ran under.")
         return True
     print("They must run again, with --forcerun. `approve --keep-finished` would keep their results.")

@@ -35,7 +35,9 @@ def run(options: Namespace) -> None:
 
 
 def _select(project: Project, what: str | None) -> list[Record]:
-    records = [record for record in read_all(project) if record.confidential]
+    records, unreadable = read_all(project)
+    terminal.note_unreadable(unreadable)
+    records = [record for record in records if record.confidential]
     if what:
         records = [record for record in records if what in (record.rule, record.id)]
     if not records:

@@ -42,6 +42,7 @@ def run(options: Namespace) -> int:
     return 0
 
 
+@terminal.checking_on_the_side()
 def _warn_unless_verified(project: Project, folder: Path) -> None:
     """The view shows plain files as they are, so those in the place of a result or an input count too."""
     copy = copy_holding(folder / "file", project)

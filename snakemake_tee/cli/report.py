@@ -47,9 +47,14 @@ def configure(parser: ArgumentParser) -> None:
 @without_garbage_collection()
 def run(options: Namespace) -> None:
     history = History(Project.find(), verify=not options.no_verify)
-    if not history.steps and not options.run and not options.compare and (options.html or not options.json):
-        raise TeeError("no step has been recorded here", "Run the workflow with `snakemake --executor tee`.")
-    baseline, shown = _choose(history, options)
+    try:
+        if not (history.steps or options.run or options.compare) and (options.html or not options.json):
+            raise TeeError(
+                "no step has been recorded here", "Run the workflow with `snakemake --executor tee`."
+            )
+        baseline, shown = _choose(history, options)
+    finally:
+        terminal.note_unreadable(history.unreadable)
     if options.html:
         _write_page(history, shown, baseline, options)
     if options.advice:

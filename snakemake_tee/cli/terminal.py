@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from snakemake_tee.core.errors import TeeError, explanation
 from snakemake_tee.core.text import printable
 
 
@@ -14,6 +15,27 @@ def show(*lines: str) -> None:
 
 def note(*lines: str) -> None:
     print(*map(printable, lines), sep="\n", file=sys.stderr)
+
+
+def note_unreadable(records: Iterable[TeeError]) -> None:
+    for error in records:
+        note(f"Warning: a step is left out, and may be its job's latest. {error.cause}")
+
+
+@contextmanager
+def checking_on_the_side() -> Iterator[None]:
+    """The key alone opens the data, so a check that cannot be made is only a warning."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (TeeError, OSError) as error:
+        problem = explanation(error)
+        note(f"Warning: the files could not be verified: {problem.cause}", f"  {problem.remedy}")
+
+
+def agrees(question: str) -> bool:
+    return input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
 
 
 @dataclass

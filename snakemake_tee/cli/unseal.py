@@ -132,6 +132,7 @@ def _without_strays(project: Project | None, planned: unsealing.Plan) -> unseali
     return [(transfer, opened) for transfer, opened in planned if transfer not in strays]
 
 
+@terminal.checking_on_the_side()
 def _warn_unless_verified(project: Project | None, files: dict[Path, Opened | None]) -> None:
     if not project:
         return

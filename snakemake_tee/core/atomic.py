@@ -46,6 +46,38 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
             raise
 
 
+@contextmanager
+def replacing_unseen(path: Path) -> Iterator[IO[bytes]]:
+    """As `replacing`, for plaintext. Where it can, the file has no name until it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        unnamed = os.open(path.parent, os.O_WRONLY | getattr(os, "O_TMPFILE", 0), 0o600)
+    except OSError:
+        unnamed = None
+    if unnamed is None:
+        with replacing(path, 0o600) as file:
+            yield file
+        return
+    with open(unnamed, "wb") as file:
+        yield file
+        file.flush()
+        try_lock(unnamed)
+        with assembling(path) as partial:
+            # Python follows the link only when it is given a folder's descriptor, which goes unused.
+            os.link(f"/proc/self/fd/{unnamed}", partial, src_dir_fd=unnamed, follow_symlinks=True)
+
+
+def remove_abandoned(folder: Path) -> None:
+    """The partial files in `folder` that killed commands left."""
+    for path in folder.glob(f".*{PARTIAL_SUFFIX}"):
+        with (
+            suppress(OSError),
+            open(os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "wb") as file,
+        ):
+            if try_lock(file.fileno()):
+                path.unlink()
+
+
 def write_text(path: Path, text: str, mode: int = 0o666) -> None:
     with replacing(path, mode) as file:
         file.write(text.encode())

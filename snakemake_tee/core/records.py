@@ -1,6 +1,6 @@
 """The record of one attempt at a job. A value that was not measured is null."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.errors import TeeError, explanation
 from snakemake_tee.core.jobs import Job, NamedJob
 from snakemake_tee.core.models import Document, Strict
 from snakemake_tee.core.project import Project
@@ -95,9 +95,15 @@ def by_products(project: Project, job: NamedJob) -> frozenset[str]:
     return frozenset(found)
 
 
-def read_all(project: Project) -> Iterator[Record]:
-    """Oldest first."""
-    return map(Record.read, sorted(project.steps.glob(f"*/{FILE_NAME}")))
+def read_all(project: Project) -> tuple[list[Record], list[TeeError]]:
+    """The records, oldest first, and what is wrong with those that cannot be read."""
+    records, unreadable = [], []
+    for path in sorted(project.steps.glob(f"*/{FILE_NAME}")):
+        try:
+            records.append(Record.read(path))
+        except (TeeError, OSError) as error:
+            unreadable.append(explanation(error))
+    return records, unreadable
 
 
 def with_by_products(project: Project, job: Job) -> Job:

@@ -13,6 +13,7 @@ from snakemake_tee.core.errors import TeeError, of_kind
 
 MAGIC = b"GRAFS_PF"
 NODE_SIZE = 4096
+_PADDING = slice(3943, 4064)
 MAX_PATH_BYTES = 771
 PARTIAL_SUFFIX = ".tee-partial"
 OWN_FOLDERS = (".snakemake", ".git", ".tee")
@@ -29,12 +30,22 @@ class Stamp:
     identity: str
 
 
+def is_header(node: bytes) -> bool:
+    """Also one whose first bytes are damaged: ciphertext, zeros and a key id, each at its exact place."""
+    if node.startswith(MAGIC):
+        return True
+    if len(node) < NODE_SIZE or any(node[_PADDING]):
+        return False
+    ciphertext, key_id = node[_PADDING.start - 256 : _PADDING.start], node[_PADDING.stop : NODE_SIZE]
+    return len(set(ciphertext)) > 128 and len(set(key_id)) > 16 and any(ciphertext[-8:]) and any(key_id[:8])
+
+
 def is_sealed(path: str | Path) -> bool:
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             return False
         with open(path, "rb", buffering=0) as file:
-            return file.read(len(MAGIC)) == MAGIC
+            return is_header(file.read(NODE_SIZE))
     except (OSError, ValueError):
         return False
 
@@ -42,8 +53,10 @@ def is_sealed(path: str | Path) -> bool:
 def read_stamp(path: Path, subject: object) -> Stamp:
     with path.open("rb") as file:
         node = file.read(NODE_SIZE)
-    if not node.startswith(MAGIC):
+    if not is_header(node):
         raise of_kind("not_sealed", "it is not a sealed file", subject)
+    if not node.startswith(MAGIC):
+        raise of_kind("damaged", "it is a sealed file whose first bytes are damaged", subject)
     if len(node) < NODE_SIZE:
         raise of_kind("truncated", f"it is truncated: it has {len(node)} bytes, less than a header", subject)
     return Stamp(node[-32:], sha256(node).hexdigest())

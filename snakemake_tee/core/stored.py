@@ -21,7 +21,7 @@ def write(path: Path, kind: str, fields: Mapping[str, Any], mode: int = 0o666) -
 
 
 @contextmanager
-def reading(path: Path, kind: str) -> Iterator[dict[str, Any]]:
+def reading(path: Path, kind: str, remedy: str = "Restore it from a copy.") -> Iterator[dict[str, Any]]:
     """A document's fields. A missing or ill-typed field met in the block is reported as damage."""
     try:
         fields = json.loads(path.read_bytes())
@@ -31,4 +31,4 @@ def reading(path: Path, kind: str) -> Iterator[dict[str, Any]]:
             raise TeeError(f"{path}: this {kind} has format version {version}", "Upgrade snakemake-tee.")
         yield fields
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise TeeError(f"{path}: this is not a readable {kind}", "Restore it from a copy.") from error
+        raise TeeError(f"{path}: this is not a readable {kind}", remedy) from error

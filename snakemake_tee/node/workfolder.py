@@ -1,20 +1,21 @@
 """A job's own folder, which holds only ciphertext until the job has succeeded."""
 
+import errno
 import json
 import os
 import platform
 import shutil
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from snakemake_tee.core.atomic import try_lock
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.node.slurm import allocation
 
-_LOCK = "lock"
+_LOCK, _UNNAMED_LOCK = "lock", "new"
 
 
 class Holder(NamedTuple):
@@ -47,18 +48,43 @@ def in_scratch(scratch: str) -> Path:
 @contextmanager
 def held(folder: Path) -> Iterator[Path]:
     """A new private folder, which a sweep removes if this process dies."""
-    folder.mkdir(mode=0o700, parents=True)
     try:
-        # The lock gets its name only once it is held, so a sweep never takes a new folder for a dead one.
-        with open(folder / "new", "w") as lock:
-            try_lock(lock.fileno())
-            holder = Holder(platform.node(), allocation.cluster(), allocation.job_id())
-            lock.write(json.dumps(holder))
-            lock.flush()
-            os.rename(lock.name, folder / _LOCK)
+        with _lock_new(folder):
             yield folder
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        _remove(folder)
+
+
+def _lock_new(folder: Path) -> IO[str]:
+    """The lock gets its name only once it is held. Until then a sweep may take the folder away."""
+    holder = json.dumps(Holder(platform.node(), allocation.cluster(), allocation.job_id()))
+    while True:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with ExitStack() as until_named:
+            try:
+                lock = until_named.enter_context(open(folder / _UNNAMED_LOCK, "w"))
+                try_lock(lock.fileno())
+                lock.write(holder)
+                lock.flush()
+                os.rename(lock.name, folder / _LOCK)
+            except OSError as error:
+                if error.errno in (errno.ENOENT, errno.ESTALE):
+                    continue
+                raise
+            until_named.pop_all()
+            return lock
+
+
+def _remove(folder: Path) -> None:
+    """The lock goes last, so that a sweep can finish a removal that is cut short."""
+    with suppress(OSError):
+        for path in set(folder.iterdir()) - {folder / _LOCK}:
+            shutil.rmtree(path, ignore_errors=True)
+            with suppress(OSError):
+                path.unlink()
+        if os.listdir(folder) == [_LOCK]:
+            (folder / _LOCK).unlink()
+        folder.rmdir()
 
 
 def sweep(
@@ -80,5 +106,12 @@ def sweep(
                 removed.append(path.parent)
     # After closing the locks, since NFS keeps a folder that holds an open file.
     for folder in removed:
-        shutil.rmtree(folder, ignore_errors=True)
+        if not folder.is_symlink():
+            _remove(folder)
+    for folder in sorted(work.glob("*")):
+        with suppress(OSError):
+            if not folder.is_symlink():
+                (folder / _UNNAMED_LOCK).unlink(missing_ok=True)
+                folder.rmdir()
+                removed.append(folder)
     return removed

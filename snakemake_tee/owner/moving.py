@@ -37,9 +37,9 @@ def move(project: Project, key: OwnerKey, sources: Sequence[str], destination: s
             bindings.append((opened, target / opened.path.relative_to(source)))
             check_name(project.name(bindings[-1][1]))
 
+    known = inventory.read(project.owner)
     for source, target in moves.items():
         _relocate(source, target)
-    known = inventory.read(project.owner)
     with inventory.updating(project.owner) as changes:
         for opened, target in bindings:
             name = project.name(target)

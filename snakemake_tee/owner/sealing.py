@@ -2,9 +2,10 @@
 
 import os
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -48,6 +49,16 @@ class _Comparison:
         return self._plaintext is not None and self.count == self._size
 
 
+def _holds(sealed: Opened, plain: Path, progress: native.Progress) -> bool:
+    if sealed.size != plain.stat().st_size:
+        return False
+    with ExitStack() as resources, plain.open("rb") as source:
+        comparison = _Comparison(sealed, resources)
+        while (piece := source.read(1 << 20)) and comparison.add(piece):
+            progress(comparison.count)
+    return comparison.equal
+
+
 @dataclass
 class Sealer:
     project: Project
@@ -60,12 +71,15 @@ class Sealer:
         self._known = inventory.read(self.project.owner)
         self._batch_id = new_batch_id()
         self._expected: dict[Transfer, Checksum] = {}
+        self._new_folder: tuple[str, str] | None = None
 
     def plan(self, sources: Sequence[str], destination: str) -> list[Transfer]:
         """Check every file before any is written."""
         paths = [STANDARD_INPUT if source == "-" else Path(source) for source in sources]
         if not any(map(is_stream, paths)):
-            planned = transfers.pair(sources, destination, self._sealed_before, plain_name)
+            planned = transfers.pair(sources, destination, partial(self._resumes, destination), plain_name)
+            if paths[0].is_dir() and len(paths) == 1 and not os.path.lexists(destination):
+                self._new_folder = self.project.name(destination), str(paths[0].resolve())
         elif len(paths) > 1 or destination.endswith("/") or os.path.isdir(destination):
             raise TeeError("a pipe has no file name", "Seal it by itself, and name the file to be made.")
         else:
@@ -89,6 +103,8 @@ class Sealer:
 
     def seal(self, planned: Sequence[Transfer], progress: native.Progress) -> Iterator[tuple[Transfer, bool]]:
         """Yields each transfer when it is done, and whether it had to be written."""
+        if self._new_folder:
+            inventory.add_folder(self.project.owner, *self._new_folder)
         with inventory.updating(self.project.owner) as changes:
             for transfer in planned:
                 source, name = transfer.source, self.project.name(transfer.target)
@@ -112,9 +128,18 @@ class Sealer:
                 changes[name] = inventory.Entry(*facts, str(source.resolve()), states)
                 yield transfer, written is not None
 
+    def _resumes(self, destination: str, source: Path, into_it: Iterable[Transfer]) -> bool:
+        begun = inventory.folders(self.project.owner).get(self.project.name(destination))
+        return begun == str(source.resolve()) or any(map(self._sealed_before, into_it))
+
     def _sealed_before(self, transfer: Transfer) -> bool:
-        known = self._known.get(self.project.name(transfer.target))
-        return known is not None and known.source == str(transfer.source.resolve())
+        name = self.project.name(transfer.target)
+        if not (known := self._known.get(name)):
+            return False
+        if known.source:
+            return known.source == str(transfer.source.resolve())
+        old = self._usable(transfer.target, name)
+        return bool(old and old.size and _holds(old, transfer.source, lambda _: None))
 
     def _usable(self, target: Path, name: str) -> Opened | None:
         [opened] = try_opening(self.key, [target])
@@ -124,24 +149,22 @@ class Sealer:
     def _replacing(self, transfer: Transfer, before: list[int]) -> Iterator[list[object]]:
         """The rest of a request to seal: where, and under which name and key."""
         name, target = self.project.name(transfer.target), transfer.target.resolve()
+        is_new = name not in self._known and not target.exists()
         with _leaving_no_folders(target), atomic.replacing(target):
             yield [atomic.partial_path(target), self.key.new_binding(name, self._batch_id)]
             if _states(transfer.source) != before:
                 raise TeeError(
                     f"{transfer.source}: it changed while it was read", "Seal it once it is complete."
                 )
+            if is_new and before:
+                transfers.copy_time(transfer.source, atomic.partial_path(target))
 
     def _write(
         self, transfer: Transfer, old: Opened | None, before: list[int], progress: native.Progress
     ) -> Any:
         """A plain file, which the Rust code reads by itself."""
-        if old and old.size == transfer.source.stat().st_size:
-            with ExitStack() as resources, transfer.source.open("rb") as source:
-                comparison = _Comparison(old, resources)
-                while (piece := source.read(1 << 20)) and comparison.add(piece):
-                    progress(comparison.count)
-            if comparison.equal:
-                raise _Unchanged
+        if old and _holds(old, transfer.source, progress):
+            raise _Unchanged
         with transfer.source.open("rb") as source, self._replacing(transfer, before) as rest:
             request = [f"/dev/fd/{source.fileno()}", *rest]
             process = native.start("seal", request, subprocess.PIPE, (source.fileno(),), progress=True)

@@ -28,18 +28,18 @@ def is_stream(path: Path) -> bool:
 
 def _start_of(path: Path) -> bytes:
     with path.open("rb", buffering=0) as file:
-        return file.read(len(_CRYPT4GH_START))
+        return file.read(sealed.NODE_SIZE)
 
 
 def is_crypt4gh(path: Path) -> bool:
-    return _start_of(path) == _CRYPT4GH_START
+    return _start_of(path).startswith(_CRYPT4GH_START)
 
 
 def plain_name(transfer: Transfer) -> Path:
     target = transfer.target
     return (
         target.with_suffix("")
-        if target.suffix == CRYPT4GH_SUFFIX and is_crypt4gh(transfer.source)
+        if target.suffix.lower() == CRYPT4GH_SUFFIX and is_crypt4gh(transfer.source)
         else target
     )
 
@@ -83,13 +83,13 @@ class Reader:
             write(piece)
 
         with open(sys.stdin.fileno() if source == STANDARD_INPUT else source, "rb") as file:
-            start = file.read(len(_CRYPT4GH_START))
+            start = file.read(sealed.NODE_SIZE)
             if not start and not checksum and is_stream(source):
                 raise TeeError(f"{source}: nothing came through it", "Check the command that writes to it.")
             whole = io.BufferedReader(_Rejoined(start, file))
             if not (encrypted := self._is_encrypted(source, start)):
                 _copy(whole, take)
-            elif self.crypt4gh_key and start == _CRYPT4GH_START:
+            elif self.crypt4gh_key and start.startswith(_CRYPT4GH_START):
                 from snakemake_tee.owner import crypt4gh
 
                 crypt4gh.decrypt(self.crypt4gh_key, whole, take, source)
@@ -102,12 +102,18 @@ class Reader:
 
     def _is_encrypted(self, source: Path, start: bytes) -> bool:
         """Sealed as it is, an encrypted file would give jobs ciphertext."""
-        if start == _CRYPT4GH_START:
+        if start.startswith(_CRYPT4GH_START):
             if not self.crypt4gh_key:
                 raise TeeError(
                     f"{source}: it is a Crypt4GH file", "Name your secret key with --crypt4gh-key."
                 )
-        elif not start.startswith(sealed.MAGIC):
+        elif not sealed.is_header(start):
+            if source.suffix.lower() == CRYPT4GH_SUFFIX or start.startswith(b"crypt4gh\x02\0\0\0"):
+                raise TeeError(
+                    f"{source}: it has no Crypt4GH header of version 1",
+                    "If the header came apart, join them: `cat HEADER BODY | snakemake-tee seal - DEST`, "
+                    "with --crypt4gh-key. If the file is plain, rename it.",
+                )
             return False
         elif is_stream(source):
             raise TeeError(f"{source}: it is already sealed", "Name the file itself, in place of a pipe.")

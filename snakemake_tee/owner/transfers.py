@@ -1,7 +1,8 @@
 """Pairs sources with targets as `cp -r` does, and refuses pairs that would lose a file."""
 
 import os
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def place(source: str, destination: str, several: bool) -> Path:
 def pair(
     sources: Sequence[str],
     destination: str,
-    done_before: Callable[[Transfer], bool] = lambda _: False,
+    done_before: Callable[[Path, Iterable[Transfer]], bool] = lambda *_: False,
     rename: Callable[[Transfer], Path] = lambda transfer: transfer.target,
 ) -> list[Transfer]:
     """A folder that was copied to `destination` before is updated there, where `cp` would nest it.
@@ -52,13 +53,20 @@ def pair(
             raise TeeError(f"{source}: there are no files in this folder", "Check the path.")
         target = place(argument, destination, len(sources) > 1)
         if source.is_dir():
-            if any(done_before(transfer(source, file, Path(destination))) for file in files):
+            if done_before(source, (transfer(source, file, Path(destination)) for file in files)):
                 target = Path(destination)
             if target.resolve().is_relative_to(source.resolve()):
                 raise TeeError(f"{target} lies inside {source}", "Name a destination outside the source.")
         transfers += (transfer(source, file, target) for file in files)
     check_nothing_is_lost(transfers)
-    return transfers
+    # Files that are replaced get the present time, and an index must stay newer than its data.
+    return sorted(transfers, key=lambda one: one.source.stat().st_mtime_ns)
+
+
+def copy_time(source: Path, target: Path | int) -> None:
+    """For a new file only: Snakemake would not notice a replacement that is older than its results."""
+    now = time.time_ns()
+    os.utime(target, ns=(now, min(now, source.stat().st_mtime_ns)))
 
 
 def check_nothing_is_lost(transfers: Sequence[Transfer]) -> None:

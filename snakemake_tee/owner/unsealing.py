@@ -55,7 +55,12 @@ def plan(
 
 
 def unseal(planned: Plan, recipients: Sequence[bytes], progress: native.Progress) -> Iterator[Transfer]:
+    for folder in {transfer.target.resolve().parent for transfer, _ in planned}:
+        atomic.remove_abandoned(folder)
     for transfer, opened in planned:
-        with atomic.replacing(transfer.target.resolve(), 0o600) as sink:
+        with atomic.replacing_unseen(transfer.target.resolve()) as sink:
             write(opened or transfer.source, sink, recipients, progress)
+            if not transfer.target.exists():
+                sink.flush()
+                transfers.copy_time(transfer.source, sink.fileno())
         yield transfer

@@ -28,9 +28,11 @@ class History:
             # Checking receipts takes longest, so the records are read meanwhile.
             with ProcessPoolExecutor(1) as checker:
                 checking = checker.submit(check, project)
-                records, self.verification = list(read_all(project)), checking.result()
+                records, self.unreadable = read_all(project)
+                self.verification = checking.result()
         else:
-            records, self.verification = list(read_all(project)), Verification("--no-verify was given")
+            records, self.unreadable = read_all(project)
+            self.verification = Verification("--no-verify was given")
         self.steps = self.verification.judge(records)
         self.runs = dict(sorted(grouped(self.steps, lambda step: step.record.run).items()))
 
@@ -57,6 +59,7 @@ class History:
             return self._select(f"run {runs.index(found[0]) + 1}", self.runs[found[0]])
         if not found and Project(Path(name)).steps.is_dir():
             other = History(Project(Path(name).resolve()), self._verify)
+            self.unreadable += other.unreadable
             return replace(other.latest(), title=f"folder {other.project.root.name}")
         raise TeeError(
             f"{name} names {len(found) or 'none'} of the {len(runs)} runs here",

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from crypt4gh import CIPHER_SEGMENT_SIZE, header, keys, lib
 from crypt4gh.keys import c4gh
+from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from lab import flip_byte
 from machine import needs_root, on_small_disk
 from needs import needs_commands
@@ -194,3 +195,77 @@ def test_bad_lists_are_named(tmp_path, content, message):
     (tmp_path / "sums").write_bytes(content)
     with pytest.raises(TeeError, match=message):
         Checksums(str(tmp_path / "sums")).of(Path("a"), Path("a"), alone=False)
+
+
+def test_a_crypt4gh_body_without_its_header_is_refused(lab):
+    body = encrypted(key_pair(lab.root, "lab")[1])[124:]
+    for name in ("a.fq.c4gh", "B.FQ.C4GH"):
+        assert "no Crypt4GH header" in lab.refused("seal", lab.write(name, body, lab.raw), "reads")
+    assert lab.files() == set()
+
+
+def decrypted(secret, content):
+    pieces = []
+    crypt4gh.decrypt(secret, io.BytesIO(content), pieces.append, "file")
+    return b"".join(pieces)
+
+
+def test_an_empty_segment_is_an_empty_file_if_it_is_authentic(tmp_path):
+    secret, public = key_pair(tmp_path, "lab")
+    key, head = crypt4gh.read_secret_key(secret), encrypted(public, b"")
+    [session_key], _ = header.deconstruct(io.BytesIO(head), [(0, key, None)])
+    segment = bytes(12) + ChaCha20Poly1305(session_key).encrypt(bytes(12), b"", None)
+    assert decrypted(key, head + segment) == b""
+    for damaged in (bytes(28), segment[:20], segment[:5]):
+        with pytest.raises(TeeError, match="damaged or cut short"):
+            decrypted(key, head + damaged)
+
+
+@pytest.fixture
+def passphrase(tmp_path, monkeypatch):
+    (tmp_path / "passphrase").write_text("correct horse")
+    monkeypatch.setenv(crypt4gh.PASSPHRASE_FILE, str(tmp_path / "passphrase"))
+    return "correct horse"
+
+
+def assert_is_a_pair(secret, public):
+    sink = io.BytesIO()
+    crypt4gh.encrypt([crypt4gh.read_public_key(public)], io.BytesIO(READS), sink)
+    assert decrypted(crypt4gh.read_secret_key(secret), sink.getvalue()) == READS
+
+
+@needs_commands("openssl")
+@pytest.mark.parametrize("algorithm", ["X25519", "ED25519"])
+@pytest.mark.parametrize("lock", [[], ["-aes256"]], ids=["open", "locked"])
+def test_openssls_keys(algorithm, lock, passphrase, tmp_path):
+    secret, public, given = tmp_path / "key.pem", tmp_path / "pub.pem", f"pass:{passphrase}"
+    subprocess.run(
+        ["openssl", "genpkey", "-algorithm", algorithm, *lock, "-pass", given, "-out", secret], check=True
+    )
+    subprocess.run(
+        ["openssl", "pkey", "-in", secret, "-passin", given, "-pubout", "-out", public], check=True
+    )
+    assert_is_a_pair(secret, public)
+
+
+@needs_commands("ssh-keygen")
+@pytest.mark.parametrize(
+    ("kind", "cipher", "cause"),
+    [
+        ("ed25519", "aes256-ctr", None),
+        ("ed25519", "aes256-gcm@openssh.com", None),
+        ("ed25519", "aes128-gcm@openssh.com", "locked with aes128-gcm"),
+        ("ed25519", "chacha20-poly1305@openssh.com", "locked with chacha20"),
+        ("ecdsa", "aes256-ctr", "not of type Ed25519"),
+    ],
+)
+def test_an_ssh_key_opens_or_the_cause_is_named(kind, cipher, cause, passphrase, tmp_path):
+    secret = tmp_path / "key"
+    subprocess.run(
+        ["ssh-keygen", "-qa1", "-t", kind, "-Z", cipher, "-N", passphrase, "-f", secret], check=True
+    )
+    if cause:
+        with pytest.raises(TeeError, match=cause):
+            crypt4gh.read_secret_key(secret)
+    else:
+        assert_is_a_pair(secret, tmp_path / "key.pub")

@@ -64,7 +64,7 @@ class ScratchProject:
     def _explained(self, error: TeeError, headline: str) -> TeeError:
         """The project will be gone before `logs` could read it, and holds nothing secret."""
         project = self.trials.project
-        consoles = [project.path(console_name(record.id)) for record in read_all(project)][-1:]
+        consoles = [project.path(console_name(record.id)) for record in read_all(project)[0]][-1:]
         printed = "".join(self._unsealed(path) for path in consoles if path.exists()).strip()
         return TeeError(f"{headline}: {error.cause}", f"It printed: {printed}" if printed else error.remedy)
 
