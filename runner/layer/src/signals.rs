@@ -192,8 +192,10 @@ extern "C" fn first_handler() {
         "pop rdx; pop rsi; pop rdi",
         "test rax, rax; jz 2f",
         "mov r11, rax; xor eax, eax; jmp r11",
-        "2: ret",
+        // A static tool's own restorer holds a trap, which the layer cannot take while it is running.
+        "2: add rsp, 8; jmp {restorer}",
         on_signal = sym on_signal,
+        restorer = sym entry::tee_restorer,
     )
 }
 
