@@ -34,6 +34,21 @@ int main(void) {
     printf("%ld %ld %ld %ld %ld\n", call, after[0], after[1], after[2], after[3]);
 }
 """
+INTERRUPTED_SOURCE = r"""
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+static void handler(int signal) {}
+void leave_handler(void);
+asm(".fill 200, 1, 0x90; leave_handler: mov $15, %eax; syscall; ret");
+int main(void) {
+    void *action[4] = {handler, (void *) (1 << 26), leave_handler};
+    int ends[2];
+    syscall(13, SIGALRM, &action, 0, 8), pipe(ends), alarm(1);
+    long count = read(ends[0], ends, 1);
+    printf("%ld %m\n", count);
+}
+"""
 GO_SOURCE = """
 package main
 import ("fmt"; "os"; "os/exec"; "sync")
@@ -163,6 +178,27 @@ def test_a_static_program(twin, tmp_path, linking):
 @needs_commands("cc")
 def test_a_signal_at_a_system_call_keeps_the_whole_vector_registers(twin, tmp_path):
     assert twin.compare(f"{compiled(VECTOR_SOURCE, '-static', tmp_path)} > out") == b"0 1 2 3 4\n"
+
+
+@needs_commands("cc")
+def test_a_signal_interrupts_a_static_programs_wait(twin, tmp_path):
+    assert (
+        twin.compare(f"{compiled(INTERRUPTED_SOURCE, '-static', tmp_path)} > out")
+        == b"-1 Interrupted system call\n"
+    )
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "echo a > p & read line < p; wait; echo $line > out",
+        "sort < p > out | cat in > p",
+        "sh -c 'exec > p; cat in' & sort p > out; wait",
+    ],
+    ids=["builtins", "pipeline", "script"],
+)
+def test_the_shell_opens_a_fifo_that_a_tool_made(twin, use):
+    assert twin.compare(f"perl -MPOSIX -e 'mkfifo q(p), 0600'; {use}; rm p")
 
 
 @needs_commands("go")

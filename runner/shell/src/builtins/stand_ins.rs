@@ -55,7 +55,7 @@ impl Shell {
         for name in if names.is_empty() { &standard_input } else { names } {
             let stream = match name.as_str() {
                 "-" => self.descriptors.get(&0).cloned().ok_or(io::ErrorKind::NotFound.into()),
-                _ => self.open(name, OpenMode::Read),
+                _ => self.open(name, OpenMode::Read).await,
             };
             status |= match self.attempt(stream, "read", name).await? {
                 Some(Stream::In(input)) => self.copy_out(&input, <[u8]>::len).await?,
@@ -124,7 +124,7 @@ impl Shell {
             }
             if !flags.has('c') && self.metadata(name)?.is_none() {
                 status |= i32::from(
-                    self.attempt(self.open(name, OpenMode::Extend), "touch", name).await?.is_none(),
+                    self.attempt(self.open(name, OpenMode::Extend).await, "touch", name).await?.is_none(),
                 );
             }
         }

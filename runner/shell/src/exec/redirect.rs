@@ -146,16 +146,16 @@ impl Shell {
         let opened = if protected && self.metadata(name)?.is_some() {
             Err(io::ErrorKind::AlreadyExists.into())
         } else {
-            self.open(name, mode)
+            self.open(name, mode).await
         };
         let stream = self.attempt(opened, "open", name).await?;
         Ok(stream.map(|stream| numbers.iter().map(|&number| (number, Some(stream.clone()))).collect()))
     }
 
     /// As on Linux, the name of a descriptor opens a file afresh, but shares a pipe.
-    pub fn open(&self, name: &str, mode: OpenMode) -> io::Result<Stream> {
+    pub async fn open(&self, name: &str, mode: OpenMode) -> io::Result<Stream> {
         if self.is_on_linux() {
-            return self.open_direct(name, mode);
+            return self.open_direct(name, mode).await;
         }
         let path = match descriptor_named(name).map(|number| self.descriptors.get(&number)) {
             None if name == "/dev/null" => return Ok(Stream::Null),
@@ -185,23 +185,24 @@ impl Shell {
         }
     }
 
-    fn open_direct(&self, name: &str, mode: OpenMode) -> io::Result<Stream> {
+    async fn open_direct(&self, name: &str, mode: OpenMode) -> io::Result<Stream> {
         let path = self.real_path(name).ok_or(io::ErrorKind::NotFound)?;
         let kind = std::fs::metadata(&path).map(|found| found.file_type()).ok();
         match descriptor_named(name).and_then(|number| self.descriptors.get(&number)) {
             Some(stream) if !kind.is_some_and(|kind| kind.is_file()) => return Ok(stream.clone()),
             None if name == "/dev/null" => return Ok(Stream::Null),
-            None if descriptor_named(name).is_none() && kind.is_some_and(|kind| kind.is_fifo()) => {
-                // The shell has one thread, which would wait here for a command that it has yet to start.
-                return Err(io::Error::other("it is a FIFO; make it with `mkfifo` in the same script"));
-            }
             _ if kind.is_some_and(|kind| kind.is_dir()) => return Err(io::ErrorKind::IsADirectory.into()),
             _ => {}
         }
         let (writes, scheduler) = (mode != OpenMode::Read, &self.shared.scheduler);
         let mut options = std::fs::File::options();
         options.read(!writes).write(writes).create(writes);
-        let file = options.append(mode == OpenMode::Extend).truncate(mode == OpenMode::Replace).open(path)?;
+        options.append(mode == OpenMode::Extend).truncate(mode == OpenMode::Replace);
+        let file = match kind.is_some_and(|kind| kind.is_fifo()) {
+            // This waits for the other end, which one of the shell's own tasks may have yet to open.
+            true => scheduler.beside(move || options.open(path)).await??,
+            false => options.open(path)?,
+        };
         let direct = Direct::new(file, scheduler);
         Ok(if writes {
             Stream::writing(Sink::Direct(direct), scheduler)

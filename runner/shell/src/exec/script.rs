@@ -88,7 +88,7 @@ impl Shell {
     }
 
     pub async fn read_script(&self, name: &str) -> Run<Option<String>> {
-        Ok(match self.attempt(self.open(name, OpenMode::Read), "open", name).await? {
+        Ok(match self.attempt(self.open(name, OpenMode::Read).await, "open", name).await? {
             Some(Stream::In(input)) => Some(text::from_bytes(&input.read_to_end(self.line).await?)),
             other => other.map(|_| String::new()),
         })
@@ -97,7 +97,7 @@ impl Shell {
     /// The start of the command line that runs this file, if it is a shell script.
     pub async fn shell_for(&self, program: &str) -> Run<Option<Vec<String>>> {
         let Some(Stream::In(input)) =
-            self.attempt(self.open(program, OpenMode::Read), "open", program).await?
+            self.attempt(self.open(program, OpenMode::Read).await, "open", program).await?
         else {
             return Ok(None);
         };

@@ -222,7 +222,7 @@ impl Shell {
         });
         let (reader, status) = if let Some(written) = only_a_file {
             let name = self.expand_fields(written).await?.join(" ");
-            let reader = self.attempt(self.open(&name, OpenMode::Read), "open", &name).await?;
+            let reader = self.attempt(self.open(&name, OpenMode::Read).await, "open", &name).await?;
             let status = io::Job::new(Some(i32::from(reader.is_none())).into());
             (reader, status)
         } else {

@@ -107,6 +107,18 @@ impl Scheduler {
         next_round().await;
     }
 
+    /// Makes a call that may block on a thread of its own, while the other tasks go on.
+    pub async fn beside<T: Send + 'static>(
+        &self,
+        call: impl FnOnce() -> T + Send + 'static,
+    ) -> io::Result<T> {
+        let thread = std::thread::Builder::new().stack_size(64 << 10).spawn(call)?;
+        while !thread.is_finished() {
+            self.pause(2).await;
+        }
+        Ok(thread.join().expect("the call does not panic"))
+    }
+
     /// Waits one round, and tells whether the descriptor is ready. Only one waiter is told so.
     pub async fn is_ready(&self, fd: RawFd, events: i16) -> bool {
         self.awaited.borrow_mut().push(libc::pollfd { fd, events, revents: 0 });
