@@ -40,7 +40,8 @@ def describe(project: Project, job: Any, as_pending: bool = False) -> Job:
         for file in job.output
     ]
     outputs += (Output(project.name(file), required=False, log=True) for file in job.log)
-    requested = job.rule.resources["_cores"].value
+    cores = job.rule.resources["_cores"]
+    requested = None if cores.is_evaluable() else cores.value
     memory = job.resources.get("mem_mb") if pending else None
     return Job(
         rule=job.rule.name,

@@ -6,6 +6,7 @@ from typing import Any, Optional
 from snakemake_interface_executor_plugins.settings import CommonSettings, ExecutorSettingsBase
 
 from snakemake_tee.backends import BUILT_IN, DEFAULT
+from snakemake_tee.integration.profile_guard import checked_backend
 
 # As a local executor the plugin gets every job. Snakemake would run a remote one's local rules itself.
 # `--tee-slurm` changes this, and then takes those rules over.
@@ -27,7 +28,9 @@ def _option(default: object, text: str, **more: object) -> Any:
 
 @dataclass
 class ExecutorSettings(ExecutorSettingsBase):
-    backend: str = _option(DEFAULT, f"What runs confidential jobs: {', '.join(BUILT_IN)}.")
+    backend: str = _option(
+        DEFAULT, f"What runs confidential jobs: {', '.join(BUILT_IN)}.", type=checked_backend
+    )
     staging: bool = _option(False, "Hold a sandbox job's files in private memory, even where there is FUSE.")
     broker: str = _option(
         "auto",

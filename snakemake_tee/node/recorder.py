@@ -1,7 +1,9 @@
 """Writes a record for each attempt at a job, whatever becomes of it."""
 
 import platform
+import re
 import secrets
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,10 +16,22 @@ from snakemake_tee.core.project import Project
 from snakemake_tee.core.records import Record, Seconds, Threads
 from snakemake_tee.node.slurm import allocation
 
+_ID = re.compile(r"([0-9]{8})T([0-9]{9})-[0-9a-f]{8}")
 
-def _new_id() -> str:
-    """Sorts by time, and does not collide between machines."""
-    return f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}"[:-3] + f"-{secrets.token_hex(4)}"
+
+class _Ids:
+    """Each sorts after those before it. It shows the time, unless the clock has been set back."""
+
+    def __init__(self, project: Project) -> None:
+        earlier = (_ID.fullmatch(step.name) for step in project.steps.glob("*"))
+        self._last = max((int(found[1] + found[2]) for found in earlier if found), default=0)
+        self._lock = threading.Lock()
+
+    def new(self) -> str:
+        with self._lock:
+            self._last = max(self._last + 1, int(f"{datetime.now(UTC):%Y%m%d%H%M%S%f}") // 1000)
+            day, time_of_day = divmod(self._last, 10**9)
+        return f"{day:08}T{time_of_day:09}-{secrets.token_hex(4)}"
 
 
 class Recorder:
@@ -25,13 +39,14 @@ class Recorder:
         self, project: Project, versions: Mapping[str, str], run: str = "", queue_seconds: float | None = None
     ) -> None:
         """A Slurm job is part of its submit host's `run`."""
-        self.project, self.id, self._queue_seconds = project, run or _new_id(), queue_seconds
+        self._ids = _Ids(project)
+        self.project, self.id, self._queue_seconds = project, run or self._ids.new(), queue_seconds
         self._versions = {"snakemake-tee": __version__, "linux": platform.release(), **versions}
         self.cancelled = False
 
     def new_record(self, job: Job, confidential: bool) -> Record:
         return Record(
-            id=_new_id(),
+            id=self._ids.new(),
             run=self.id,
             started=datetime.now(UTC),
             rule=job.rule,
