@@ -140,10 +140,15 @@ class Step:
     def _read_log(self) -> str:
         return os.pread(self._log.fileno(), _LOG_BYTES, 0).decode(errors="replace")
 
+    def _explained(self, fault: Mapping[str, Any]) -> TeeError:
+        """Names a file as the Snakefile would."""
+        path = fault["path"] and fault["path"].removeprefix(f"{self._project.root}/")
+        return from_fault({**fault, "path": path})
+
     def _early_end(self, heard: Mapping[str, Any]) -> TeeError:
         said = heard["remarks"] + self._read_log()
         if fault := heard.get("fault"):
-            return from_fault(fault)
+            return self._explained(fault)
         if said.startswith('{"fault"'):
             return from_fault(json.loads(said)["fault"])
         status = heard.get("exit_status", self.process.returncode)
@@ -155,7 +160,7 @@ class Step:
     def _failure(self, receipt: Receipt, staged: placement.Staged) -> TeeError:
         fault, status = receipt.predicate.fault, receipt.predicate.exit_status
         if fault and fault["kind"] not in _VAGUE_FAULTS:
-            return from_fault(fault)
+            return self._explained(fault)
         logs = (self._spec.console, *self._record.logs)
         console = self._broker.read_logs([staged[name]["location"] for name in logs if name in staged])
         cause = self._launcher.explain(self._spec, self._read_log(), console, status or 1)

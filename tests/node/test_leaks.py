@@ -29,9 +29,12 @@ def files_with_marker(lab):
 
 
 def has_spread(lab):
-    """Gramine hides its processes' arguments, and the sandbox its files' names."""
+    """Gramine hides its processes' arguments, so there the sign is the job's one large file."""
     sleeping = any(process.info["cmdline"][-1:] == ["987"] for process in lab.processes())
-    return sleeping or any(lab.project.glob(".tee/work/*/job/sorted"))
+    with contextlib.suppress(FileNotFoundError):
+        return sleeping or any(
+            file.stat().st_size > 8e6 for file in lab.project.glob(".tee/work/*/job/file-*")
+        )
 
 
 @pytest.fixture
@@ -59,7 +62,7 @@ def test_no_marker_after_success_or_failure(marked, ending):
 @pytest.mark.parametrize("how", ["ctrl-c", "interrupt", "kill", "kill the runner"])
 def test_no_marker_mount_or_process_during_or_after_a_killed_run(marked, how):
     lab = marked
-    lab.rule(f"{SPREAD}; sleep 987", extra="log: 'log'")
+    lab.rule(f"{SPREAD}; head -c 16M /dev/zero > large; sleep 987", extra="log: 'log'")
     with lab.start(*lab.snakemake_command()) as snakemake:
         try:
             wait_until(lambda: has_spread(lab))

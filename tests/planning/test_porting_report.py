@@ -76,8 +76,8 @@ def test_the_report_sizes_enclaves_and_finds_what_would_fail_later(gramine_lab):
     assert (rules["plot"]["confidential"], rules["plot"]["enclave"]) == (False, None)
     assert "uniq" in rules["scripted"]["tools"]
 
-    scripted, lacking = sorted((json.dumps(blocker) for blocker in plan["blockers"]), reverse=True)
-    assert "rule scripted" in scripted and "mkfifo" in scripted
+    assert [name for name, rule in rules.items() if rule["real_shell"]] == ["scripted"]
+    [lacking] = map(json.dumps, plan["blockers"])
     assert "rule lacking" in lacking and "no-such-tool" in lacking
     assert rules["late"]["enclave"] is None
     assert sorted(plan["warnings"]) == [

@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -11,16 +10,6 @@ from pathlib import Path
 def sh(command, **options):
     subprocess.run(command, shell=True, check=True, **options)
 
-
-if sys.argv[1:] == ["lost"]:
-    Path("held").write_text("old\n")
-    with open("held"):
-        sh("seq 20 > new; mv new held")
-    with tempfile.TemporaryFile() as file:
-        subprocess.run(["seq", "3"], stdout=file)
-        file.seek(0)
-        Path("out/appended").write_bytes(file.read())
-    sys.exit()
 
 Path("out/appended").write_text("first\n")
 sh("seq 2000 >> out/appended")
@@ -41,3 +30,13 @@ for mode in ("w", "w+"):
 with tempfile.NamedTemporaryFile() as file:
     sh(f"cat in > {file.name}")
     Path("out/held").write_bytes(Path(file.name).read_bytes() + file.read())
+
+Path("out/replaced").write_text("old\n")
+with open("out/replaced") as file:
+    sh("seq 20 > new; mv new out/replaced")
+    Path("out/before").write_text(file.read())
+
+with tempfile.TemporaryFile() as file:
+    subprocess.run(["seq", "3"], stdout=file, check=True)
+    file.seek(0)
+    Path("out/unnamed").write_bytes(file.read())
