@@ -33,7 +33,7 @@ def has_spread(lab):
     sleeping = any(process.info["cmdline"][-1:] == ["987"] for process in lab.processes())
     with contextlib.suppress(FileNotFoundError):
         return sleeping or any(
-            file.stat().st_size > 8e6 for file in lab.project.glob(".tee/work/*/job/file-*")
+            file.stat().st_size > 8e6 for file in lab.project.glob(".tee/work/*/raw/file-*")
         )
 
 
