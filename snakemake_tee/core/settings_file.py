@@ -8,7 +8,7 @@ import yaml
 
 from snakemake_tee.core.errors import TeeError
 
-_MAX_BYTES = 1 << 20
+MAX_BYTES = 1 << 20
 _MAX_VALUES = 1 << 20
 _REMEDY = "Correct it; quote patterns that start with * or {."
 
@@ -51,7 +51,7 @@ def _check(root: yaml.Node, unique_keys: bool) -> None:
 
 def read(path: Path, title: object, *, unique_keys: bool) -> Any:
     """Without `unique_keys`, the last of two equal keys counts."""
-    if path.stat().st_size > _MAX_BYTES:
+    if path.stat().st_size > MAX_BYTES:
         raise TeeError(f"{title} is larger than 1 MiB", "Use patterns in place of long lists of files.")
     try:
         with path.open("rb") as file:

@@ -3,7 +3,7 @@
 import pytest
 from lab import is_sealed
 
-from snakemake_tee.core import policy
+from snakemake_tee.core import policy, settings_file
 from snakemake_tee.core.errors import TeeError
 
 CHAIN = """
@@ -188,7 +188,7 @@ def test_a_bad_policy_stops_the_run(chain):
         ("tee.yaml", "release: ['../x']", "without `..`"),
         ("tee.yaml", "version: 2", "`version`"),
         ("tee.yaml", "- a", "must hold settings"),
-        pytest.param("tee.yaml", "#" * (policy.MAX_BYTES + 1), "larger than 1 MiB", id="huge"),
+        pytest.param("tee.yaml", "#" * (settings_file.MAX_BYTES + 1), "larger than 1 MiB", id="huge"),
         ("tee.yml", "sealed: [a]", "Rename it"),
     ],
 )
