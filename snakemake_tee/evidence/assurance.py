@@ -1,13 +1,15 @@
 """What protected a step. Anyone can say that nothing did; only a quote that passes `attested` says more."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from snakemake_tee.core.attestation_policy import AttestationPolicy
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.evidence.collateral import Collateral
-from snakemake_tee.evidence.verifier import verify_quote
 from snakemake_tee.protocol.grants import Attested, Measurement
 from snakemake_tee.protocol.messages import BrokerPlace, Evidence
+
+if TYPE_CHECKING:
+    from snakemake_tee.evidence.collateral import Collateral
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,15 @@ def simulated(policy: AttestationPolicy, backend: str) -> Assurance:
 def attested(
     evidence: Evidence,
     expected: Measurement,
-    collateral: Collateral,
+    collateral: "Collateral",
     policy: AttestationPolicy,
     at: int,
     test_root: bytes | None = None,
 ) -> Assurance:
     """Raises unless the evidence has a quote that was good at the Unix time `at`."""
+    # It is slow to load, and most runs check no quote.
+    from snakemake_tee.evidence.verifier import verify_quote
+
     by_intel = verify_quote(
         bytes.fromhex(evidence.quote or ""),
         collateral,

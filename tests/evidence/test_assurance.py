@@ -9,7 +9,7 @@ from minting import Authority
 from snakemake_tee.backends import registry
 from snakemake_tee.core.attestation_policy import AttestationPolicy
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.evidence import assurance
+from snakemake_tee.evidence import assurance, verifier
 from snakemake_tee.evidence.assurance import Assurance
 from snakemake_tee.evidence.collateral_source import CollateralSource
 from snakemake_tee.protocol.messages import Evidence
@@ -38,10 +38,10 @@ def check(tmp_path):
 def as_if_by_intel(monkeypatch):
     """No quote for our report data can lead to Intel's root without SGX. Every other check still runs."""
 
-    def verify(*arguments, real=assurance.verify_quote, **options):
+    def verify(*arguments, real=verifier.verify_quote, **options):
         return replace(real(*arguments, **options), intel_root=True)
 
-    monkeypatch.setattr(assurance, "verify_quote", verify)
+    monkeypatch.setattr(verifier, "verify_quote", verify)
 
 
 def test_the_default_is_nothing_and_no_argument_makes_it_more():

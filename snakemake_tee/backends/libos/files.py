@@ -7,9 +7,6 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import rsa
-
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.toolset.cache import FileCache
 
@@ -40,6 +37,9 @@ def private_copy(source: str | Path, copy: str | Path) -> None:
 @functools.cache
 def throwaway_key() -> bytes:
     """One for each process, since finding the primes takes longer than signing. SGX fixes both numbers."""
+    from cryptography.hazmat.primitives import serialization
+    from cryptography.hazmat.primitives.asymmetric import rsa
+
     key = rsa.generate_private_key(public_exponent=3, key_size=3072)
     return key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
