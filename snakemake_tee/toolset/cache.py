@@ -26,6 +26,10 @@ from snakemake_tee.toolset.elf import MAGIC, Elf, parse_elf
 _SETTLE_NS = 2_000_000_000
 
 
+def is_settled(changed_ns: int, now_ns: int) -> bool:
+    return now_ns - changed_ns > _SETTLE_NS
+
+
 class Facts(NamedTuple):
     sha256: str
     elf: Elf | None
@@ -58,7 +62,7 @@ class FileCache:
             entry = shard.get(name)
             if entry and entry[0] == stamp:
                 return Facts(entry[1], Elf(*entry[2]) if entry[2] else None)
-            settled = time.time_ns() - status.st_ctime_ns > _SETTLE_NS
+            settled = is_settled(status.st_ctime_ns, time.time_ns())
             facts = _examine(path)
         except OSError as error:
             raise TeeError(

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from snakemake_tee.core.tools import ToolFile
 from snakemake_tee.toolset.cache import Facts, FileCache
+from snakemake_tee.toolset.surveys import remembered
 
 SHELLS = frozenset({"sh", "bash", "dash"})
 
@@ -16,6 +17,7 @@ class Collection:
         self.cache = cache
         self.files: dict[str, ToolFile] = {}
         self.trees: set[str] = set()
+        self._plain: dict[str, str | None] = {}
 
     def add(self, source: str, path: str | None = None, *, pinned: bool = False) -> Facts:
         """Add the host's `source`, to be opened inside as `path`, or else under the same name."""
@@ -31,15 +33,35 @@ class Collection:
             self.files[path] = ToolFile(path, source, facts.sha256, pinned)
         return facts
 
+    def add_plain(self, paths: Iterable[str]) -> list[str]:
+        """Add those that a walk found to be no ELF files, which is quick, and return the others."""
+        others = []
+        for path in paths:
+            if not (sha256 := self._plain.get(path)):
+                others.append(path)
+            elif path not in self.files:
+                self.files[path] = ToolFile(path, path, sha256)
+        return others
+
     def walk(self, folder: str, exclude: Iterable[str] = ()) -> list[str]:
         """The readable files under `folder`, through links, but for paths that match `exclude`."""
-        folder = os.path.normpath(folder)
+        folder, exclude = os.path.normpath(folder), sorted(exclude)
         self.trees.add(folder)
-        excluded = re.compile("|".join(map(fnmatch.translate, exclude)) or "$^")
-        return list(_walk(folder, excluded, frozenset()))
+
+        def survey(grounds: list[str]) -> dict[str, str | None]:
+            excluded = re.compile("|".join(map(fnmatch.translate, exclude)) or "$^")
+            found = {path: self.cache.facts(path) for path in _walk(folder, excluded, frozenset(), grounds)}
+            return {path: None if facts.elf else facts.sha256 for path, facts in found.items()}
+
+        hashes = remembered(["walk", folder, exclude], survey)
+        self._plain |= hashes
+        return list(hashes)
 
 
-def _walk(folder: str, excluded: re.Pattern[str], above: frozenset[tuple[int, int]]) -> Iterator[str]:
+def _walk(
+    folder: str, excluded: re.Pattern[str], above: frozenset[tuple[int, int]], seen: list[str]
+) -> Iterator[str]:
+    seen.append(folder)
     if not os.access(folder, os.R_OK | os.X_OK) or os.path.exists(os.path.join(folder, "CACHEDIR.TAG")):
         return
     status = os.stat(folder)
@@ -53,6 +75,8 @@ def _walk(folder: str, excluded: re.Pattern[str], above: frozenset[tuple[int, in
         if excluded.match(entry.path) or not entry.name.isprintable():
             continue
         if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
-            yield from _walk(entry.path, excluded, above | {identity})
-        elif os.access(entry, os.R_OK) and entry.is_file():
+            yield from _walk(entry.path, excluded, above | {identity}, seen)
+            continue
+        seen.append(entry.path)
+        if os.access(entry, os.R_OK) and entry.is_file():
             yield entry.path

@@ -180,15 +180,15 @@ class _Finder:
             self.add_command(name, required=False)
 
     def add_data(self, paths: Iterable[str], inherited: tuple[str, ...] = ()) -> None:
-        for path in paths:
-            if path in self.data:
-                continue
-            self.data.add(path)
+        new = [path for path in dict.fromkeys(paths) if path not in self.data]
+        self.data.update(new)
+        for path in self.collection.add_plain(new):
             if os.path.basename(path) in SHELLS and self.collection.cache.facts(path).elf:
                 continue
             if elf := self.collection.add(path).elf:
                 self.libraries.add_plugin(path, elf, inherited)
-            elif path.endswith(".jar"):
+        for path in new:
+            if path.endswith(".jar"):
                 self.add_data(class_path(path))
 
     def apply(
@@ -237,7 +237,7 @@ class _Finder:
             self.add_data(locales.add_converters(self.collection, self.runtime))
         locales.add_time_zones(self.collection, self.runtime, environment, text)
         return ToolSet(
-            files=tuple(file for _, file in sorted(self.collection.files.items())),
+            files=tuple(self.collection.files[path] for path in sorted(self.collection.files)),
             trees=tuple(sorted(self.collection.trees)),
             library_folders=self.libraries.folders(),
             environment=dict(sorted(self.variables.items())),

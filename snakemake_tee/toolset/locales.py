@@ -84,9 +84,7 @@ _FONTS_BY_THE_LIBRARY = ("../etc/fonts", "../share/fontconfig", "../fonts")
 
 def font_files(collection: Collection) -> list[str]:
     """None unless the tools use fontconfig. Without them a tool draws other pictures, and may not say so."""
-    homes = [
-        os.path.dirname(path) for path in collection.files if os.path.basename(path) == "libfontconfig.so.1"
-    ]
+    homes = [os.path.dirname(path) for path in collection.files if path.endswith("/libfontconfig.so.1")]
     folders = [
         os.path.join(home, name) for home in homes for name in (*_SYSTEM_FONTS, *_FONTS_BY_THE_LIBRARY)
     ]

@@ -5,21 +5,23 @@ import json
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from functools import partial
 from importlib.metadata import distributions
+from typing import NamedTuple
+
+from snakemake_tee.toolset.surveys import remembered
 
 # Smaller packages always come along, since others often try to import them without saying so.
 _LARGE_FILES = 100
+_METADATA = ("RECORD", "METADATA", "PKG-INFO", "entry_points.txt", "requires.txt")
 _FOR_DEVELOPERS = re.compile(r"""extra\s*==\s*["'](?:dev|doc|test|lint|typ|check|build|bench)""")
 
 
-@dataclass(frozen=True)
-class _Package:
+class _Package(NamedTuple):
     name: str
-    folders: frozenset[str]
-    commands: frozenset[str]
-    requires: frozenset[str]
+    folders: list[str]
+    commands: list[str]
+    requires: list[str]
     is_large: bool
 
 
@@ -28,7 +30,11 @@ def unreachable(search_path: Sequence[str], text: str) -> set[str]:
 
     Each file takes time to find and to list, in every job.
     """
-    packages = [package for entry in search_path for package in _installed(entry)]
+    packages = [
+        _Package(*package)
+        for entry in search_path
+        for package in remembered(["packages", entry], partial(_installed, entry))
+    ]
     reached = [
         package
         for package in packages
@@ -40,8 +46,9 @@ def unreachable(search_path: Sequence[str], text: str) -> set[str]:
     return {folder for package in packages for folder in package.folders} - kept
 
 
-@cache
-def _installed(folder: str) -> list[_Package]:
+def _installed(folder: str, grounds: list[str]) -> list[_Package]:
+    records = glob.glob(os.path.join(glob.escape(folder), "*[.-][Ii][Nn][Ff][Oo]"))
+    grounds += (folder, *records, *(os.path.join(record, name) for record in records for name in _METADATA))
     packages = []
     for found in distributions(path=[folder]):
         files = [line for line in (found.read_text("RECORD") or "").splitlines() if ".pyc," not in line]
@@ -50,9 +57,9 @@ def _installed(folder: str) -> list[_Package]:
         packages.append(
             _Package(
                 name=_canonical(found.name or ""),
-                folders=frozenset(os.path.join(folder, top) for top in tops if top.isidentifier()),
-                commands=frozenset(found.entry_points.select(group="console_scripts").names),
-                requires=frozenset(map(_canonical, asked)),
+                folders=[os.path.join(folder, top) for top in tops if top.isidentifier()],
+                commands=list(found.entry_points.select(group="console_scripts").names),
+                requires=list(set(map(_canonical, asked))),
                 is_large=len(files) >= _LARGE_FILES,
             )
         )

@@ -6,6 +6,7 @@
 mod commands;
 mod files;
 mod sandbox;
+mod stamps;
 mod supervisor;
 
 use std::process::ExitCode;
@@ -34,6 +35,7 @@ fn run() -> Result<()> {
         Some("measure") => allow_open_files().and_then(|()| supervisor::measure(std::env::args_os().skip(2))),
         Some("check") => commands::check(Transport::receive()?),
         Some("shorten") => commands::shorten(Transport::receive()?),
+        Some("stamp") => stamps::stamp(Transport::receive()?),
         _ => Err(Fault::new(Kind::Message, "this program is started by snakemake-tee; run that instead")),
     }
 }

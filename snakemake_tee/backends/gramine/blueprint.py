@@ -8,7 +8,7 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from hashlib import sha256
-from os.path import basename, dirname
+from os.path import dirname
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +59,7 @@ def draw(job: EnclaveJob, nonce: str, sealed: Mapping[str, InputFacts], around: 
 def _library(tools: ToolSet, name: str) -> ToolFile:
     """The one that a search of the job's library folders finds first."""
     order = {folder: place for place, folder in enumerate(tools.library_folders)}
-    found = [file for file in tools.files if basename(file.path) == name]
+    found = [file for file in tools.files if file.path.endswith(f"/{name}")]
     if not found:
         raise TeeError(f"the tool set lacks {name}, which the runner needs", "Lock again.")
     return min(found, key=lambda file: order.get(dirname(file.path), len(order)))
