@@ -10,7 +10,7 @@ from snakemake_tee.core import stored
 from snakemake_tee.core.errors import combined
 from snakemake_tee.integration.dryrun import with_planner
 from snakemake_tee.integration.porting import porting_report
-from snakemake_tee.planning.porting import PortingReport, RuleReport, Visible
+from snakemake_tee.planning.porting import CLASSES, PortingReport, RuleReport, Visible
 
 _SHOWN = 8
 
@@ -47,15 +47,15 @@ def _as_document(found: PortingReport) -> dict[str, Any]:
         {
             "rule": job.rule,
             "wildcards": job.wildcards,
-            "confidential": reason is not None,
-            "why": reason,
+            "confidential": found.plan.class_of(job),
+            "why": found.plan.why(job),
             "to_run": job.pending,
             "inputs": job.inputs,
             "outputs": [output.path for output in job.outputs],
             "command": job.command,
             "needs": sorted(numbers[before] for before in found.workflow.needs[job]),
         }
-        for job, reason in found.plan.reasons.items()
+        for job in found.plan.reasons
     ]
     fields = {
         "backend": found.launcher.model.name,
@@ -71,7 +71,7 @@ def _as_document(found: PortingReport) -> dict[str, Any]:
 
 def _size(rule: RuleReport) -> str:
     if not (enclave := rule.enclave):
-        return "?" if rule.confidential else "-"
+        return "-" if rule.confidential is False else "?"
     size = f"{enclave.size_mb >> 10} GiB" if enclave.size_mb % 1024 == 0 else f"{enclave.size_mb} MiB"
     return f"{size}, {enclave.thread_slots} slots{', EDMM' if enclave.edmm else ''}"
 
@@ -82,7 +82,7 @@ def _print_rules(found: PortingReport) -> None:
             "rule": rule.rule,
             "jobs": str(rule.jobs),
             "to run": str(rule.to_run),
-            "class": "confidential" if rule.confidential else "public",
+            "class": CLASSES[rule.confidential],
             "threads": str(rule.threads or "?"),
             "enclave": _size(rule),
             "tools": "?" if rule.tools is None else ", ".join(rule.tools) or "-",
@@ -112,9 +112,11 @@ def _some(names: Sequence[str]) -> str:
 
 
 def _print_visible(visible: Visible) -> None:
+    undecided = visible.undecided_outputs
     lines = {
         "Released as plain files": _some(visible.released_files),
         "Outputs of public jobs": _some(visible.public_outputs),
+        **({"Outputs of undecided jobs, if those prove public": _some(undecided)} if undecided else {}),
         "Other plain files": _some(visible.plain_files),
         "Names and sizes of sealed files": _some(visible.sealed_files),
         **{f"Values of {{{name}}}": _some(values) for name, values in visible.wildcards.items()},

@@ -1,7 +1,7 @@
 """Snakemake's jobs as plain data, with their code."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -14,28 +14,36 @@ from snakemake.wrapper import get_script
 
 from snakemake_tee.backends.features import OTHER_SCRIPT, UNSENDABLE
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.core.jobs import Ensure, Job, Output
+from snakemake_tee.core.jobs import UNDECIDED, Ensure, Job, Output
+from snakemake_tee.core.names import lies_in
 from snakemake_tee.core.project import Project
+from snakemake_tee.integration.foresight import attempt, is_pending, must_wait, tentatively
 from snakemake_tee.integration.inline import code_of, obstacle
 from snakemake_tee.protocol.digests import values_text
 
 _OUTPUT_FLAGS = ("service", "update")
 
 
-def describe_all(project: Project, dag: Any) -> dict[Any, Job]:
-    """The jobs that run something, each after those that it depends on."""
-    order = TopologicalSorter({job: dag.dependencies[job] for job in dag.jobs}).static_order()
-    return {job: describe(project, job) for job in order if not job.is_norun}
+def describe_all(project: Project, needs: Mapping[Any, Iterable[Any]]) -> dict[Any, Job]:
+    """The jobs that run something, each after those that it `needs`, as far as they can be known yet."""
+    described, unmade = {}, set[str]()
+    for job in TopologicalSorter(needs).static_order():
+        if not job.is_norun:
+            with tentatively(job, lambda path: lies_in(project.name(path), unmade)):
+                described[job] = one = describe(project, job, early=must_wait(job))
+            unmade.update(output.path for output in one.outputs if one.pending)
+    return described
 
 
-def describe(project: Project, job: Any, as_pending: bool = False) -> Job:
-    pending = as_pending or (job.dag.needrun(job) and not job.dag.finished(job))
+def describe(project: Project, job: Any, as_pending: bool = False, early: bool = False) -> Job:
+    """`early` is for a job that is looked at `tentatively`."""
+    pending = as_pending or is_pending(job)
     outputs = [
         Output(
             project.name(file),
             required=not is_flagged(file, "touch"),
             temporary=is_flagged(file, "temp") or is_flagged(file, "pipe"),
-            ensure=_ensure(job, file) if pending else None,
+            ensure=_ensure(job, file) if pending and not early else None,
         )
         for file in job.output
     ]
@@ -50,7 +58,7 @@ def describe(project: Project, job: Any, as_pending: bool = False) -> Job:
         outputs=tuple(outputs),
         folder=project.name("."),
         # The params of a finished job may be functions of temp() files that are gone.
-        command=job.shellcmd if pending else None,
+        command=_command(job, early) if pending else None,
         params=tuple(_strings([*job.params, *_inline_texts(job)])) if pending else (),
         params_text=values_text(project, list(job.params)) if pending else "[]",
         environment=_environment(job),
@@ -66,6 +74,11 @@ def describe(project: Project, job: Any, as_pending: bool = False) -> Job:
         edmm=_edmm(job) if pending else None,
         attempt=job.attempt,
     )
+
+
+def _command(job: Any, early: bool) -> Any:
+    """An undecided value does not suit a field such as `{params.ratio:.2f}`."""
+    return (attempt(lambda: job.shellcmd) or UNDECIDED) if early and job.is_shell else job.shellcmd
 
 
 def _stored_name(job: Any, file: Any) -> str:
@@ -129,7 +142,7 @@ def _features(job: Any) -> Iterator[str]:
     }
     yield from (feature for feature, present in used.items() if present)
     yield from (f"{flag}()" for flag in _OUTPUT_FLAGS if any(is_flagged(file, flag) for file in job.output))
-    for producer, files in job.dag.dependencies[job].items():
+    for producer, files in job.dag.dependencies.get(job, {}).items():
         if any(is_flagged(file, "service") and file in files for file in producer.output):
             yield "service()"
     if job.is_run and (found := obstacle(job.rule)):

@@ -1,7 +1,7 @@
 """Keeps the plan current while Snakemake runs, and sends each job its way."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -11,10 +11,11 @@ import snakemake
 from snakemake_tee.backends import registry
 from snakemake_tee.backends.launcher import Launcher, launcher_for
 from snakemake_tee.core import policy
-from snakemake_tee.core.errors import combined
+from snakemake_tee.core.errors import TeeError, combined
 from snakemake_tee.core.jobs import Job
 from snakemake_tee.core.project import Project, secret_path
 from snakemake_tee.core.sealed import is_sealed
+from snakemake_tee.integration import checkpoints
 from snakemake_tee.integration.describing import describe, describe_all
 from snakemake_tee.node import workfolder
 from snakemake_tee.node.broker_client import BrokerClient
@@ -51,6 +52,8 @@ class Planner:
             self.project = replace(self.project, scratch=workfolder.in_scratch(settings.scratch))
         self.policy, self.model = policy.load(self.project.root), registry.find(settings.backend)
         self.backend = self.model if for_owner else self.launcher
+        self._for_owner = for_owner
+        self.needs: Mapping[Any, Collection[Any]] = {}
         self.described: dict[Any, Job] = {}
         self.plan = self._replan()
 
@@ -74,9 +77,13 @@ class Planner:
         return "submit-host" if self._settings.slurm and choice == "auto" else "in-process"
 
     def _replan(self) -> Plan:
-        self.described = describe_all(self.project, self.workflow.dag)
-        rules = [rule.name for rule in self.workflow.rules]
-        return make_plan(self.project, self.policy, self.backend, list(self.described.values()), rules)
+        dag, rules = self.workflow.dag, [rule.name for rule in self.workflow.rules]
+        # An approval holds only the jobs that the cluster's Snakemake can ask for.
+        self.needs = dag.dependencies if self._for_owner else checkpoints.whole_graph(dag)
+        self.described = describe_all(self.project, self.needs)
+        awaited = {one: what for job, one in self.described.items() if (what := checkpoints.awaited_by(job))}
+        jobs = list(self.described.values())
+        return make_plan(self.project, self.policy, self.backend, jobs, rules, awaited)
 
     def begin_run(self, say: Callable[[str], None]) -> Run:
         self._raise_blockers()
@@ -101,6 +108,8 @@ class Planner:
         confidential = sum(job.pending for job in self.plan.confidential)
         where, whose = (" on Slurm", "a node's") if self._settings.slurm else ("", "this machine's")
         notes = [f"{confidential} of {pending} jobs are confidential, under {self.model.name}{where}."]
+        if undecided := len(self.plan.undecided):
+            notes.append(f"{undecided} more may be, once their inputs are known.")
         if not self.model.hardware:
             notes.append(f"No hardware protects them: {whose} root can read their data.")
         return [" ".join([*notes, _KEY_PLACES[self.key_place]]), *self.plan.warnings]
@@ -112,16 +121,19 @@ class Planner:
         if (
             planned is None
             or planned.inputs != described.inputs
+            or planned in self.plan.in_doubt
             or (not self.plan.reasons[planned] and self._meets_sealed(described))
         ):
             self.plan = self._replan()
-        self._raise_blockers()
-        return described, self.plan.reasons[self.described[job]] is not None
+        planned = self.described[job]
+        # A job that is due and still undecided, as on a submit host that fetches nothing, runs as public.
+        self._raise_blockers(*self.plan.in_doubt.get(planned, ()))
+        return described, self.plan.reasons[planned] is not None
 
     def _meets_sealed(self, job: Job) -> bool:
         names = (*declared_files(self.project, job), *named_files(self.project, job, Listing(self.project)))
         return any(is_sealed(self.project.path(name)) for name in names)
 
-    def _raise_blockers(self) -> None:
-        if self.plan.blockers:
-            raise combined("snakemake-tee refuses this run:", self.plan.blockers)
+    def _raise_blockers(self, *more: TeeError) -> None:
+        if blockers := [*self.plan.blockers, *more]:
+            raise combined("snakemake-tee refuses this run:", blockers)

@@ -1,19 +1,24 @@
 """What Snakemake would start for each confidential job, found without starting it or touching its files."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import replace
 from types import SimpleNamespace
+from typing import Any
 
 from snakemake.common import mb_to_mib
 from snakemake.executors import local
 from snakemake.iocontainers import ResourceList
 
 from snakemake_tee.core.errors import TeeError, combined
-from snakemake_tee.core.jobs import DescribedJob, Payload
+from snakemake_tee.core.jobs import DescribedJob, Job, Payload
 from snakemake_tee.integration.confidential import run_intercepted
-from snakemake_tee.integration.describing import describe
+from snakemake_tee.integration.describing import describe, source_of
 from snakemake_tee.integration.dispatch import Planner
+from snakemake_tee.integration.foresight import THREADS, must_wait, open_resources, tentatively
 from snakemake_tee.integration.inline import code_of
 from snakemake_tee.integration.overlay import Overlay
+from snakemake_tee.planning.plan import with_undecided_masked
 from snakemake_tee.planning.specifying import specify
 from snakemake_tee.protocol.digests import values_text
 
@@ -25,6 +30,19 @@ _PER_JOB = ("PYTHONDONTWRITEBYTECODE", "TMPDIR", "TMP", "TEMPDIR", "TEMP")
 
 async def _prepare_nothing() -> None:
     pass
+
+
+def _unknown_resources(job: Any) -> Iterator[TeeError]:
+    """Those that a script would get as `<TBD>`. The cluster chooses the memory, within its own bound."""
+    for name in sorted(open_resources(job) - {"mem_mb", "mem_mib", "tmpdir"}):
+        with tentatively(job):
+            is_used = name == THREADS or (not job.is_shell and re.search(rf"\b{name}\b", source_of(job)[0]))
+        if is_used:
+            what = "threads" if name == THREADS else f"resource {name}"
+            yield TeeError(
+                f"rule {job.rule.name} needs a file that does not exist yet, for its {what}",
+                "Make that file in this copy first, or give a fixed value.",
+            )
 
 
 class JobBuilder:
@@ -45,19 +63,29 @@ class JobBuilder:
             if job.is_checkpoint and (planner.plan.reasons[described] or described.pending):
                 cause = f"checkpoint {described.rule} {state}, so the jobs after it are unknown"
                 problems.append(TeeError(cause, remedy))
-        confidential = [describe(planner.project, job, as_pending=True) for job in self._jobs.values()]
-        problems += planner.backend.refusals(confidential)
+        problems += (error for job in self._jobs.values() for error in _unknown_resources(job))
+        problems += planner.backend.refusals(list(map(self._as_pending, self._jobs.values())))
         if problems:
             raise combined("this plan cannot be approved:", problems)
 
     def all_jobs(self) -> list[DescribedJob]:
         """Each with the threads and memory that the workflow gives it."""
-        return [self.job(key, job.threads, None, 1) for key, job in self._jobs.items()]
+        return [self.job(key, self._as_pending(job).threads, None, 1) for key, job in self._jobs.items()]
+
+    def _as_pending(self, job: Any) -> Job:
+        with tentatively(job):
+            described = describe(self._planner.project, job, as_pending=True, early=must_wait(job))
+        return with_undecided_masked(described)
 
     def job(self, key: str, threads: int, mem_mb: int | None, attempt: int) -> DescribedJob:
-        job, workflow = self._jobs[key], self._planner.workflow
+        job = self._jobs[key]
         job.attempt = attempt
-        resources = dict(job.resources.items()) | {"_cores": threads}
+        with tentatively(job):
+            return self._build(job, threads, mem_mb)
+
+    def _build(self, job: Any, threads: int, mem_mb: int | None) -> DescribedJob:
+        workflow = self._planner.workflow
+        resources = dict(job.resources.items()) | {THREADS: threads}
         if mem_mb is not None and mem_mb != resources.get("mem_mb"):
             resources |= {"mem_mb": mem_mb, "mem_mib": mb_to_mib(mem_mb)}
         if self._temporary_folder:

@@ -7,8 +7,11 @@ from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob, Job
 from snakemake_tee.integration.describing import describe
 from snakemake_tee.integration.dispatch import Planner
+from snakemake_tee.integration.foresight import THREADS, open_resources
 from snakemake_tee.integration.job_builder import JobBuilder
 from snakemake_tee.planning.porting import PortingReport, Workflow
+
+_SIZES = {THREADS: "threads", "mem_mb": "memory"}
 
 
 @contextmanager
@@ -34,15 +37,16 @@ def porting_report(planner: Planner) -> PortingReport:
         with _users_code():
             return builder.job(job.key, as_pending(job).threads, None, 1)
 
-    def is_sized(job: Job) -> bool:
-        return not isinstance(originals[job].resources.get("mem_mb"), str)
+    def lacks(job: Job) -> list[str]:
+        with _users_code():
+            return [_SIZES[name] for name in open_resources(originals[job]) if name in _SIZES]
 
     needs = {
-        job: [described[before] for before in workflow.dag.dependencies[original] if before in described]
+        job: [described[before] for before in planner.needs[original] if before in described]
         for original, job in described.items()
     }
     known = Workflow(
-        needs, sorted(map(str, workflow.config)), sorted(workflow.envvars), as_pending, build, is_sized
+        needs, sorted(map(str, workflow.config)), sorted(workflow.envvars), as_pending, build, lacks
     )
     result = PortingReport(planner.project, planner.policy, planner.launcher, planner.plan, known)
     waiting = {job.rule for original, job in described.items() if original.is_checkpoint and job.pending}

@@ -2,8 +2,8 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -18,14 +18,26 @@ from snakemake_tee.core.sealed import check_name, files_in, is_sealed
 from snakemake_tee.planning import discovery
 
 _SEAL_IT = "Move it out of the project and `snakemake-tee seal` it, or list it under `allow_plain`."
+_STORAGE = "files from storage"
 
 
 @dataclass(frozen=True)
 class Plan:
     reasons: dict[Job, str | None]
-    """Why each job is confidential, or None for a public one, in the order of their dependencies."""
+    """Why each job is confidential, or None if nothing says so yet, in the order of their dependencies."""
     blockers: list[TeeError]
     warnings: list[str]
+    undecided: dict[Job, str] = field(default_factory=dict)
+    """The jobs that are not known to be public either, with what each waits for."""
+    in_doubt: dict[Job, list[TeeError]] = field(default_factory=dict)
+    """Those of them that may stop the run by proving public, with what refuses each if it stays undecided."""
+
+    def class_of(self, job: Job) -> bool | None:
+        """Whether it is confidential, or None if that is undecided."""
+        return None if job in self.undecided else self.reasons[job] is not None
+
+    def why(self, job: Job) -> str | None:
+        return f"waits for {self.undecided[job]}" if job in self.undecided else self.reasons[job]
 
     @property
     def confidential(self) -> list[Job]:
@@ -33,16 +45,26 @@ class Plan:
 
 
 def make_plan(
-    project: Project, policy: Policy, backend: Model | Launcher, jobs: Sequence[Job], rules: Collection[str]
+    project: Project,
+    policy: Policy,
+    backend: Model | Launcher,
+    jobs: Sequence[Job],
+    rules: Collection[str],
+    awaited: Mapping[Job, str],
 ) -> Plan:
-    """`jobs` come after those that they depend on. A launcher also refuses what its machine cannot run."""
+    """`jobs` come after those that they depend on. A launcher also refuses what its machine cannot run.
+
+    `awaited` says what is to give a job more inputs, such as a checkpoint.
+    """
     reasons = _classify(project, policy, jobs)
     pending = [job for job, reason in reasons.items() if reason and job.pending]
-    unknown = _awaiting_storage(project, reasons)
+    undecided = _undecided(project, policy, reasons, awaited)
+    decided = {job: reason for job, reason in reasons.items() if job not in undecided}
     blockers = [
         *policy.unknown_rules(rules),
         *_forgotten_files(project, policy, reasons),
-        *_mixed_rules(policy, {job: reason for job, reason in reasons.items() if job not in unknown}),
+        *(error for job, reason in decided.items() if not reason for error in _plain_outputs(policy, job)),
+        *_mixed_rules(policy, decided),
         *(error for job in pending for out in job.outputs for error in raised_by(check_name, out.path)),
         *backend.refusals(list(map(with_undecided_masked, pending))),
     ]
@@ -50,21 +72,50 @@ def make_plan(
     model = backend if isinstance(backend, Model) else backend.model
     if model.hardware and not model.can_protect:
         warnings.append(f"{model.name} cannot prove which code runs: a root who alters a job can read it.")
-    if waiting := sum(job.pending for job in unknown):
+    if waiting := sum(job.pending and what == _STORAGE for job, what in undecided.items()):
         warnings.append(
             f"{waiting} jobs count as public until their files have come from storage. "
             f"List those files under `sealed` in {FILE_NAME}, so that a plain one is caught."
         )
-    return Plan(reasons, distinct(blockers), warnings)
+    unmixed = {job.rule for job, reason in reasons.items() if reason}.difference(policy.allow_mixed)
+    if_public = {job: list(_plain_outputs(policy, job)) for job in undecided}
+    in_doubt = {job: errors for job, errors in if_public.items() if errors or job.rule in unmixed}
+    pending_only = {job: what for job, what in undecided.items() if job.pending}
+    return Plan(reasons, distinct(blockers), warnings, pending_only, in_doubt)
 
 
-def _awaiting_storage(project: Project, reasons: dict[Job, str | None]) -> set[Job]:
-    """The jobs that seem public, and depend on a file that has not been fetched."""
-    jobs, is_known = set(), dict[str, bool]()
+def _undecided(
+    project: Project, policy: Policy, reasons: dict[Job, str | None], awaited: Mapping[Job, str]
+) -> dict[Job, str]:
+    """The jobs that seem public, but may yet get a sealed file, with what each waits for."""
+    jobs: dict[Job, str] = {}
+    made: set[str] = set()
+    doubtful: dict[str, str] = {}
+    """The outputs of those jobs that would stay sealed."""
+    holders: dict[str, str] = {}
+    """Folders above those outputs."""
+
+    def waits_for(job: Job) -> str | None:
+        if job in awaited:
+            return awaited[job]
+        for name in job.inputs:
+            if name in job.stored and name not in made and not project.path(name).exists():
+                return _STORAGE
+            above = map(doubtful.get, (name, *folders_above(name))) if doubtful else ()
+            if what := holders.get(name) or next(filter(None, above), None):
+                return what
+        if UNDECIDED in job.params_text or job.command == UNDECIDED:
+            return f"the files on which the params of rule {job.rule} depend"
+        return None
+
     for job in (job for job, reason in reasons.items() if not reason):
-        if not all(is_known.get(n, n not in job.stored or project.path(n).exists()) for n in job.inputs):
-            jobs.add(job)
-        is_known |= {output.path: job not in jobs for output in job.outputs}
+        if what := waits_for(job):
+            jobs[job] = what
+        for output in job.outputs:
+            made.add(output.path)
+            if what and not policy.releases(job.policy_name(output.path)):
+                doubtful[output.path] = what
+                holders.update(dict.fromkeys(folders_above(output.path), what))
     return jobs
 
 
@@ -141,11 +192,6 @@ def _forgotten_files(project: Project, policy: Policy, reasons: dict[Job, str | 
 
     for job, reason in reasons.items():
         for output in job.outputs:
-            if not reason and policy.expects_sealed(job.policy_name(output.path)):
-                yield TeeError(
-                    f"rule {job.rule} is public, but writes where {FILE_NAME} says that files are sealed",
-                    f"List the rule under `confidential`, or {output.path} under `allow_plain`.",
-                )
             is_released = policy.releases(job.policy_name(output.path))
             if reason and not (job.pending or is_released or project.path(output.path).is_symlink()):
                 for name in _plain_files(project, policy, output.path):
@@ -154,6 +200,15 @@ def _forgotten_files(project: Project, policy: Policy, reasons: dict[Job, str | 
                             f"{name} is a plain file, but the confidential rule {job.rule} makes it",
                             f"Delete it, or remake it sealed with `--forcerun {job.rule}`.",
                         )
+
+
+def _plain_outputs(policy: Policy, public_job: Job) -> Iterator[TeeError]:
+    for output in public_job.outputs:
+        if policy.expects_sealed(public_job.policy_name(output.path)):
+            yield TeeError(
+                f"rule {public_job.rule} is public, but writes where {FILE_NAME} says that files are sealed",
+                f"List the rule under `confidential`, or {output.path} under `allow_plain`.",
+            )
 
 
 def _mixed_rules(policy: Policy, reasons: dict[Job, str | None]) -> Iterator[TeeError]:

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -18,6 +18,7 @@ from snakemake_tee.toolset import for_job
 from snakemake_tee.toolset.activation import activated, which
 from snakemake_tee.toolset.commands import analyse
 
+CLASSES = {True: "confidential", False: "public", None: "undecided"}
 ALWAYS_VISIBLE = (
     "the workflow's code, commands and params",
     "each job's timing, threads, memory and exit status",
@@ -27,10 +28,10 @@ ALWAYS_VISIBLE = (
 
 @dataclass
 class RuleReport:
-    """A rule's confidential jobs, or its public ones. The details are those of the largest."""
+    """A rule's confidential, public or undecided jobs. The details are those of the largest."""
 
     rule: str
-    confidential: bool
+    confidential: bool | None
     why: str
     jobs: int
     to_run: int
@@ -50,6 +51,7 @@ class Visible:
     """Their names and sizes only."""
     released_files: list[str]
     public_outputs: list[str]
+    undecided_outputs: list[str]
     plain_files: list[str]
     """All others in the project, declared or not, and inputs outside it."""
     wildcards: dict[str, list[str]]
@@ -68,8 +70,8 @@ class Workflow:
     as_pending: Callable[[Job], Job]
     """With its command and resources, even if it is up to date."""
     build: Callable[[Job], DescribedJob]
-    is_sized: Callable[[Job], bool]
-    """Whether its memory is known yet."""
+    lacks: Callable[[Job], Collection[str]]
+    """Which of `threads` and `memory` are not known yet."""
 
 
 @dataclass
@@ -88,15 +90,15 @@ class PortingReport:
 
     def _check_rules(self) -> list[RuleReport]:
         """Adds to `blockers` what would otherwise be found only when a job is due."""
-        groups: dict[tuple[str, bool], list[Job]] = defaultdict(list)
-        for job, reason in self.plan.reasons.items():
-            groups[job.rule, reason is not None].append(job)
+        groups: dict[tuple[str, bool | None], list[Job]] = defaultdict(list)
+        for job in self.plan.reasons:
+            groups[job.rule, self.plan.class_of(job)].append(job)
         for error in raised_by(self.launcher.check) if self.plan.confidential else ():
             self._runs_here = False
             self.warnings.append(f"this machine cannot run {self.launcher.model.name}: {error.cause}")
         reports = []
         for (rule, confidential), jobs in groups.items():
-            why = self.plan.reasons[jobs[0]] or "reads nothing sealed"
+            why = self.plan.why(jobs[0]) or "reads nothing sealed"
             reports.append(RuleReport(rule, confidential, why, len(jobs), sum(job.pending for job in jobs)))
             largest = max(jobs, key=lambda job: (job.pending, job.mem_mb or 0, job.threads))
             for error in raised_by(self._detail, reports[-1], largest):
@@ -105,8 +107,11 @@ class PortingReport:
 
     def _detail(self, report: RuleReport, planned: Job) -> None:
         """Fills in what it can, and raises if the rest cannot be known yet."""
-        job = with_undecided_masked(self.workflow.as_pending(planned))
-        report.threads = job.threads
+        job, lacking = self.workflow.as_pending(planned), self.workflow.lacks(planned)
+        report.threads = None if "threads" in lacking else job.threads
+        if job.command == UNDECIDED:
+            raise _not_yet("command")
+        job = with_undecided_masked(job)
         if job.command:
             report.tools = _shown(analyse(job.command).commands)
         # A feature that the backend refuses might run for real if its command were built.
@@ -134,9 +139,9 @@ class PortingReport:
             return
         if missing:
             self.warnings.append(f"rule {job.rule} names {', '.join(missing)}, which is not installed here")
-        if report.enclave and not self.workflow.is_sized(planned):
+        if report.enclave and lacking:
             report.enclave = None
-            raise TeeError("its memory depends on a file that is not there yet", "Plan again later.")
+            raise _not_yet("memory" if "memory" in lacking else "number of threads")
 
     def _find_tools(self, report: RuleReport, spec: DescribedJob) -> list[str]:
         """Returns those that the job needs and would not find."""
@@ -154,9 +159,11 @@ class PortingReport:
         return missing
 
     def visible(self) -> Visible:
-        public = [name for name, job in self._outputs.items() if not self.plan.reasons[job]]
-        confidential = self._outputs.keys() - public
-        released = set(filter(self.policy.releases, confidential))
+        public, confidential, undecided = (
+            {name for name, job in self._outputs.items() if self.plan.class_of(job) is kind}
+            for kind in (False, True, None)
+        )
+        released = set(filter(self.policy.releases, confidential | undecided))
         sealed, plain = list(confidential - released), []
         inputs = {name for job in self.plan.reasons for name in job.inputs}
         for name in (inputs | self._present()).difference(self._outputs):
@@ -173,6 +180,7 @@ class PortingReport:
             sealed_files=sorted(sealed),
             released_files=sorted(released),
             public_outputs=sorted(public),
+            undecided_outputs=sorted(undecided - released),
             # Sample sheets and notes tend to lie near the top.
             plain_files=sorted(plain, key=lambda name: (name.startswith("."), name.count("/"), name)),
             wildcards={wildcard: sorted(values) for wildcard, values in sorted(wildcards.items())},
@@ -188,6 +196,10 @@ class PortingReport:
             prefix = f"{folder}/".removeprefix(f"{self.project.root}/")
             names.update(prefix + file for file in files)
         return names
+
+
+def _not_yet(what: str) -> TeeError:
+    return TeeError(f"its {what} depends on a file that is not there yet", "Plan again later.")
 
 
 def _shown(commands: Iterable[str]) -> list[str]:
