@@ -10,14 +10,17 @@ from typing import Literal, Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from snakemake_tee.audit.chain import Chain, copy_holding
+from snakemake_tee.audit.chain import Chain
+from snakemake_tee.audit.findings import Finding, forged, judged, uncheckable
+from snakemake_tee.audit.spot_checks import copy_holding
 from snakemake_tee.core import stored
 from snakemake_tee.core.errors import TeeError, combined, raised_by
 from snakemake_tee.core.project import RECEIPT_FILE, Project
-from snakemake_tee.core.sealed import files_in, sha256_of
+from snakemake_tee.core.sealed import OwnInput, Stamp, files_in, sha256_of
 from snakemake_tee.protocol import dsse
-from snakemake_tee.protocol.approval import Approval, Trust, save_approval
+from snakemake_tee.protocol.approval import Approval, save_approval
 from snakemake_tee.protocol.messages import Hex32, Message
+from snakemake_tee.protocol.trust import Trust
 
 BUNDLE_TYPE = "application/vnd.snakemake-tee.bundle.v1+json"
 LIST_FILE = ".tee/bundle.json"
@@ -57,25 +60,41 @@ class BundleChain(Chain):
         approval = (
             Approval.read(Project(folder).approvals, bundle.approval, owner) if bundle.approval else None
         )
-        super().__init__(Project(folder), Trust(owner, approval, bundle.pinned))
+        inputs = {identity: OwnInput(name, 0) for name, identity in bundle.pinned.items()}
         self._files = bundle.files
         self._versions = {file.name: file.version for file in bundle.files.values()}
+        super().__init__(Project(folder), Trust(owner, approval, inputs))
+        released = (
+            one.name for step in self.steps for one in step.receipt.subject if not one.annotations.key_id
+        )
+        self._released = {now for name in released for now, _ in self.moves.later(name, None)}
 
-    def problems(self) -> Iterator[TeeError]:
+    def findings(self) -> Iterator[Finding]:
         for place, file in self._files.items():
             path = self.project.path(place)
             if not path.is_file():
-                yield TeeError(f"{place} is missing", _ASK_AGAIN)
+                yield uncheckable(f"{place} is missing", _ASK_AGAIN)
             elif sha256_of(path) != file.sha256:
-                yield TeeError(f"{place} is not the file that the owner bundled", _ASK_AGAIN)
+                yield forged(f"{place} is not the file that the owner bundled", _ASK_AGAIN)
         yield from self.broken_links()
 
-    def broken_links(self) -> Iterator[TeeError]:
+    def broken_links(self) -> Iterator[Finding]:
         for name in self._versions:
-            yield from (TeeError(error.cause, _ASK_AGAIN) for error in raised_by(self.check_file, name))
+            for finding in map(judged, raised_by(self.check_file, name)):
+                finding.remedy = _ASK_AGAIN
+                yield finding
+
+    def identity(self, name: str) -> str | None:
+        return None if name in self._released else self._versions.get(name)
+
+    def _stamp(self, name: str) -> Stamp | None:
+        return None
 
     def _version(self, name: str) -> str | None:
         return self._versions.get(name)
+
+    def link_text(self, name: str) -> str | None:
+        return None
 
 
 class Packer:
@@ -84,7 +103,7 @@ class Packer:
     def __init__(self, project: Project, trust: Trust, identities: Mapping[Path, str | None]) -> None:
         """`identities` are those of the headers that were opened, and None for released files."""
         self._owner, self._approval = trust.owner, trust.approval
-        self._copy = copy_holding(next(iter(identities)), project)
+        self._copy = copy_holding(next(iter(identities)).parent, project)
         self._versions: dict[Path, str] = {}
         chain, problems = Chain(self._copy, trust), []
         for file, identity in identities.items():
@@ -98,14 +117,22 @@ class Packer:
         for step in chain.verified:
             read |= step.receipt.predicate.inputs
             versions.update(step.receipt.predicate.inputs.values())
-        self._pinned = {name: identity for name, identity in chain.pinned.items() if identity in versions}
+        originals = set(map(chain.moves.original, versions))
+        self._pinned = {
+            own.name: identity
+            for identity, own in chain.inputs.items()
+            if own.current and chain.moves.original(identity) in originals
+        }
+        self._moves = chain.moves.documents(
+            [*chain.moves.places_of(versions), *((name, None) for name in read)]
+        )
         # A step that only made a link is not walked, but shows that the link is no forgery.
         self._steps = {*chain.verified, *(step for name in read for step in chain.linkers.get(name, ()))}
 
     def finish(self, folder: Path, written: Mapping[Path, Path], key: Ed25519PrivateKey) -> None:
         """Adds the receipts and the list to a folder that holds what was `written` for each file."""
         inside = Project(folder)
-        needed = {self._copy.steps / step.id / RECEIPT_FILE for step in self._steps}
+        needed = {self._copy.steps / step.id / RECEIPT_FILE for step in self._steps} | self._moves
         attested = filter(None, (step.grant.attested for step in self._steps))
         needed.update(self._copy.collateral / f"{quote.collateral}.json" for quote in attested)
         for path in needed:

@@ -1,223 +1,334 @@
-"""Walks receipts from the results back to the owner's inputs.
+"""Walks receipts from a file back to the owner's inputs.
 
-A file verifies if (1) an authentic receipt names this very version, (2) that step is the approved job,
-(3) its evidence holds, (4) each of its inputs is pinned or verifies in turn, and (5) those inputs that
-are still here are the versions that it read.
+A file verifies if (1) an authentic receipt names this very version, (2) the file has its whole length,
+(3) its job has not made it again since, and (4) that step holds. A step holds if (5) it is the approved job,
+(6) its evidence is good, (7) each input is the owner's or comes from a step that holds, and (8) those inputs
+that are still here are the versions that it read.
 """
 
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
-from pathlib import Path, PurePosixPath
 
 from snakemake_tee.audit.archive import ArchivedStep, Protection, read_steps
-from snakemake_tee.core.errors import TeeError, raised_by
-from snakemake_tee.core.names import lies_in
-from snakemake_tee.core.project import PUBLIC_KEY, Project
-from snakemake_tee.core.sealed import FOLDER_MARKER, files_in, identity_of, sha256_of
+from snakemake_tee.audit.findings import RERUN, Finding, forged, outdated, uncheckable
+from snakemake_tee.audit.history import Journal, Moves
+from snakemake_tee.core.errors import raised_by
+from snakemake_tee.core.names import folders_above, lies_in
+from snakemake_tee.core.project import Project
+from snakemake_tee.core.sealed import OwnInput, Stamp, sealed_length, sha256_of, stamp_of
 from snakemake_tee.evidence.assurance import Assurance
-from snakemake_tee.protocol.approval import Trust
+from snakemake_tee.protocol.trust import Trust
 
-_RERUN = "Make it again with the broker, using --forcerun."
-
-
-def _made_at(step: ArchivedStep, output: str | None) -> list[str]:
-    names = (*step.receipt.versions, *step.receipt.predicate.links)
-    return [name for name in names if output is None or lies_in(name, [output])]
+NO_RECEIPT = (
+    "If a job made it, copy `.tee` from where that ran, or make it again. If you sealed it, restore the "
+    "inventory or run `snakemake-tee inventory rebuild`. Otherwise remove it."
+)
+_FRAMES_A_STEP = 5
 
 
 class Chain:
-    """Without an approval, `pinned` is the owner's inventory, and any job that the owner granted counts."""
+    """Without an approval, the inputs are the owner's inventory, and any granted job counts."""
 
-    def __init__(self, project: Project, trust: Trust) -> None:
-        self.project, self.approval, self.pinned = project, trust.approval, trust.pinned
-        steps, self.rejected = read_steps(project, trust.owner)
+    def __init__(self, project: Project, trust: Trust, only: Sequence[ArchivedStep] | None = None) -> None:
+        """It reads all the project's steps, unless it is given the `only` ones to use."""
+        self.project, self.approval, self.inputs = project, trust.approval, trust.inputs
+        steps, self.rejected = read_steps(project, trust.owner) if only is None else (only, [])
+        self.steps = sorted(steps, key=lambda step: step.rank, reverse=True)
+        """The latest first, as in every list of steps here."""
+        self.moves, self.journal = Moves(project, trust.owner), Journal(project, trust)
+        self.rejected += self.moves.rejected
         self.verified: dict[ArchivedStep, Assurance] = {}
         """The steps that were walked, inputs first, with what protected each."""
+        self.sealed_files: set[str] = set()
+        """Those whose header and length have passed."""
+        self.stamp, self.version = cache(self._stamp), cache(self._version)
         self._protection = Protection(project, trust.approval)
-        self._pinned_identities = set(trust.pinned.values())
-        self._failed: dict[ArchivedStep, TeeError] = {}
-        self._makers: dict[str, list[tuple[str, ArchivedStep]]] = defaultdict(list)
-        self._by_job: dict[str, list[ArchivedStep]] = defaultdict(list)
+        self._failed: dict[ArchivedStep, Finding] = {}
+        self._batches = {step.grant.batch_id for step in self.steps}
+        self._current = {self.moves.original(key) for key, one in self.inputs.items() if one.current}
+        self._own = {self.moves.original(key): one for key, one in self.inputs.items()}
+        self.input_names = {one.name for one in self.inputs.values() if one.current}
+        self._named = self.input_names.union(*(step.versions for step in self.steps))
+        self._makers: dict[str | None, list[tuple[str, ArchivedStep]]] = defaultdict(list)
+        self.declarers: dict[str, list[ArchivedStep]] = defaultdict(list)
+        """By output, the steps that succeeded."""
         self.linkers: dict[str, list[ArchivedStep]] = defaultdict(list)
-        self.version = cache(self._version)
-        for step in steps:
-            self._by_job[step.grant.definition.key].append(step)
+        for step in self.steps:
+            for name, version in step.versions.items():
+                self._makers[version].append((name, step))
+            for output in step.grant.definition.outputs if step.receipt.succeeded else ():
+                self.declarers[output].append(step)
             for link in step.receipt.predicate.links if step.receipt.succeeded else ():
                 self.linkers[link].append(step)
-            for name, version in step.receipt.versions.items():
-                self._makers[version].append((name, step))
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + _FRAMES_A_STEP * len(self.steps)))
 
-    def problems(self) -> Iterator[TeeError]:
-        """Checks every result of the plan, and every pinned input that is here."""
-        for name, identity in self.pinned.items():
-            if self.version(name) not in (None, identity):
-                yield TeeError(f"{name} is not the input that the owner sealed", "It is swapped or damaged.")
-        if self.approval:
-            expected = {key: (job.definition, job.temporary) for key, job in self.approval.jobs.items()}
-        else:
-            expected = {key: (steps[-1].grant.definition, []) for key, steps in self._by_job.items()}
-        for key, (definition, temporary) in expected.items():
-            try:
-                if self.approval and not any(step.receipt.succeeded for step in self._by_job[key]):
-                    raise TeeError(
-                        f"{definition.label} has no receipt, so this step was skipped", "Run the workflow."
-                    )
-                for output in definition.outputs:
-                    if self.project.path(output).exists():
-                        self._check_output(key, output)
-                    elif self.approval and output not in temporary:
-                        raise TeeError(f"{output} is missing", "Copy it here, or run the workflow.")
-            except TeeError as error:
-                yield error
+    def identity(self, name: str) -> str | None:
+        return stamp.identity if (stamp := self.stamp(name)) else None
 
-    def check_file(self, name: str) -> ArchivedStep | None:
-        """The step that made the file as it is now, or None if it is one of the owner's inputs."""
-        version = self.version(name)
-        if version is not None and self.pinned.get(name) == version:
+    def link_text(self, name: str) -> str | None:
+        path = self.project.path(name)
+        return os.readlink(path) if path.is_symlink() else None
+
+    def check_file(self, name: str, job: str | None = None) -> ArchivedStep | None:
+        """The step that made the file as it is now, or None if it is one of the owner's inputs.
+
+        With `job`, that one must have made it, under this very name.
+        """
+        if linker := self._check_link(name, job):
+            return linker
+        if not job and (own := self._own_input(name)):
+            if self.moves.original(self.identity(name)) not in self._current:
+                raise outdated(
+                    f"{name} is not the version of this input that the owner "
+                    f"{'approved' if self.approval else 'sealed last'}",
+                    "Copy that version here, or seal the file again in this copy.",
+                )
+            self._check_length(name, own.size)
             return None
-        return self._maker_of_file(name, None)
+        made = {step: was for was, step in self.origins(name) if step.receipt.succeeded}
+        fitting = [
+            step for step, was in made.items() if not job or (was, step.grant.definition.key) == (name, job)
+        ]
+        if made and not fitting:
+            step, was = next(iter(made.items()))
+            raise outdated(
+                f"{name} was made as {was} by {step.grant.definition.label}, not by its approved job"
+            )
+        if not made:
+            if not job and not self._is_expected(name) and (real := self._real_name(name)):
+                return self.check_file(real)
+            raise self._unknown(name)
+        step = self.first_that_holds(fitting)
+        self._check_length(name, step.subjects[made[step]].annotations.size)
+        if made[step] == name:
+            self.check_is_latest(name, step)
+        return step
+
+    def origins(self, name: str) -> list[tuple[str, ArchivedStep]]:
+        """The steps whose receipts name this version, here or where the owner moved it from."""
+        names = {was for was, _ in self.moves.earlier(name, self.identity(name))}
+        return [(was, step) for was, step in self.makers(self.version(name)) if was in names]
+
+    def makers(self, version: str | None) -> list[tuple[str, ArchivedStep]]:
+        return self._makers.get(self.moves.original(version), [])
+
+    def is_whole(self, name: str) -> bool:
+        return not raised_by(self._check_length, name, self._size_of(self.version(name)))
+
+    def is_own(self, version: str | None) -> bool:
+        return self.moves.original(version) in self._current
 
     def is_log(self, name: str) -> bool:
-        """Logs come from failed jobs too, and are no results."""
-        makers = self._makers.get(self.version(name) or "", [])
-        return any(
-            name in step.grant.definition.logs or name.startswith(f".tee/steps/{step.id}/")
-            for _, step in makers
-        )
+        """Logs come from failed jobs too, and are no results. Raises if it is one that has been cut."""
+        for was, step in self.origins(name):
+            if lies_in(was, step.grant.definition.logs) or was.startswith(".tee/steps/"):
+                self._check_length(name, step.subjects[was].annotations.size)
+                return True
+        return False
 
-    def _check_output(self, key: str, output: str) -> None:
-        """Whatever is there must be all that one step made there, and nothing else."""
-        path = self.project.path(output)
-        found = {
-            str(PurePosixPath(output, file.relative_to(path)))
-            for file in files_in(path)
-            if file.name != FOLDER_MARKER
-        }
-        latest = next((step for step in reversed(self._by_job[key]) if step.receipt.succeeded), None)
-        if latest and not _made_at(latest, output):
-            # Snakemake makes an empty file for touch(), and a job may leave an empty folder.
-            found = {name for name in found if self.project.path(name).stat().st_size}
-        steps = {self._maker_of_file(name, key) for name in found} or ({latest} if latest else set())
-        if len(steps) > 1:
-            raise TeeError(f"{output} mixes the files of several runs", _RERUN)
-        for step in steps:
-            self._walk(step)
-            if missing := [name for name in _made_at(step, output) if not self._is_there(name, step)]:
-                raise TeeError(f"{missing[0]} is missing, or is no longer a file", _RERUN)
-            declared = (*step.grant.definition.outputs, *step.grant.definition.logs, ".tee")
-            for name in _made_at(step, None):
-                if self.version(name) and not lies_in(name, declared):
-                    self._maker_of_file(name, None)
+    def whereabouts(self, name: str, version: str) -> list[str]:
+        """Where the owner has moved this version of a file, if it is still there."""
+        places = (place for start in (version, None) for place in self.moves.later(name, start)[1:])
+        return [now for now, identity in places if self.version(now) == (identity or version)]
 
-    def _is_there(self, name: str, step: ArchivedStep) -> bool:
-        is_link = name in step.receipt.predicate.links
-        return self.project.path(name).exists() if is_link else bool(self.version(name))
-
-    def _maker_of_file(self, name: str, job: str | None) -> ArchivedStep:
-        """A link counts only where a receipt records it, and must still lead to what its maker had."""
-        for link in map(str, (name, *PurePosixPath(name).parents)):
-            for step in reversed(self.linkers.get(link, [])):
-                said = step.receipt.predicate
-                target = os.path.normpath(
-                    os.path.join(os.path.dirname(link), said.links[link], os.path.relpath(name, link))
-                )
-                had = said.inputs | step.receipt.versions
-                versions = {
-                    version
-                    for known, version in had.items()
-                    if f"/{target}".endswith(f"/{known.lstrip('/')}")
-                }
-                if self.version(name) in versions and job in (None, step.grant.definition.key):
-                    self._walk(step)
-                    return step
-        return self._maker(name, self.version(name), job)
-
-    def _maker(self, name: str, version: str | None, job: str | None, linked: bool = False) -> ArchivedStep:
-        steps = [
-            step
-            for made, step in reversed(self._makers.get(version or "", []))
-            if (linked or made == name)
-            and step.receipt.succeeded
-            and job in (None, step.grant.definition.key)
-        ]
-        if not steps:
-            raise TeeError(
-                f"{name}: no authentic receipt names this version of it",
-                f"It is forged, swapped or damaged. {_RERUN}",
-            )
-        # Several runs may have released the same bytes.
+    def first_that_holds(self, steps: Sequence[ArchivedStep]) -> ArchivedStep:
+        """Several runs may have released the same bytes, or left the same empty file."""
         for step in steps:
             if not raised_by(self._walk, step):
                 return step
         raise self._failed[steps[0]]
 
+    def check_is_latest(self, name: str, step: ArchivedStep) -> None:
+        for output in (up for up in (name, *folders_above(name)) if up in step.grant.definition.outputs):
+            later = next(other for other in self.declarers[output] if not self._objection(other))
+            if later.follows(step) and self._product(later, name) != self._product(step, name):
+                raise outdated(
+                    f"{name} is from step {step.id}, and step {later.id} has made it again since",
+                    f"Copy the later version here. Otherwise, {RERUN.lower()}",
+                )
+            remote = step.grant.broker == "remote"
+            last = self.journal.last(output, remote)
+            if last and last.step and last.step > step.rank and last.batch_id not in self._batches:
+                raise (outdated if remote else uncheckable)(
+                    f"{name} is from step {step.id}, and the later step {last.step} has no receipt here",
+                    f"Copy that step's folder and results here. Otherwise, {RERUN.lower()}",
+                )
+
+    @staticmethod
+    def _product(step: ArchivedStep, name: str) -> str | None:
+        return step.versions.get(name) or step.receipt.predicate.links.get(name)
+
+    def _own_input(self, name: str) -> OwnInput | None:
+        identity = self.identity(name)
+        for was, known in self.moves.earlier(name, identity) if identity else ():
+            if (own := self.inputs.get(known or "")) and own.name == was:
+                return own
+        return None
+
+    def _check_length(self, name: str, size: int) -> None:
+        if self.stamp(name):
+            length, whole = self.project.path(name).stat().st_size, sealed_length(size)
+            if length < whole:
+                raise forged(
+                    f"{name} is truncated: it has {length:,} of its {whole:,} bytes",
+                    "A copy was probably interrupted. Copy it again.",
+                )
+            self.sealed_files.add(name)
+
+    def _check_link(self, name: str, job: str | None) -> ArchivedStep | None:
+        """A link counts only where a receipt records it, and must still lead to what its maker had."""
+        for link, step in self._recorded_links(name, job):
+            text = step.receipt.predicate.links[link]
+            target = os.path.normpath(os.path.join(os.path.dirname(link), text, os.path.relpath(name, link)))
+            had = {
+                self.moves.original(version)
+                for known, version in (step.inputs | step.versions).items()
+                if f"/{target}".endswith(f"/{known.lstrip('/')}")
+            }
+            unchanged = self.link_text(link) == text
+            if not had and not unchanged:
+                continue
+            if had and self.moves.original(self.version(name)) in had:
+                self._check_length(name, self._size_of(self.version(name)))
+            elif unchanged and self.stamp(name) and (real := self._real_name(name)):
+                self.check_file(real)
+                if had:
+                    raise outdated(f"{name} leads to another version of {real} than its job had")
+            elif had or self.stamp(name):
+                continue
+            self._walk(step)
+            self.check_is_latest(link, step)
+            return step
+        return None
+
+    def _recorded_links(self, name: str, job: str | None) -> Iterator[tuple[str, ArchivedStep]]:
+        for link in (name, *folders_above(name)):
+            steps = self.linkers.get(link, ())
+            yield from ((link, step) for step in steps if job in (None, step.grant.definition.key))
+
+    def _size_of(self, version: str | None) -> int:
+        if own := self._own.get(self.moves.original(version)):
+            return own.size
+        return next((step.subjects[name].annotations.size for name, step in self.makers(version)), 0)
+
+    def names_of(self, version: str | None) -> list[str]:
+        own = self._own.get(self.moves.original(version))
+        moved = (name for name, _ in self.moves.places_of({version} if version else set()))
+        return [*([own.name] if own else []), *(name for name, _ in self.makers(version)), *moved]
+
+    def _real_name(self, name: str) -> str | None:
+        """The file's own name, if `name` only leads to it through a link."""
+        others = (other for other in self.names_of(self.version(name)) if other != name)
+        known = (other for other in others if self.origins(other) or self._own_input(other))
+        return next((other for other in known if self.project.same_place(name, other)), None)
+
+    def _is_expected(self, name: str) -> bool:
+        """Whether the owner or a receipt says what should be here."""
+        return name in self._named or lies_in(name, self.declarers) or lies_in(name, self.linkers)
+
+    def _unknown(self, name: str) -> Finding:
+        version, stamp = self.version(name), self.stamp(name)
+        if version and not self.makers(version) and self.moves.original(version) not in self._own:
+            entry = self.journal.granted.get(stamp.batch_id) if stamp else None
+            if entry and entry.batch_id not in self._batches:
+                return uncheckable(f"{name} is from step {entry.step}, which has no receipt here", NO_RECEIPT)
+            if name in self.input_names and any(step.inputs.get(name) == version for step in self.steps):
+                return outdated(f"{name} is an earlier version of this input", "Copy the present one here.")
+        if name in self.input_names:
+            return forged(f"{name} is not the input that the owner sealed", "Copy it here, or seal it again.")
+        if self._is_expected(name):
+            return forged(f"{name}: no authentic receipt names this version of it")
+        if copied := self.names_of(version) if stamp else None:
+            return uncheckable(
+                f"{name} has no receipt: it is a copy of {copied[0]}", "Remove it, or make it again."
+            )
+        return uncheckable(f"{name} has no receipt, and is not an input that the owner sealed", NO_RECEIPT)
+
     def _walk(self, step: ArchivedStep) -> None:
         if step in self._failed:
             raise self._failed[step]
         if step not in self.verified:
-            self._failed[step] = TeeError(f"{step.grant.definition.label} depends on itself", _RERUN)
+            self._failed[step] = forged(f"{step.grant.definition.label} depends on itself", RERUN)
             try:
-                self._check_step(step)
-            except TeeError as error:
-                self._failed[step] = error
+                if objection := self._objection(step):
+                    raise objection
+                assurance = self._protection.assurance(step)
+                for name, version in step.inputs.items():
+                    self._check_input(step, name, version)
+            except Finding as finding:
+                self._failed[step] = finding
                 raise
             del self._failed[step]
+            self.verified[step] = assurance
 
-    def _check_step(self, step: ArchivedStep) -> None:
+    def _objection(self, step: ArchivedStep) -> Finding | None:
+        """Why it is not an approved job."""
+        if not self.approval:
+            return None
         grant, key, label = step.grant, step.grant.definition.key, step.grant.definition.label
-        job = self.approval.jobs.get(key) if self.approval else None
-        if self.approval:
-            if not job:
-                raise TeeError(f"{label} is not in the approval", "Its results do not belong to this plan.")
-            difference = grant.definition.difference(job.definition) if not grant.approved_job else None
-            if difference or grant.approved_job not in (None, *self.approval.accepted_digests(key)):
-                raise TeeError(
-                    f"{label} is not as approved: {difference or 'it ran under an older approval'}", _RERUN
-                )
-        try:
-            assurance = self._protection.assurance(step)
-        except TeeError as error:
-            raise error.about(label) from None
+        if not (job := self.approval.jobs.get(key)):
+            return outdated(f"{label} is not in the approval", "Its results do not belong to this plan.")
+        difference = grant.definition.difference(job.definition) if not grant.approved_job else None
+        if difference or grant.approved_job not in (None, *self.approval.accepted_digests(key)):
+            return outdated(f"{label} is not as approved: {difference or 'it ran under an older approval'}")
+        for name, facts in job.sealed.items():
+            if self.moves.original(step.inputs.get(name)) != self.moves.original(facts.identity):
+                return outdated(f"{label} did not read the approved version of {name}")
+        return None
 
-        read = step.receipt.predicate.inputs | grant.released_inputs
-        for name, facts in (job.sealed if job else {}).items():
-            if read.get(name) != facts.identity:
-                raise TeeError(f"{label} did not read the approved version of {name}", _RERUN)
-        for name, version in read.items():
-            if version in self._pinned_identities:
-                continue
-            producer = job.made_by.get(name) if job else None
-            linked = any(
-                name in source.receipt.predicate.links for source in self._by_job.get(producer or "", [])
-            )
-            maker = self._maker(name, version, None if linked else producer, linked or not job)
-            source = self.approval.jobs[maker.grant.definition.key] if self.approval else None
-            replaceable = name in source.temporary if source else False
-            if self.version(name) not in (None, version) and not replaceable:
-                raise TeeError(
-                    f"{name} is not the version that {label} read; one is from another run", _RERUN
-                )
-        self.verified[step] = assurance
+    def _check_input(self, step: ArchivedStep, name: str, version: str) -> None:
+        label, replaceable = step.grant.definition.label, False
+        if not self.is_own(version):
+            maker = self.first_that_holds(self._sources(step, name, version))
+            if self.approval:
+                replaceable = name in self.approval.jobs[maker.grant.definition.key].temporary
+        now = self.moves.original(self.version(name))
+        if now in (None, self.moves.original(version)) or replaceable or self.whereabouts(name, version):
+            return
+        if not self._is_in_its_place(name):
+            raise self._unknown(name)
+        raise outdated(f"{name} is not the version that {label} read; one is from another run")
+
+    def _is_in_its_place(self, name: str) -> bool:
+        """Whether what is there was made or sealed for this name, in whichever run."""
+        if self.origins(name) or self._own_input(name) or self.journal.is_public(name):
+            return True
+        links = self._recorded_links(name, None)
+        if any(self.link_text(link) == step.receipt.predicate.links[link] for link, step in links):
+            return True
+        return not self._is_expected(name) and bool(self.names_of(self.version(name)))
+
+    def _sources(self, step: ArchivedStep, name: str, version: str) -> list[ArchivedStep]:
+        """The steps that can have made an input."""
+        definition = step.grant.definition
+        job = self.approval.jobs[definition.key] if self.approval else None
+        producer = job.made_by.get(name) if job else None
+        linked = any(source.grant.definition.key == producer for source in self.linkers.get(name, ()))
+        made = [(was, source) for was, source in self.makers(version) if source.receipt.succeeded]
+        sources = [
+            source
+            for was, source in made
+            if not job or linked or (was == name and producer in (None, source.grant.definition.key))
+        ]
+        if sources:
+            return sources
+        if made:
+            raise outdated(f"{definition.label} read a version of {name} that its approved job did not make")
+        if name in self.input_names or self.moves.original(version) in self._own:
+            raise outdated(f"{definition.label} read a version of {name} that the owner has since replaced")
+        raise uncheckable(
+            f"{name}: no authentic receipt names the version that {definition.label} read, "
+            "and it is not an input that the owner sealed",
+            NO_RECEIPT,
+        )
+
+    def _stamp(self, name: str) -> Stamp | None:
+        return stamp_of(self.project.path(name))
 
     def _version(self, name: str) -> str | None:
-        """A sealed file's header stands for all of it. Only a released file is read whole."""
+        """A sealed file's header stands for all of it. Only a plain file is read whole."""
         path = self.project.path(name)
-        if not path.is_file():
-            return None
-        return identity_of(path) or sha256_of(path)
-
-
-def copy_holding(file: Path, default: Project) -> Project:
-    folders = Path(os.path.abspath(file)).parents
-    return next((Project(up.resolve()) for up in folders if (up / PUBLIC_KEY).exists()), default)
-
-
-def unverified(project: Project, trust: Trust, files: Sequence[Path]) -> Iterator[tuple[Path, str]]:
-    """Each file is judged by its name in the copy where it lies."""
-    chain_of = cache(lambda copy: Chain(copy, trust))
-    for file in files:
-        chain = chain_of(copy_holding(file, project))
-        if not chain.is_log(name := chain.project.name(file)):
-            yield from ((file, error.cause) for error in raised_by(chain.check_file, name))
+        return self.identity(name) or (sha256_of(path) if path.is_file() else None)

@@ -28,7 +28,7 @@ VERBS = {
     "report": "show what each step cost, compare runs, and give advice",
     "sweep": "time one rule over threads, backends and EDMM",
     "doctor": "check what this machine can run, and say how to add the rest",
-    "clean": "remove the working folders of dead jobs",
+    "clean": "remove the working folders of dead jobs, and on request superseded attempts",
     "profiles": "install the Snakemake profiles",
     "example": "copy the example workflow",
 }

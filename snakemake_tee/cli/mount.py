@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from snakemake_tee.audit.archive import read_steps
-from snakemake_tee.audit.chain import copy_holding, unverified
+from snakemake_tee.audit.spot_checks import copy_holding, unverified
 from snakemake_tee.cli import terminal
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.project import Project
@@ -45,7 +45,7 @@ def run(options: Namespace) -> int:
 @terminal.checking_on_the_side()
 def _warn_unless_verified(project: Project, folder: Path) -> None:
     """The view shows plain files as they are, so those in the place of a result or an input count too."""
-    copy = copy_holding(folder / "file", project)
+    copy = copy_holding(folder, project)
     steps, _ = read_steps(copy, project.owner)
     made = {name for step in steps for name in step.receipt.versions}
     made.update(inventory.read(project.owner))

@@ -142,7 +142,7 @@ def _warn_unless_verified(project: Project | None, files: dict[Path, Opened | No
     ]
     if results:
         # Loaded late, since unsealing one's own inputs needs none of it.
-        from snakemake_tee.audit.chain import unverified
+        from snakemake_tee.audit.spot_checks import unverified
         from snakemake_tee.owner.approvals import own_trust
 
         for path, cause in unverified(project, own_trust(project), results):

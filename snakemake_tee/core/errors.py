@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 FREE_SPACE = "Free some space, or raise the quota or file-size limit, and run again. No input was changed."
+CHECK_ACCESS = "Check the path and its permissions."
 
 _REMEDIES = {
     "not_sealed": "Seal it with `snakemake-tee seal`.",
@@ -30,7 +31,7 @@ _REMEDIES = {
     "no_room": "Raise the rule's `mem_mb` or `threads`, or `size_mb` or `thread_slots` in tee.yaml.",
     "message": "The node's and the owner's snakemake-tee may differ in version. If not, suspect tampering.",
     "setup": "`snakemake-tee doctor` checks what this machine lacks.",
-    "io": "Check the path and its permissions.",
+    "io": CHECK_ACCESS,
 }
 
 

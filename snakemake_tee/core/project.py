@@ -62,6 +62,10 @@ class Project:
         return self.root / ".tee" / "approvals"
 
     @property
+    def moves(self) -> Path:
+        return self.root / ".tee" / "moves"
+
+    @property
     def collateral(self) -> Path:
         return self.root / ".tee" / "collateral"
 

@@ -3,18 +3,22 @@
 import hashlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
+from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 
 from snakemake_tee.core.errors import TeeError, of_kind
 
 MAGIC = b"GRAFS_PF"
 NODE_SIZE = 4096
+_INLINE_SIZE, _GROUP_BLOCKS = 3072, 96
 _PADDING = slice(3943, 4064)
 MAX_PATH_BYTES = 771
+BATCH_ID_BYTES = 16
 PARTIAL_SUFFIX = ".tee-partial"
 OWN_FOLDERS = (".snakemake", ".git", ".tee")
 """Where Snakemake, Git and this plugin keep their own files."""
@@ -28,6 +32,18 @@ class Stamp:
 
     key_id: bytes
     identity: str
+
+    @property
+    def batch_id(self) -> str:
+        return self.key_id[:BATCH_ID_BYTES].hex()
+
+
+class OwnInput(NamedTuple):
+    """One version of a file that the owner sealed."""
+
+    name: str
+    size: int
+    current: bool = True
 
 
 def is_header(node: bytes) -> bool:
@@ -50,8 +66,8 @@ def is_sealed(path: str | Path) -> bool:
         return False
 
 
-def read_stamp(path: Path, subject: object) -> Stamp:
-    with path.open("rb") as file:
+def read_stamp(path: str | Path, subject: object) -> Stamp:
+    with open(path, "rb", buffering=0) as file:
         node = file.read(NODE_SIZE)
     if not is_header(node):
         raise of_kind("not_sealed", "it is not a sealed file", subject)
@@ -60,6 +76,12 @@ def read_stamp(path: Path, subject: object) -> Stamp:
     if len(node) < NODE_SIZE:
         raise of_kind("truncated", f"it is truncated: it has {len(node)} bytes, less than a header", subject)
     return Stamp(node[-32:], sha256(node).hexdigest())
+
+
+def sealed_length(size: int) -> int:
+    """Of a sealed file that holds `size` bytes."""
+    blocks = -(-max(size - _INLINE_SIZE, 0) // NODE_SIZE)
+    return (1 + blocks + -(-blocks // _GROUP_BLOCKS)) * NODE_SIZE
 
 
 def check_name(name: str) -> None:
@@ -71,28 +93,56 @@ def check_name(name: str) -> None:
         )
 
 
-def files_in(path: Path, _within: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """`path` if it is a file, or the files under it in order, following links but not in circles."""
-    if not path.is_dir():
-        if path.is_file() and not path.name.endswith(PARTIAL_SUFFIX):
-            yield path
-    elif (real := path.resolve()) not in _within:
-        for child in sorted(path.iterdir()):
-            yield from files_in(child, _within | {real})
+def names_in(
+    path: str | Path, name: str, skip: Container[str] = (), unreadable: Callable[[str], None] | None = None
+) -> Iterator[str]:
+    """The file at `path`, or those under it in order, following links but not in circles.
+
+    Each is given as if `path` were called `name`. `skip` names entries of `path` itself.
+    """
+
+    def below(folder: str, prefix: str, skip: Container[str], within: frozenset[object]) -> Iterator[str]:
+        try:
+            status = os.stat(folder)
+            if (place := (status.st_dev, status.st_ino)) in within:
+                return
+            entries = sorted(os.scandir(folder), key=attrgetter("name"))
+        except PermissionError:
+            if not unreadable:
+                raise
+            unreadable(prefix)
+            return
+        for entry in (entry for entry in entries if entry.name not in skip):
+            # Unlike an entry's own tests, these allow for a link that leads in a circle.
+            if os.path.isfile(entry) if entry.is_symlink() else entry.is_file():
+                if not entry.name.endswith(PARTIAL_SUFFIX):
+                    yield prefix + entry.name
+            elif os.path.isdir(entry):
+                yield from below(entry.path, f"{prefix}{entry.name}/", (), within | {place})
+
+    if os.path.isdir(path):
+        yield from below(os.fspath(path), os.path.join(name, ""), skip, frozenset())
+    elif os.path.isfile(path) and not os.fspath(path).endswith(PARTIAL_SUFFIX):
+        yield name
+
+
+def files_in(path: Path) -> Iterator[Path]:
+    return map(Path, names_in(path, str(path)))
 
 
 def project_files(folder: Path) -> Iterator[Path]:
-    """As `files_in`, without `OWN_FOLDERS`."""
-    for child in sorted(folder.iterdir()):
-        if child.name not in OWN_FOLDERS:
-            yield from files_in(child, frozenset({folder.resolve()}))
+    return map(Path, names_in(folder, str(folder), OWN_FOLDERS))
+
+
+def stamp_of(path: str | Path) -> Stamp | None:
+    """None unless it is a sealed file."""
+    with suppress(OSError, TeeError):
+        return read_stamp(path, path) if os.path.isfile(path) else None
+    return None
 
 
 def identity_of(path: Path) -> str | None:
-    """None unless it is a sealed file."""
-    with suppress(OSError, TeeError):
-        return read_stamp(path, path).identity
-    return None
+    return stamp.identity if (stamp := stamp_of(path)) else None
 
 
 def sha256_of(path: Path) -> str:

@@ -23,7 +23,7 @@ from snakemake_tee.node.recorder import Recorder
 from snakemake_tee.node.remote_client import RemoteClient
 from snakemake_tee.node.run import Run
 from snakemake_tee.node.slurm import site_defaults
-from snakemake_tee.owner import keystore
+from snakemake_tee.owner import journal, keystore
 from snakemake_tee.owner.broker.local_run import LocalRun
 from snakemake_tee.owner.broker.service import Broker
 from snakemake_tee.owner.keys import OwnerKey
@@ -87,6 +87,9 @@ class Planner:
 
     def begin_run(self, say: Callable[[str], None]) -> Run:
         self._raise_blockers()
+        if self.key_place != "remote":
+            public = (job for job, reason in self.plan.reasons.items() if job.pending and not reason)
+            journal.note_public(self.project, (output.path for job in public for output in job.outputs))
         recorder, connect = self._join_run(say), partial(self._connect, say)
         run = Run(recorder, self.launcher, connect, self._settings.insecure_quote_command)
         # A submit host need not be able to run the jobs.
@@ -100,7 +103,7 @@ class Planner:
     def _connect(self, say: Callable[[str], None]) -> BrokerClient:
         if self.key_place == "remote":
             return RemoteClient(self.project, say)
-        broker = Broker(self.key, LocalRun(self.project, self.key))
+        broker = Broker(self.key, LocalRun(self.project, self.key), serves=self.project)
         return BrokerClient(broker.answer, partial(log_tails, self.key))
 
     def announcement(self) -> list[str]:

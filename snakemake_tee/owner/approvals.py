@@ -1,13 +1,16 @@
 """The approvals that this owner has signed, and what else a check on this machine may start from."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from snakemake_tee.core import atomic
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.project import Project, secret_path
-from snakemake_tee.owner import inventory
+from snakemake_tee.core.sealed import OwnInput
+from snakemake_tee.owner import inventory, journal
 from snakemake_tee.owner.keys import OwnerKey
-from snakemake_tee.protocol.approval import Approval, Trust, save_approval
+from snakemake_tee.protocol.approval import Approval, save_approval
+from snakemake_tee.protocol.trust import Trust
 
 
 def owners_folder(owner: bytes) -> Path:
@@ -43,7 +46,11 @@ def own_trust(project: Project) -> Trust:
             "keys/owner.pub is not a key of this machine, so it proves nothing",
             "If you are the owner, it has been replaced. An auditor gives --owner and --approval.",
         )
-    if approval := current(project.owner):
-        return Trust.in_approval(project.owner, approval)
-    sealed = {name: entry.identity for name, entry in inventory.read(project.owner).items()}
-    return Trust(project.owner, None, sealed)
+    owner, noted = project.owner, journal.read(project.owner)
+    if not (approval := current(owner)):
+        return Trust(owner, None, inventory.versions(project), noted)
+    # The inventory only tells an input that was sealed again from a forged one.
+    others: dict[str, OwnInput] = {}
+    with suppress(TeeError):
+        others = {key: one._replace(current=False) for key, one in inventory.versions(project).items()}
+    return Trust(owner, approval, {**others, **Trust.in_approval(owner, approval).inputs}, noted)

@@ -1,16 +1,17 @@
 """What the owner has sealed. It lies beside the secret key, where a cluster cannot change it."""
 
 import fcntl
+import json
 import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from snakemake_tee.core import stored
-from snakemake_tee.core.project import secret_path
-from snakemake_tee.core.sealed import sha256_of
+from snakemake_tee.core import atomic, stored
+from snakemake_tee.core.project import Project, secret_path
+from snakemake_tee.core.sealed import OwnInput, sha256_of
 
 _REBUILD = "Restore it from a copy, or run `snakemake-tee inventory rebuild`. No sealed file is affected."
 _HEX32 = re.compile("[0-9a-f]{64}")
@@ -25,6 +26,8 @@ class Entry:
     """Empty in a rebuilt inventory."""
     file_states: list[int]
     """Status of the source and of the sealed file, to tell without reading them that neither changed."""
+    copies: list[str] = field(default_factory=list)
+    """The project's folders in which this is the last version that was sealed."""
 
     @property
     def is_well_formed(self) -> bool:
@@ -45,6 +48,22 @@ class _Inventory:
     files: dict[str, Entry] = field(default_factory=dict)
     folders: dict[str, str] = field(default_factory=dict)
     """The source of each folder that `seal` has begun, so that it resumes there."""
+    earlier: dict[str, list[Entry]] = field(default_factory=dict)
+
+    def change(self, name: str, new: Entry | None, copy: str) -> None:
+        """The versions that other copies of the project hold stay good there."""
+        old = [*self.earlier.pop(name, ()), *([self.files.pop(name)] if name in self.files else ())]
+        others = []
+        for entry in old:
+            elsewhere = [other for other in entry.copies if other != copy]
+            if new and new.identity == entry.identity:
+                new = replace(new, copies=[*new.copies, *elsewhere])
+            else:
+                others.append(replace(entry, source="", file_states=[], copies=elsewhere))
+        if new:
+            self.files[name] = new
+        if others:
+            self.earlier[name] = others
 
 
 def _load(owner: bytes) -> _Inventory:
@@ -54,12 +73,13 @@ def _load(owner: bytes) -> _Inventory:
         files = {name: Entry(**entry) for name, entry in fields["files"].items()}
         if not all(entry.is_well_formed for entry in files.values()):
             raise ValueError("an entry is damaged")
-        return _Inventory(files, dict(fields.get("folders", {})))
+        earlier = {name: [Entry(**one) for one in old] for name, old in fields.get("earlier", {}).items()}
+        return _Inventory(files, dict(fields.get("folders", {})), earlier)
 
 
 def _save(owner: bytes, inventory: _Inventory) -> None:
-    files = {name: vars(entry) for name, entry in inventory.files.items()}
-    stored.write(_path(owner), "inventory", {"files": files, "folders": inventory.folders}, 0o600)
+    text = json.dumps(stored.document("inventory", vars(inventory)), default=vars)
+    atomic.write_text(_path(owner), text + "\n", 0o600)
 
 
 @contextmanager
@@ -71,6 +91,17 @@ def _locked(owner: bytes) -> Iterator[None]:
 
 def read(owner: bytes) -> dict[str, Entry]:
     return _load(owner).files
+
+
+def versions(project: Project) -> dict[str, OwnInput]:
+    """By identity. The last version of a file is current, and so is the last that was sealed in this copy."""
+    inventory, copy = _load(project.owner), str(project.root)
+    earlier = {
+        entry.identity: OwnInput(name, entry.size, copy in entry.copies)
+        for name, entries in inventory.earlier.items()
+        for entry in entries
+    }
+    return earlier | {entry.identity: OwnInput(name, entry.size) for name, entry in inventory.files.items()}
 
 
 def folders(owner: bytes) -> dict[str, str]:
@@ -85,16 +116,17 @@ def add_folder(owner: bytes, name: str, source: str) -> None:
 
 
 @contextmanager
-def updating(owner: bytes) -> Iterator[dict[str, Entry | None]]:
+def updating(project: Project) -> Iterator[dict[str, Entry | None]]:
     """Collects new and removed entries, and merges them even if the block fails half way."""
-    changes: dict[str, Entry | None] = {}
+    owner, changes = project.owner, dict[str, Entry | None]()
     try:
         yield changes
     finally:
         if changes:
             with _locked(owner):
                 inventory = _load(owner)
-                inventory.files = {name: one for name, one in (inventory.files | changes).items() if one}
+                for name, entry in changes.items():
+                    inventory.change(name, entry, str(project.root))
                 _save(owner, inventory)
 
 

@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-BATCH_ID_BYTES = 16
+from snakemake_tee.core.sealed import BATCH_ID_BYTES
 
 
 def _derive(secret: bytes, purpose: str, context: bytes, length: int) -> bytes:

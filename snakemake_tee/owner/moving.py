@@ -3,23 +3,26 @@
 import os
 import shutil
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
 
 from snakemake_tee.core import atomic, native
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.project import Project
-from snakemake_tee.core.sealed import check_name, files_in, is_sealed, read_stamp
+from snakemake_tee.core.sealed import check_name, files_in, is_sealed
 from snakemake_tee.owner import inventory, transfers
 from snakemake_tee.owner.keys import OwnerKey
 from snakemake_tee.owner.opening import Opened, open_all
+from snakemake_tee.protocol.moves import Move, Place
 
 
 def move(project: Project, key: OwnerKey, sources: Sequence[str], destination: str) -> int:
     """Returns the number of files bound. A source moved onto itself is bound where it lies."""
     moves: dict[Path, Path] = {}
     bindings: list[tuple[Opened, Path]] = []
+    others: list[tuple[Place, Place]] = []
     for argument in sources:
         source = Path(argument)
         in_place = project.name(source) == project.name(destination)
@@ -27,6 +30,10 @@ def move(project: Project, key: OwnerKey, sources: Sequence[str], destination: s
         if project.name(source) != project.name(target):
             _check_move(source, target, taken=target in moves.values())
             moves[source] = target
+            others += (
+                ((project.name(path), None), (project.name(target / path.relative_to(source)), None))
+                for path in _plain_files_and_links(source)
+            )
         sealed = [file for file in files_in(source) if is_sealed(file) and not file.is_symlink()]
         if not sealed:
             raise TeeError(
@@ -38,18 +45,36 @@ def move(project: Project, key: OwnerKey, sources: Sequence[str], destination: s
             check_name(project.name(bindings[-1][1]))
 
     known = inventory.read(project.owner)
+    requests = [[opened.request, _binding(opened, project.name(target))] for opened, target in bindings]
+    headers = list(map(bytes.fromhex, native.ask("rebind", requests)))
+    places = [
+        ((opened.bound_to, opened.identity), (project.name(target), sha256(header).hexdigest()))
+        for (opened, target), header in zip(bindings, headers, strict=True)
+    ]
+    # Signed first, so that no kill leaves a file that `verify` cannot explain.
+    Move(files=[*places, *others]).save(project, key.signing_key)
     for source, target in moves.items():
         _relocate(source, target)
-    with inventory.updating(project.owner) as changes:
-        for opened, target in bindings:
-            name = project.name(target)
-            _rebind(replace(opened, path=target), name)
+    with inventory.updating(project) as changes:
+        for (opened, target), header, (_, (name, identity)) in zip(bindings, headers, places, strict=True):
+            _write_header(target, header)
             entry = known.get(opened.bound_to)
             if entry and entry.identity == opened.identity:
                 if not project.path(opened.bound_to).exists():
-                    changes[opened.bound_to] = None
-                changes[name] = replace(entry, identity=read_stamp(target, name).identity)
+                    changes.setdefault(opened.bound_to, None)
+                changes[name] = replace(entry, identity=identity, copies=[str(project.root)])
     return len(bindings)
+
+
+def _binding(opened: Opened, name: str) -> dict[str, str]:
+    return {"name": name, "key": opened.key.hex(), "key_id": opened.key_id.hex()}
+
+
+def _plain_files_and_links(source: Path) -> Iterator[Path]:
+    for folder, folders, files in os.walk(source):
+        for path in (Path(folder, name) for name in (*folders, *files)):
+            if path.is_symlink() or not (path.is_dir() or is_sealed(path)):
+                yield path
 
 
 def _check_move(source: Path, target: Path, taken: bool) -> None:
@@ -73,17 +98,19 @@ def _relocate(source: Path, target: Path) -> None:
         atomic.remove(source)
 
 
-def _rebind(opened: Opened, name: str) -> None:
+def _write_header(path: Path, header: bytes) -> None:
     """Keeps the mode and the time, so that Snakemake sees no change."""
-    status = opened.path.stat()
+    status = path.stat()
     if status.st_nlink > 1:
         # The other names of a hard link keep their own binding.
-        with atomic.assembling(opened.path) as partial:
-            shutil.copy2(opened.path, partial)
-    opened.path.chmod(status.st_mode | stat.S_IWUSR)
+        with atomic.assembling(path) as partial:
+            shutil.copy2(path, partial)
+    path.chmod(status.st_mode | stat.S_IWUSR)
     try:
-        binding = {"name": name, "key": opened.key.hex(), "key_id": opened.key_id.hex()}
-        native.ask("rebind", [opened.request, binding], opened.path)
+        with path.open("r+b") as file:
+            file.write(header)
+            file.flush()
+            os.fsync(file.fileno())
     finally:
-        opened.path.chmod(status.st_mode)
-        os.utime(opened.path, ns=(status.st_atime_ns, status.st_mtime_ns))
+        path.chmod(status.st_mode)
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))

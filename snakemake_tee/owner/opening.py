@@ -89,6 +89,15 @@ def open_all(keys: Keys, paths: Sequence[Path]) -> list[Opened]:
     return opened
 
 
+def read_through(keys: Keys, paths: Sequence[Path], root: Path) -> list[TeeError]:
+    """Decrypts all of each file, keeps nothing, and returns what is wrong."""
+    results = dict(zip(paths, try_opening(keys, paths, root), strict=True))
+    opened = {path: file for path, file in results.items() if isinstance(file, Opened)}
+    faults = native.ask("read", [file.request for file in opened.values()])
+    damaged = (from_fault(fault, path) for path, fault in zip(opened, faults, strict=True) if fault)
+    return [*(error for error in results.values() if isinstance(error, TeeError)), *damaged]
+
+
 def log_tails(key: OwnerKey, logs: Sequence[Path]) -> str:
     """The ends of a failed job's logs, to find the cause in. They must not be shown or stored."""
     tails = []

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.project import Project
-from snakemake_tee.core.sealed import is_sealed, project_files
+from snakemake_tee.core.sealed import BATCH_ID_BYTES, is_sealed, project_files
 from snakemake_tee.owner.inventory import Entry
-from snakemake_tee.owner.keys import BATCH_ID_BYTES, OwnerKey
+from snakemake_tee.owner.keys import OwnerKey
 from snakemake_tee.owner.opening import try_opening
 
 
@@ -23,7 +23,9 @@ def find_inputs(
         elif opened.key_id[:BATCH_ID_BYTES].hex() in batches_of_jobs:
             continue
         elif project.same_place(name, opened.bound_to):
-            found[opened.bound_to] = Entry(opened.identity, opened.key_id.hex(), opened.size, "", [])
+            found[opened.bound_to] = Entry(
+                opened.identity, opened.key_id.hex(), opened.size, "", [], [str(project.root)]
+            )
         else:
             unfit.append(TeeError(f"{name}: it was sealed as {opened.bound_to}", "Use `snakemake-tee mv`."))
     return found, unfit

@@ -105,7 +105,7 @@ class Sealer:
         """Yields each transfer when it is done, and whether it had to be written."""
         if self._new_folder:
             inventory.add_folder(self.project.owner, *self._new_folder)
-        with inventory.updating(self.project.owner) as changes:
+        with inventory.updating(self.project) as changes:
             for transfer in planned:
                 source, name = transfer.source, self.project.name(transfer.target)
                 known, checksum = self._known.get(name), self._expected.get(transfer)
@@ -125,7 +125,9 @@ class Sealer:
                     assert old
                     written, facts = None, (old.identity, old.key_id.hex(), old.size)
                 states = before + inventory.file_states(transfer.target)
-                changes[name] = inventory.Entry(*facts, str(source.resolve()), states)
+                changes[name] = inventory.Entry(
+                    *facts, str(source.resolve()), states, [str(self.project.root)]
+                )
                 yield transfer, written is not None
 
     def _resumes(self, destination: str, source: Path, into_it: Iterable[Transfer]) -> bool:

@@ -1,7 +1,5 @@
 """The plan that an owner signs: each job's command, tools, inputs and released outputs."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -114,18 +112,3 @@ class Approval(Frozen):
 
 def save_approval(folder: Path, name: str, envelope: dict[str, Any]) -> None:
     stored.write(folder / f"{name}.json", "approval", {"approval": envelope})
-
-
-@dataclass(frozen=True)
-class Trust:
-    """What a check of results starts from. None of it comes from the folder that is being checked."""
-
-    owner: bytes
-    approval: Approval | None
-    pinned: Mapping[str, str]
-    """The identities of the owner's sealed inputs."""
-
-    @classmethod
-    def in_approval(cls, owner: bytes, approval: Approval) -> Self:
-        sealed = {name: file.identity for job in approval.jobs.values() for name, file in job.sealed.items()}
-        return cls(owner, approval, sealed)

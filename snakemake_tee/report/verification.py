@@ -63,13 +63,14 @@ class Verification:
 def check(project: Project) -> Verification:
     """Like `verify`, it trusts the project's public key only if the secret one is here."""
     from snakemake_tee.audit.chain import Chain
+    from snakemake_tee.audit.survey import Survey
     from snakemake_tee.owner.approvals import own_trust
 
     try:
         if not secret_path(project.owner).exists():
             return Verification("the owner's key is not on this machine")
         chain = Chain(project, own_trust(project))
-        problems = list(chain.problems())
+        problems = Survey(chain).findings
         # One good result is enough to have a step walked, though another may be forged.
         verified = {
             step.id: None if assurance.hardware else assurance.weakness
@@ -84,4 +85,7 @@ def check(project: Project) -> Verification:
 
 def _is_intact(chain: "Chain", step: "ArchivedStep") -> bool:
     made, logs = step.receipt.versions, step.grant.definition.logs
-    return all(chain.version(name) in (None, made[name]) for name in made if name not in logs)
+    present = (name for name in made if name not in logs and chain.version(name))
+    return all(
+        chain.moves.original(chain.version(name)) == made[name] and chain.is_whole(name) for name in present
+    )

@@ -160,3 +160,23 @@ def test_a_bundle_carries_the_approval_and_the_collateral(finished, tmp_path):
     assert "with a quote from a test root" in finished.audit(bundle)
     shutil.rmtree(bundle / ".tee/collateral")
     assert "is missing" in finished.audit(bundle, ok=False)
+
+
+def test_an_auditor_follows_the_owners_mv_but_no_swap(finished):
+    owner, project = finished.owner, finished.cluster.project
+    owner.tee("mv", "joint", "final/joint", cwd=project)
+    assert "which the owner moved to final/joint" in finished.audit()
+    assert "secret key is not on this machine" in finished.audit("--deep", ok=False)
+    shutil.copy(project / "aligned/a", project / "aligned/b")
+    owner.tee("mv", "aligned/b", "aligned/b", cwd=project)
+    assert "aligned/b was made as aligned/a" in finished.audit(ok=False)
+
+
+def test_the_owner_notices_a_whole_earlier_run_under_the_same_approval(finished):
+    project, older = finished.cluster.project, finished.cluster.root / "older"
+    subprocess.run(["cp", "-a", project, older], check=True)
+    finished.run("--forcerun", "summary", "call")
+    assert "Verified 6 steps" in finished.owner.tee("verify", project)
+    assert "out of date: joint is from step" in finished.owner.refused("verify", older)
+    assert "Removed 3 superseded" in finished.cluster.tee("clean", "--superseded")
+    assert "Verified 6 steps" in finished.audit()

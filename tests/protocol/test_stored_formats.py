@@ -111,3 +111,14 @@ def test_a_job_reads_the_old_input(old):
     old.run("--forceall")
     assert len(old.records()) == 2
     assert old.unseal("results/last.txt") == b"2500\n"
+
+
+def test_moves_the_journal_and_earlier_inputs_open(old):
+    moved = V1.with_name("v2") / "moved"
+    for folder in ("data", "results"):
+        shutil.rmtree(old.project / folder)
+    shutil.copytree(moved / "project", old.project, dirs_exist_ok=True)
+    for suffix in ("journal", "inventory"):
+        install(old, moved / f"owner/test-only.{suffix}", suffix)
+    said = old.tee("verify", "--deep")
+    assert "which the owner moved to kept/last.txt" in said and "no journal" not in said

@@ -11,7 +11,7 @@ use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::signal::{SigHandler, Signal, signal};
 use serde::Deserialize;
 use serde_json::json;
-use tee_enclave::{Result, Transport};
+use tee_enclave::{At, Result, Transport};
 use tee_format::{Key, KeyId, RawHeader, SealedFile, seal_stream, unseal_stream};
 
 /// Reading and writing are serial, so more threads than this only wait.
@@ -81,12 +81,24 @@ pub fn inspect(files: Vec<Opening>) -> Result<()> {
     Transport::send(&answers.collect::<Vec<_>>())
 }
 
-/// Rewrites node 0 in place, under another name and key.
-pub fn rebind((source, binding): (Opening, Binding)) -> Result<()> {
-    let file = open_to_change(&source.path)?;
-    let header = RawHeader::read(&file)?.open(&source.key)?.bound_to(binding.name.as_bytes())?;
-    header.seal(&binding.key)?.stamped(&binding.key_id).write(&file)?;
-    Ok(file.sync_data()?)
+/// Reads all of each file, and answers with why it is not whole, or null.
+pub fn check(files: Vec<Opening>) -> Result<()> {
+    let read = |opening: &Opening| -> Result<()> {
+        let mut sealed = SealedFile::open(File::open(&opening.path)?, &opening.key)?;
+        Ok(unseal_stream(&mut sealed, io::sink(), threads())?)
+    };
+    Transport::send(&files.iter().map(|file| read(file).err()).collect::<Vec<_>>())
+}
+
+/// Answers with each file's node 0 under another name and key. It changes no file.
+pub fn rebind(files: Vec<(Opening, Binding)>) -> Result<()> {
+    let header = |(source, binding): &(Opening, Binding)| -> Result<_> {
+        let opened = RawHeader::read(&File::open(&source.path)?)?.open(&source.key)?;
+        let bound = opened.bound_to(binding.name.as_bytes())?;
+        Ok(hex::encode(bound.seal(&binding.key)?.stamped(&binding.key_id).0))
+    };
+    let headers = files.iter().map(|file| header(file).at(&file.0.path));
+    Transport::send(&headers.collect::<Result<Vec<_>>>()?)
 }
 
 /// Reports the plaintext bytes that have passed on standard error, if `--progress` promises a reader.

@@ -27,6 +27,7 @@ fn run() -> Result<()> {
         Some("seal") => files::seal(Transport::receive()?),
         Some("unseal") => files::unseal(Transport::receive()?),
         Some("inspect") => files::inspect(Transport::receive()?),
+        Some("read") => files::check(Transport::receive()?),
         Some("rebind") => files::rebind(Transport::receive()?),
         Some("mount") => sandbox::view::live::serve(Transport::receive()?),
         Some("probe") => sandbox::probe(Transport::receive()?),

@@ -95,7 +95,8 @@ class SubmittingExecutor(OfficialExecutor):
         if self._planner.key_place == "submit-host" and not self._orders:
             key = self._planner.key
             self._orders = SlurmOrders(self._project, self._planner.policy, key, self._model.name)
-            broker, mailbox = Broker(key, self._orders), FolderMailbox(self._folder, _IDLE_PAUSE_SECONDS)
+            broker = Broker(key, self._orders, serves=self._project)
+            mailbox = FolderMailbox(self._folder, _IDLE_PAUSE_SECONDS)
             self._resources.enter_context(serving(mailbox, broker.answer, broker.refuse, on_status))
 
     @cached_property

@@ -12,12 +12,15 @@ from dataclasses import replace
 from hashlib import sha256
 
 from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import Project
+from snakemake_tee.owner import journal
 from snakemake_tee.owner.broker.authority import Authority, Clearance
 from snakemake_tee.owner.broker.ledger import Attempt
 from snakemake_tee.owner.keys import OwnerKey, new_batch_id
 from snakemake_tee.protocol import tickets, wire
 from snakemake_tee.protocol.grants import Definition, Grant
 from snakemake_tee.protocol.messages import Evidence, Issued
+from snakemake_tee.protocol.trust import Entry
 
 NONCE_SECONDS = 24 * 3600
 _AGAIN = "Run the job again."
@@ -25,8 +28,15 @@ _AGAIN = "Run the job again."
 
 class Broker:
     def __init__(
-        self, key: OwnerKey, authority: Authority, say: Callable[[str], None] = lambda _: None
+        self,
+        key: OwnerKey,
+        authority: Authority,
+        say: Callable[[str], None] = lambda _: None,
+        *,
+        serves: Project | None = None,
     ) -> None:
+        """The jobs of a project that it `serves` on this machine enter the journal as they get keys."""
+        self._serves = serves
         self._key, self._authority, self._ledger, self._say = key, authority, authority.ledger, say
 
     def answer(self, message: bytes) -> bytes:
@@ -102,6 +112,8 @@ class Broker:
             attested=assurance.quote,
             hardware_protected=assurance.hardware,
         )
+        if self._serves:
+            self._note(str(self._serves.root), attempt, grant)
         spec = replace(spec, sealed_inputs=inputs.certainty)
         return Issued(
             ticket=tickets.write(self._key, spec, cleared.staging, inputs.sealed, batch_id, evidence),
@@ -115,9 +127,16 @@ class Broker:
         if not (attempt and attempt.ticket):
             raise TeeError("the receipt is for a job that got no ticket", "It is forged.")
         evidence, issued = attempt.ticket
-        receipt = Grant.verify(issued.grant, self._key.public_key).accept(report.receipt, evidence)
+        grant = Grant.verify(issued.grant, self._key.public_key)
+        receipt = grant.accept(report.receipt, evidence)
         if not receipt.succeeded:
             raise TeeError("the receipt is of a job that failed", _AGAIN)
         if not attempt.receipt:
+            if not self._serves:
+                self._note(None, attempt, grant)
             self._ledger.add_receipt(attempt.nonce, receipt)
             self._say(f"receipt for {attempt.request.definition.label}")
+
+    def _note(self, copy: str | None, attempt: Attempt, grant: Grant) -> None:
+        entry = Entry(copy, grant.definition.outputs, attempt.request.step, grant.batch_id)
+        journal.add(self._key.public_key, entry)

@@ -1,0 +1,48 @@
+"""Which attempts got keys. It lies beside the secret key, so it shows a step that a project has lost."""
+
+import errno
+import json
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import Project, secret_path
+from snakemake_tee.protocol.trust import Entry
+
+
+def _path(owner: bytes) -> Path:
+    return secret_path(owner).with_suffix(".journal")
+
+
+def add(owner: bytes, entry: Entry) -> None:
+    """A key folder that is read-only gets no journal, and `verify` says so."""
+    line = json.dumps({"version": 1, **entry._asdict()})
+    try:
+        with open(os.open(_path(owner), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "w") as file:
+            # The line break comes first, to part this line from one that a crash cut short.
+            file.write(f"\n{line}")
+    except OSError as error:
+        if error.errno not in (errno.EROFS, errno.EACCES):
+            raise
+
+
+def read(owner: bytes) -> list[Entry]:
+    """A line that was cut short was never acted on."""
+    path, entries = _path(owner), []
+    for line in path.read_text(errors="replace").splitlines() if path.exists() else ():
+        with suppress(ValueError, LookupError, TypeError):
+            fields = json.loads(line)
+            if fields["version"] != 1:
+                raise TeeError(f"{path} was written by a later version", "Upgrade snakemake-tee.")
+            entries.append(Entry(fields["copy"], fields["outputs"], fields["step"], fields["batch_id"]))
+    return entries
+
+
+def note_public(project: Project, outputs: Iterable[str]) -> None:
+    """Public jobs will make these, so those that were once confidential need a receipt no longer."""
+    if wanted := set(outputs):
+        confidential = {name for entry in read(project.owner) if entry.step for name in entry.outputs}
+        if freed := sorted(wanted & confidential):
+            add(project.owner, Entry(str(project.root), freed))
