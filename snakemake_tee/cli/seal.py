@@ -1,3 +1,5 @@
+import gc
+import os
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -9,7 +11,7 @@ from snakemake_tee.core.text import count
 from snakemake_tee.owner import keystore
 from snakemake_tee.owner.opening import read_raw_key
 from snakemake_tee.owner.sealing import Sealer
-from snakemake_tee.owner.sources import Reader, is_stream
+from snakemake_tee.owner.sources import Reader
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -41,6 +43,7 @@ def run(options: Namespace) -> None:
         raise TeeError(
             "a sealed file is bound to its path, so it cannot go to a pipe", "Name a file as DEST."
         )
+    gc.disable()  # All that it makes for each file lives until the end.
     project = Project.find(Path(options.destination))
     sealer = Sealer(project, keystore.load(project), options.force, _reader(options))
     if options.checksum is not None:
@@ -48,18 +51,17 @@ def run(options: Namespace) -> None:
 
         sealer.checksums = Checksums(options.checksum)
     planned = sealer.plan(options.sources, options.destination)
-    files = [transfer.source for transfer in planned if not is_stream(transfer.source)]
-    sizes = {file: file.stat().st_size for file in files}
     written = 0
-    with terminal.progress("Sealing", sum(sizes.values())) as bar:
-        for transfer, changed in sealer.seal(planned, bar.within_file):
-            bar.finish_file(sizes.get(transfer.source, 0))
+    with terminal.progress("Sealing", sum(one.size for one in planned)) as bar:
+        for one, changed in sealer.seal(planned, bar.within_file):
+            bar.finish_file(one.size)
             written += changed
     matched = " The checksums match." if sealer.checksums else ""
     print(f"Sealed {count(written, 'file')}; {len(planned) - written} unchanged.{matched}")
     if options.crypt4gh_key and not sealer.checksums:
         terminal.note("Warning: Crypt4GH does not detect a missing segment. --checksum would.")
-    if inside := [file for file in files if project.contains(file) and sealer.reader.check(file)]:
+    plain, root = (one.transfer.source for one in planned if one.plain), os.path.join(project.root, "")
+    if inside := [file for file in plain if file.real.startswith(root)]:
         terminal.note(
             f"Warning: plain files such as {inside[0]} remain in the project. Move them before you copy it."
         )

@@ -1,3 +1,4 @@
+import gc
 import os
 import shlex
 import sys
@@ -14,7 +15,7 @@ from snakemake_tee.core.text import count
 from snakemake_tee.owner import inventory, keystore, unsealing
 from snakemake_tee.owner.keys import OwnerKey
 from snakemake_tee.owner.opening import Keys, Opened, open_all, read_raw_key
-from snakemake_tee.owner.transfers import Transfer
+from snakemake_tee.owner.transfers import file_finder
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -38,6 +39,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
+    gc.disable()  # All that it makes for each file lives until the end.
     sources, recipients = list(map(Path, options.sources)), _read_recipients(options.recipient)
     project = None if options.key_file else Project.find(*sources)
     keys: Keys = keystore.load(project) if project else read_raw_key(options.key_file)
@@ -57,7 +59,7 @@ def run(options: Namespace) -> None:
     else:
         planned = unsealing.plan(keys, options.sources, options.destination, bool(recipients))
         planned = _without_strays(project, planned)
-        _warn_unless_verified(project, {transfer.source: opened for transfer, opened in planned})
+        _warn_unless_verified(project, {transfer.source.path: opened for transfer, opened in planned})
         print(_unseal(planned, recipients))
     if project and project.contains(Path(options.destination)) and not recipients:
         terminal.note("Warning: the plain files lie inside the project. Move them before you copy it.")
@@ -101,18 +103,23 @@ def _bundle(
     )
     if not planned:
         raise TeeError("there is no sealed or released file to bundle", "Check the paths.")
-    if clash := [one.source for one, _ in planned if one.target.is_relative_to(folder / ".tee")]:
+    if clash := [one.source for one, _ in planned if one.target.path.startswith(f"{folder}/.tee/")]:
         raise TeeError(
             f"{clash[0]} would lie among the bundle's receipts", "Name the folders of results only."
         )
-    identities = {transfer.source: opened.identity if opened else None for transfer, opened in planned}
+    identities = {
+        Path(transfer.source.path): opened.identity if opened else None for transfer, opened in planned
+    }
     packer = Packer(project, own_trust(project), identities)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with atomic.assembling(folder) as partial:
         partial.mkdir(mode=0o700)
-        planned = [(Transfer(t.source, partial / t.target.relative_to(folder)), o) for t, o in planned]
+        find = file_finder()
+        for transfer, _ in planned:
+            transfer.target = find(str(partial / Path(transfer.target.path).relative_to(folder)))
         summary = _unseal(planned, recipients)
-        packer.finish(partial, {transfer.target: transfer.source for transfer, _ in planned}, key.signing_key)
+        written = {Path(transfer.target.path): Path(transfer.source.path) for transfer, _ in planned}
+        packer.finish(partial, written, key.signing_key)
     if Project(folder).approvals.exists():
         terminal.note("Warning: the bundle holds the approval, which names every job and file of the study.")
     check = shlex.join(["snakemake-tee", "verify", folder.name, "--owner", project.owner.hex()])
@@ -126,19 +133,24 @@ def _without_strays(project: Project | None, planned: unsealing.Plan) -> unseali
         from snakemake_tee.core import policy
 
         settings = policy.load(project.root)
-        strays = {transfer for transfer in strays if not settings.releases(project.name(transfer.source))}
-    for source in sorted(transfer.source for transfer in strays if transfer.source.name != FOLDER_MARKER):
-        terminal.note(f"Warning: {source} is not sealed, and was left out.")
+        strays = {
+            transfer for transfer in strays if not settings.releases(project.name(transfer.source.path))
+        }
+    for source in sorted(transfer.source.path for transfer in strays):
+        if os.path.basename(source) != FOLDER_MARKER:
+            terminal.note(f"Warning: {source} is not sealed, and was left out.")
     return [(transfer, opened) for transfer, opened in planned if transfer not in strays]
 
 
 @terminal.checking_on_the_side()
-def _warn_unless_verified(project: Project | None, files: dict[Path, Opened | None]) -> None:
+def _warn_unless_verified(project: Project | None, files: dict[str | Path, Opened | None]) -> None:
     if not project:
         return
-    known = {name: entry.identity for name, entry in inventory.read(project.owner).items()}
+    known, name = inventory.versions(project), project.namer()
     results = [
-        path for path, file in files.items() if not file or known.get(project.name(path)) != file.identity
+        path
+        for path, file in files.items()
+        if not file or known.get(file.identity) != (name(os.fspath(path)), file.size, True)
     ]
     if results:
         # Loaded late, since unsealing one's own inputs needs none of it.

@@ -13,9 +13,17 @@ from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.sealed import PARTIAL_SUFFIX
 
 
+def partial_name(name: str) -> str:
+    """Always the same for a file, so that the next attempt clears what a killed one left."""
+    return f".{sha256(os.fsencode(name)).hexdigest()[:16]}{PARTIAL_SUFFIX}"
+
+
 def partial_path(path: Path) -> Path:
-    """Always the same for a path, so that the next attempt clears what a killed one left."""
-    return path.with_name(f".{sha256(os.fsencode(path.name)).hexdigest()[:16]}{PARTIAL_SUFFIX}")
+    return path.with_name(partial_name(path.name))
+
+
+def busy(path: str | Path) -> TeeError:
+    return TeeError(f"{path}: another command is writing it", "Wait until that one ends.")
 
 
 def try_lock(descriptor: int) -> bool:
@@ -34,7 +42,7 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
     with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, mode), "wb") as file:
         status = os.fstat(file.fileno())
         if not (try_lock(file.fileno()) and partial.exists() and os.path.samestat(status, partial.stat())):
-            raise TeeError(f"{path}: another command is writing it", "Wait until that one ends.")
+            raise busy(path)
         try:
             if status.st_size:
                 file.truncate()

@@ -4,14 +4,17 @@ import json
 import os
 import signal
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import IO, Any
 
 from snakemake_tee.core.errors import TeeError, from_fault
 from snakemake_tee.core.resources import program
 
 HOST = "snakemake-tee-host"
+# Few enough files for one message, however long their names are.
+_BATCH = 2048
 Progress = Callable[[int], None]
 
 
@@ -30,11 +33,9 @@ def encode(message: object) -> bytes:
 
 
 def start(
-    verb: str, request: object, stdout: IO[bytes] | int, fds: tuple[int, ...] = (), progress: bool = False
+    verb: str, request: object, stdout: IO[bytes] | int, fds: tuple[int, ...] = ()
 ) -> "subprocess.Popen[bytes]":
-    """With `progress`, call `finish` at once: the verb waits while its reports are not read."""
-    line, pipe = encode(request), subprocess.PIPE
-    command = [str(program(HOST)), verb, *(["--progress"] if progress else [])]
+    line, pipe, command = encode(request), subprocess.PIPE, [str(program(HOST)), verb]
     process = subprocess.Popen(command, stdin=pipe, stdout=stdout, stderr=pipe, pass_fds=fds)
     assert process.stdin
     with process.stdin:
@@ -42,9 +43,7 @@ def start(
     return process
 
 
-def finish(
-    process: "subprocess.Popen[bytes]", subject: object = None, progress: Progress | None = None
-) -> Any:
+def finish(process: "subprocess.Popen[bytes]", subject: object = None) -> Any:
     """Wait for a verb, and raise its fault, which is about `subject` unless it names a path.
 
     Returns its answer, if it gave a short one on a pipe that has not been read.
@@ -52,16 +51,10 @@ def finish(
     assert process.stderr
     with process:
         try:
-            for line in process.stderr:
-                if not line.startswith(b"{"):
-                    raise TeeError(
-                        f"{HOST} failed: {(line + process.stderr.read()).decode()}", "Report this."
-                    )
-                message = json.loads(line)
-                if "fault" in message:
-                    raise from_fault(message["fault"], subject)
-                if progress:
-                    progress(message["bytes"])
+            if said := process.stderr.read():
+                if not said.startswith(b'{"fault"'):
+                    raise TeeError(f"{HOST} failed: {said.decode()}", "Report this.")
+                raise from_fault(json.loads(said)["fault"], subject)
             answer = process.stdout.read() if process.stdout else None
         except BaseException:
             process.kill()
@@ -111,3 +104,26 @@ def ask(verb: str, request: object, subject: object = None) -> Any:
     answer = process.stdout.read()
     finish(process, subject)
     return json.loads(answer or b"null")
+
+
+def ask_about_each(verb: str, requests: Sequence[object]) -> list[Any]:
+    """For a verb that takes a list, and answers with one."""
+    return [
+        answer for at in range(0, len(requests), _BATCH) for answer in ask(verb, requests[at : at + _BATCH])
+    ]
+
+
+def work_through(
+    verb: str, requests: Iterable[object], progress: Progress
+) -> Generator[tuple[str, Any], None, None]:
+    """For a verb that takes a list, and tells the kind and details of each item's outcome when it is done."""
+    unsent = iter(requests)
+    following = list(islice(unsent, _BATCH))
+    while following:
+        with reading(verb, following, None) as answers:
+            following = list(islice(unsent, _BATCH))
+            for answer in map(json.loads, answers):
+                if isinstance(answer, int):
+                    progress(answer)
+                else:
+                    yield from (outcome.popitem() for outcome in answer)

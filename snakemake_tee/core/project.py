@@ -1,8 +1,9 @@
 """A project folder, and the names by which its files are sealed."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from hashlib import sha256
 from pathlib import Path
 from typing import Self
@@ -75,7 +76,7 @@ class Project:
 
     def name(self, path: str | Path) -> str:
         """A path relative to the project if it lies inside, and absolute otherwise."""
-        path = os.path.join(os.getcwd(), path)
+        path = os.fspath(path) if os.path.isabs(path) else os.path.join(os.getcwd(), path)
         if "/../" in f"{path}/":
             # After a linked folder, `..` does not undo the component before it.
             head, _, tail = f"{path}/".rpartition("/../")
@@ -99,3 +100,13 @@ class Project:
     def same_place(self, name: str, other: str) -> bool:
         """Whether both names lead to one place, as through a symbolic link."""
         return name == other or self.path(name).resolve() == self.path(other).resolve()
+
+    def namer(self) -> Callable[[str], str]:
+        """As `name`, for many files, while their folders stay as they are."""
+        name_of = cache(self.name)
+
+        def name(file: str) -> str:
+            folder, slash, base = file.rpartition("/")
+            return base if (above := name_of(folder + slash)) == "." else f"{above.rstrip('/')}/{base}"
+
+        return name

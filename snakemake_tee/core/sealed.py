@@ -56,26 +56,31 @@ def is_header(node: bytes) -> bool:
     return len(set(ciphertext)) > 128 and len(set(key_id)) > 16 and any(ciphertext[-8:]) and any(key_id[:8])
 
 
+def first_node(path: str | Path) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read(NODE_SIZE)
+
+
 def is_sealed(path: str | Path) -> bool:
     try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            return False
-        with open(path, "rb", buffering=0) as file:
-            return is_header(file.read(NODE_SIZE))
+        return stat.S_ISREG(os.stat(path).st_mode) and is_header(first_node(path))
     except (OSError, ValueError):
         return False
 
 
 def read_stamp(path: str | Path, subject: object) -> Stamp:
-    with open(path, "rb", buffering=0) as file:
-        node = file.read(NODE_SIZE)
+    node = first_node(path)
+    return Stamp(key_id_in(node, subject), sha256(node).hexdigest())
+
+
+def key_id_in(node: bytes, subject: object) -> bytes:
     if not is_header(node):
         raise of_kind("not_sealed", "it is not a sealed file", subject)
     if not node.startswith(MAGIC):
         raise of_kind("damaged", "it is a sealed file whose first bytes are damaged", subject)
     if len(node) < NODE_SIZE:
         raise of_kind("truncated", f"it is truncated: it has {len(node)} bytes, less than a header", subject)
-    return Stamp(node[-32:], sha256(node).hexdigest())
+    return node[-32:]
 
 
 def sealed_length(size: int) -> int:

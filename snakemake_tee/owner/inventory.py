@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import os
 import re
 import shutil
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ _REBUILD = "Restore it from a copy, or run `snakemake-tee inventory rebuild`. No
 _HEX32 = re.compile("[0-9a-f]{64}")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Entry:
     identity: str
     key_id: str
@@ -34,9 +35,8 @@ class Entry:
         return bool(_HEX32.fullmatch(self.identity) and _HEX32.fullmatch(self.key_id) and self.size >= 0)
 
 
-def file_states(*paths: Path) -> list[int]:
-    statuses = [path.stat() for path in paths]
-    return [value for s in statuses for value in (s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns)]
+def file_state(status: os.stat_result) -> list[int]:
+    return [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
 def _path(owner: bytes) -> Path:

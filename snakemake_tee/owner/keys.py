@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.hashes import SHA256
@@ -14,6 +15,11 @@ def _derive(secret: bytes, purpose: str, context: bytes, length: int) -> bytes:
     return HKDF(SHA256(), length, salt=None, info=f"snakemake-tee/1 {purpose}".encode() + context).derive(
         secret
     )
+
+
+@lru_cache(maxsize=16)
+def _batch_key(secret: bytes, batch_id: bytes) -> bytes:
+    return _derive(secret, "batch key", batch_id, 32)
 
 
 def new_batch_id() -> bytes:
@@ -38,7 +44,7 @@ class OwnerKey:
         return _derive(self.secret, "digest key", b"", 32)
 
     def batch_key(self, batch_id: bytes) -> bytes:
-        return _derive(self.secret, "batch key", batch_id, 32)
+        return _batch_key(self.secret, batch_id)
 
     def new_binding(self, name: str, batch_id: bytes) -> dict[str, str]:
         """The name and fresh key under which the Rust code seals a file."""

@@ -26,7 +26,7 @@ def move(project: Project, key: OwnerKey, sources: Sequence[str], destination: s
     for argument in sources:
         source = Path(argument)
         in_place = project.name(source) == project.name(destination)
-        target = source if in_place else transfers.place(argument, destination, len(sources) > 1)
+        target = source if in_place else Path(transfers.place(argument, destination, len(sources) > 1))
         if project.name(source) != project.name(target):
             _check_move(source, target, taken=target in moves.values())
             moves[source] = target
@@ -41,12 +41,12 @@ def move(project: Project, key: OwnerKey, sources: Sequence[str], destination: s
                 "Check the path; plain files and links need only `mv`.",
             )
         for opened in open_all(key, sealed):
-            bindings.append((opened, target / opened.path.relative_to(source)))
+            bindings.append((opened, target / Path(opened.path).relative_to(source)))
             check_name(project.name(bindings[-1][1]))
 
     known = inventory.read(project.owner)
     requests = [[opened.request, _binding(opened, project.name(target))] for opened, target in bindings]
-    headers = list(map(bytes.fromhex, native.ask("rebind", requests)))
+    headers = list(map(bytes.fromhex, native.ask_about_each("rebind", requests)))
     places = [
         ((opened.bound_to, opened.identity), (project.name(target), sha256(header).hexdigest()))
         for (opened, target), header in zip(bindings, headers, strict=True)

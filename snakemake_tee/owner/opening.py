@@ -9,7 +9,7 @@ from typing import IO
 
 from snakemake_tee.core import native
 from snakemake_tee.core.errors import TeeError, explanation, from_fault
-from snakemake_tee.core.sealed import read_stamp
+from snakemake_tee.core.sealed import first_node, key_id_in
 from snakemake_tee.owner.keys import OwnerKey
 
 Keys = OwnerKey | bytes
@@ -18,11 +18,11 @@ RAW_KEY_BYTES = 16
 _LARGEST_LOG = 16 << 20
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Opened:
     """A sealed file whose header `key` has opened."""
 
-    path: Path
+    path: str | Path
     key: bytes = field(repr=False)
     key_id: bytes
     identity: str
@@ -49,28 +49,26 @@ def read_raw_key(path: Path) -> bytes:
     return key
 
 
-def try_opening(keys: Keys, paths: Sequence[Path], root: Path | None = None) -> list[Opened | TeeError]:
+def try_opening(keys: Keys, paths: Sequence[str | Path], root: Path | None = None) -> list[Opened | TeeError]:
     """Open many headers at once. Relative paths start from `root`."""
-    results: dict[Path, Opened | TeeError] = {}
+    results: dict[str | Path, Opened | TeeError] = {}
     candidates = []
     for path in paths:
         location = root / path if root else path
         try:
-            stamp = read_stamp(location, path)
-            key = keys if isinstance(keys, bytes) else keys.file_key(stamp.key_id)
-            candidates.append((path, location, stamp, key))
+            key_id = key_id_in(first_node(location), path)
+            candidates.append(
+                (path, location, key_id, keys if isinstance(keys, bytes) else keys.file_key(key_id))
+            )
         except (TeeError, OSError) as error:
             results[path] = explanation(error)
 
-    answers = native.ask(
-        "inspect", [{"path": location, "key": key.hex()} for _, location, _, key in candidates]
-    )
-    for (path, location, stamp, key), answer in zip(candidates, answers, strict=True):
+    requests = [{"path": location, "key": key.hex()} for _, location, _, key in candidates]
+    answers = native.ask_about_each("inspect", requests)
+    for (path, location, key_id, key), answer in zip(candidates, answers, strict=True):
         if "fault" not in answer:
-            results[path] = Opened(
-                location, key, stamp.key_id, answer["identity"], answer["name"], answer["size"]
-            )
-        elif answer["fault"]["kind"] == "wrong_key" and isinstance(keys, OwnerKey) and not any(stamp.key_id):
+            results[path] = Opened(location, key, key_id, answer["identity"], answer["name"], answer["size"])
+        elif answer["fault"]["kind"] == "wrong_key" and isinstance(keys, OwnerKey) and not any(key_id):
             results[path] = TeeError(
                 f"{path}: its header names no key, as when Gramine's own tools wrote it",
                 "Give its raw key with --key-file.",
@@ -80,7 +78,7 @@ def try_opening(keys: Keys, paths: Sequence[Path], root: Path | None = None) -> 
     return [results[path] for path in paths]
 
 
-def open_all(keys: Keys, paths: Sequence[Path]) -> list[Opened]:
+def open_all(keys: Keys, paths: Sequence[str | Path]) -> list[Opened]:
     opened = []
     for result in try_opening(keys, paths):
         if isinstance(result, TeeError):
@@ -93,7 +91,7 @@ def read_through(keys: Keys, paths: Sequence[Path], root: Path) -> list[TeeError
     """Decrypts all of each file, keeps nothing, and returns what is wrong."""
     results = dict(zip(paths, try_opening(keys, paths, root), strict=True))
     opened = {path: file for path, file in results.items() if isinstance(file, Opened)}
-    faults = native.ask("read", [file.request for file in opened.values()])
+    faults = native.ask_about_each("read", [file.request for file in opened.values()])
     damaged = (from_fault(fault, path) for path, fault in zip(opened, faults, strict=True) if fault)
     return [*(error for error in results.values() if isinstance(error, TeeError)), *damaged]
 

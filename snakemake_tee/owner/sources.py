@@ -1,6 +1,7 @@
 """What `seal` reads besides plain files: pipes, Crypt4GH files, and files from Gramine's own tool."""
 
 import io
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,38 +11,29 @@ from typing import IO, TYPE_CHECKING, Any
 from snakemake_tee.core import sealed
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.owner.opening import open_all
-from snakemake_tee.owner.transfers import Transfer
 
 if TYPE_CHECKING:
     from snakemake_tee.owner.checksums import Checksum
 
-STANDARD_INPUT = Path("/dev/stdin")
+STANDARD_INPUT = "/dev/stdin"
 CRYPT4GH_SUFFIX = ".c4gh"
 _CRYPT4GH_START = b"crypt4gh\x01\0\0\0"
 _PIECE = 1 << 20
 Write = Callable[[bytes], object]
 
 
-def is_stream(path: Path) -> bool:
-    return path == STANDARD_INPUT or path.is_fifo()
+def is_stream(path: str) -> bool:
+    return path == STANDARD_INPUT or Path(path).is_fifo()
 
 
-def _start_of(path: Path) -> bytes:
-    with path.open("rb", buffering=0) as file:
-        return file.read(sealed.NODE_SIZE)
+def _has_crypt4gh_name(path: str) -> bool:
+    return path[-len(CRYPT4GH_SUFFIX) :].lower() == CRYPT4GH_SUFFIX
 
 
-def is_crypt4gh(path: Path) -> bool:
-    return _start_of(path).startswith(_CRYPT4GH_START)
-
-
-def plain_name(transfer: Transfer) -> Path:
-    target = transfer.target
-    return (
-        target.with_suffix("")
-        if target.suffix.lower() == CRYPT4GH_SUFFIX and is_crypt4gh(transfer.source)
-        else target
-    )
+def plain_name(source: str, target: str) -> str:
+    if _has_crypt4gh_name(target) and sealed.first_node(source).startswith(_CRYPT4GH_START):
+        return os.path.splitext(target)[0]
+    return target
 
 
 class _Rejoined(io.RawIOBase):
@@ -69,11 +61,11 @@ class Reader:
     raw_key: bytes | None = field(default=None, repr=False)
     crypt4gh_key: bytes | None = field(default=None, repr=False)
 
-    def check(self, source: Path) -> bool:
-        """Whether the source is a plain file. Raises if it is encrypted under a key that is missing."""
-        return not is_stream(source) and not self._is_encrypted(source, _start_of(source))
+    def is_plain(self, file: str) -> bool:
+        """Raises if it is encrypted under a key that is missing."""
+        return not self._is_encrypted(file, sealed.first_node(file))
 
-    def pour(self, source: Path, write: Write, checksum: "Checksum | None") -> None:
+    def pour(self, source: str, write: Write, checksum: "Checksum | None") -> None:
         """Passes all the plaintext to `write`. Unless this returns, none of it may be kept."""
         running = checksum.new_hash() if checksum else None
 
@@ -98,9 +90,9 @@ class Reader:
                 with open_all(self.raw_key, [source])[0].reading() as plaintext:
                     _copy(plaintext, take)
         if checksum and running:
-            checksum.check(running, source, encrypted)
+            checksum.check(running, Path(source), encrypted)
 
-    def _is_encrypted(self, source: Path, start: bytes) -> bool:
+    def _is_encrypted(self, source: str, start: bytes) -> bool:
         """Sealed as it is, an encrypted file would give jobs ciphertext."""
         if start.startswith(_CRYPT4GH_START):
             if not self.crypt4gh_key:
@@ -108,7 +100,7 @@ class Reader:
                     f"{source}: it is a Crypt4GH file", "Name your secret key with --crypt4gh-key."
                 )
         elif not sealed.is_header(start):
-            if source.suffix.lower() == CRYPT4GH_SUFFIX or start.startswith(b"crypt4gh\x02\0\0\0"):
+            if _has_crypt4gh_name(source) or start.startswith(b"crypt4gh\x02\0\0\0"):
                 raise TeeError(
                     f"{source}: it has no Crypt4GH header of version 1",
                     "If the header came apart, join them: `cat HEADER BODY | snakemake-tee seal - DEST`, "

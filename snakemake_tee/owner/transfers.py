@@ -1,44 +1,103 @@
-"""Pairs sources with targets as `cp -r` does, and refuses pairs that would lose a file."""
+"""Pairs sources with targets as `cp -r` does, and refuses pairs that would lose a file.
+
+Paths are plain text here, since a transfer may have very many.
+"""
 
 import os
+import stat
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import Any
 
-from snakemake_tee.core.errors import TeeError
-from snakemake_tee.core.sealed import files_in
+from snakemake_tee.core import atomic
+from snakemake_tee.core.errors import TeeError, from_fault
+from snakemake_tee.core.sealed import names_in
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, eq=False)
+class File:
+    """A path as it was when the transfer was planned."""
+
+    path: str
+    real: str
+    status: os.stat_result | None
+
+    def __str__(self) -> str:
+        return self.path
+
+
+@dataclass(slots=True, eq=False)
 class Transfer:
-    source: Path
-    target: Path
+    source: File
+    target: File
+
+    def destination(self, keep_time: bool) -> dict[str, object]:
+        """For the Rust code."""
+        folder, _, name = self.target.real.rpartition("/")
+        partial = f"{folder}/{atomic.partial_name(name)}"
+        return {"target": self.target.real, "partial": partial, "keep_time": keep_time}
+
+    def failure(self, kind: str, details: Any) -> TeeError:
+        if kind == "changed":
+            return TeeError(f"{self.source}: it changed while it was read", "Seal it once it is complete.")
+        return atomic.busy(self.target.path) if kind == "busy" else from_fault(details, self.target)
 
 
-def place(source: str, destination: str, several: bool) -> Path:
+def file_finder() -> Callable[[str], File]:
+    """It looks each folder up once."""
+
+    @cache
+    def look_up(folder: str) -> tuple[str, bool]:
+        real = os.path.realpath(folder)
+        return os.path.join(real, ""), os.path.lexists(real)
+
+    def find(path: str) -> File:
+        above, slash, name = path.rpartition("/")
+        folder, exists = look_up(above + slash)
+        file = File(path, folder + name, None)
+        if exists:
+            with suppress(FileNotFoundError):
+                status = os.lstat(path)
+                if stat.S_ISLNK(status.st_mode):
+                    file.real = os.path.realpath(path)
+                    status = os.stat(path)
+                file.status = status
+        return file
+
+    return find
+
+
+def place(source: str, destination: str, several: bool) -> str:
     """Where one argument goes: into the destination, or in its place."""
     into = several or os.path.isdir(destination) or (destination.endswith("/") and not os.path.isdir(source))
     if into and os.path.lexists(destination.rstrip("/") or "/") and not os.path.isdir(destination):
         raise TeeError(f"{destination} is not a folder", "Name a folder as the destination.")
     name = os.path.basename(source.rstrip("/"))
-    return Path(destination, name) if into and name != ".." else Path(destination)
+    return str(Path(destination, name) if into and name != ".." else Path(destination))
 
 
 def pair(
     sources: Sequence[str],
     destination: str,
     done_before: Callable[[Path, Iterable[Transfer]], bool] = lambda *_: False,
-    rename: Callable[[Transfer], Path] = lambda transfer: transfer.target,
+    rename: Callable[[str, str], str] = lambda _, target: target,
 ) -> list[Transfer]:
     """A folder that was copied to `destination` before is updated there, where `cp` would nest it.
 
-    `rename` may change each target but the one that `destination` itself names.
+    `rename`, given a source and its target, may change each target but the one that `destination` names.
     """
+    find, named = file_finder(), str(Path(destination))
 
-    def transfer(source: Path, file: Path, target: Path) -> Transfer:
-        plain = Transfer(file, target / file.relative_to(source))
-        return plain if plain.target == Path(destination) else Transfer(file, rename(plain))
+    def transfer(source: str, target: str) -> Transfer:
+        return Transfer(find(source), find(target if target == named else rename(source, target)))
+
+    def below(source: str, names: list[str], target: str) -> Iterator[Transfer]:
+        here, there = ("" if folder == "." else os.path.join(folder, "") for folder in (source, target))
+        return (transfer(here + name, there + name) for name in names)
 
     transfers: list[Transfer] = []
     for argument in sources:
@@ -48,38 +107,56 @@ def pair(
                 "it is neither a file nor a folder" if source.exists() else "there is no such file or folder"
             )
             raise TeeError(f"{source}: {cause}", "Check the path.")
-        files = list(files_in(source))
-        if not files:
+        if not (names := list(names_in(source, ""))):
             raise TeeError(f"{source}: there are no files in this folder", "Check the path.")
         target = place(argument, destination, len(sources) > 1)
-        if source.is_dir():
-            if done_before(source, (transfer(source, file, Path(destination)) for file in files)):
-                target = Path(destination)
-            if target.resolve().is_relative_to(source.resolve()):
-                raise TeeError(f"{target} lies inside {source}", "Name a destination outside the source.")
-        transfers += (transfer(source, file, target) for file in files)
+        if not source.is_dir():
+            transfers.append(transfer(str(source), target))
+            continue
+        if target != named and done_before(source, below(str(source), names, named)):
+            target = named
+        if Path(target).resolve().is_relative_to(source.resolve()):
+            raise TeeError(f"{target} lies inside {source}", "Name a destination outside the source.")
+        transfers += below(str(source), names, target)
     check_nothing_is_lost(transfers)
     # Files that are replaced get the present time, and an index must stay newer than its data.
-    return sorted(transfers, key=lambda one: one.source.stat().st_mtime_ns)
+    return sorted(transfers, key=lambda one: one.source.status.st_mtime_ns if one.source.status else 0)
 
 
-def copy_time(source: Path, target: Path | int) -> None:
+def copy_time(source: str, target: Path | int) -> None:
     """For a new file only: Snakemake would not notice a replacement that is older than its results."""
     now = time.time_ns()
-    os.utime(target, ns=(now, min(now, source.stat().st_mtime_ns)))
+    os.utime(target, ns=(now, min(now, os.stat(source).st_mtime_ns)))
 
 
 def check_nothing_is_lost(transfers: Sequence[Transfer]) -> None:
-    sources = {transfer.source.resolve() for transfer in transfers}
-    claimed: dict[Path, Path] = {}
+    sources = {transfer.source.real for transfer in transfers}
+    claimed: dict[str, str] = {}
     for transfer in transfers:
-        target = transfer.target.resolve()
-        if target in sources:
-            raise TeeError(f"{transfer.target} is both a source and a target", "Name another destination.")
-        if target.exists() and not target.is_file():
-            raise TeeError(f"{transfer.target} exists and is not a file", "Name another destination.")
-        if (other := claimed.setdefault(target, transfer.source)) != transfer.source:
+        source, target = transfer.source.path, transfer.target
+        if target.real in sources:
+            raise TeeError(f"{target} is both a source and a target", "Name another destination.")
+        if target.status and not stat.S_ISREG(target.status.st_mode):
+            raise TeeError(f"{target} exists and is not a file", "Name another destination.")
+        if (other := claimed.setdefault(target.real, source)) != source:
             raise TeeError(
-                f"{other} and {transfer.source} would both become {transfer.target}",
+                f"{other} and {source} would both become {target}",
                 "Give them different names or destinations.",
             )
+
+
+@contextmanager
+def leaving_nothing(transfers: Iterable[Transfer]) -> Iterator[None]:
+    """Removes partial files, of killed commands too. A new empty DEST would make the next attempt nest."""
+    folders = list(map(Path, {transfer.target.real.rpartition("/")[0] or "/" for transfer in transfers}))
+    new = {up for folder in folders for up in (folder, *folder.parents) if not up.exists()}
+    for folder in folders:
+        atomic.remove_abandoned(folder)
+    try:
+        yield
+    except BaseException:
+        for folder in folders:
+            atomic.remove_abandoned(folder)
+        for folder in sorted(new, reverse=True):
+            atomic.remove_if_empty(folder)
+        raise

@@ -10,6 +10,12 @@ import pytest
 from lab import Lab, flip_byte, is_sealed
 from machine import needs_root, on_small_disk
 
+from snakemake_tee.core import atomic
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import Project
+from snakemake_tee.owner import keystore
+from snakemake_tee.owner.sealing import Sealer
+
 READS = random.Random(0).randbytes(1_000_000)
 
 
@@ -208,3 +214,30 @@ def test_only_released_plain_files_are_taken_from_a_folder(lab):
     warning = lab.call("snakemake-tee", "unseal", "results", lab.root / "back").stderr
     assert "results/emptied is not sealed" in warning
     assert sorted(path.name for path in (lab.root / "back").iterdir()) == ["sealed", "summary"]
+
+
+def test_more_files_than_one_batch_round_trip_with_their_times(lab):
+    for number in range(2100):
+        os.utime(lab.write(f"{number % 3}/{number}", str(number), lab.raw), (number, number))
+    assert "Sealed 2,100 files" in lab.tee("seal", lab.raw, "data")
+    lab.tee("unseal", "data", lab.root / "back")
+    back = [path for path in (lab.root / "back").rglob("*") if path.is_file()]
+    assert len(back) == 2100 and all(p.read_text() == p.name == str(int(p.stat().st_mtime)) for p in back)
+
+
+def test_a_file_that_another_command_is_writing_is_left_alone(lab):
+    with atomic.replacing(lab.project / "in") as file:
+        file.write(b"theirs")
+        assert "another command is writing it" in lab.refused("seal", lab.write("in", "ours", lab.raw), "in")
+    assert (lab.project / "in").read_text() == "theirs"
+
+
+def test_a_source_that_changes_after_it_was_checked_is_refused(lab, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", lab.env["XDG_CONFIG_HOME"])
+    project, source = Project(lab.project), lab.write("in", "half", lab.raw)
+    sealer = Sealer(project, keystore.load(project))
+    planned = sealer.plan([str(source)], str(lab.project / "new/in"))
+    source.write_text("the whole")
+    with pytest.raises(TeeError, match="changed while it was read"):
+        list(sealer.seal(planned, print))
+    assert os.listdir(lab.project) == ["keys"]

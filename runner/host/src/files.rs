@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::num::NonZero;
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::thread;
 
 use nix::fcntl::{FallocateFlags, fallocate};
@@ -12,16 +12,24 @@ use nix::sys::signal::{SigHandler, Signal, signal};
 use serde::Deserialize;
 use serde_json::json;
 use tee_enclave::{At, Result, Transport};
-use tee_format::{Key, KeyId, RawHeader, SealedFile, seal_stream, unseal_stream};
+use tee_format::{Identity, Key, KeyId, RawHeader, SealedFile, seal_stream, unseal_stream};
 
 /// Reading and writing are serial, so more threads than this only wait.
 const MAX_THREADS: usize = 4;
+/// Below this, threads and reserved space cost more than they save.
+const LARGE: u64 = 1 << 20;
 const PROGRESS_STEP: u64 = 32 << 20;
 
 #[derive(Deserialize)]
 pub struct Opening {
-    path: PathBuf,
+    pub path: PathBuf,
     key: Key,
+}
+
+impl Opening {
+    pub fn open(&self) -> Result<SealedFile> {
+        Ok(SealedFile::open(File::open(&self.path)?, &self.key)?)
+    }
 }
 
 #[derive(Deserialize)]
@@ -32,40 +40,50 @@ pub struct Binding {
     key_id: KeyId,
 }
 
-fn threads() -> usize {
-    thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS)
+pub fn threads_for(bytes: u64) -> usize {
+    if bytes < LARGE { 1 } else { thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS) }
 }
 
 /// Writing into space that is already allocated is faster. Pipes and some file systems refuse, harmlessly.
 fn reserve(file: &File, bytes: u64) {
-    _ = fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, 0, bytes as _);
+    if bytes >= LARGE {
+        _ = fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, 0, bytes as _);
+    }
 }
 
-fn open_to_change(path: &Path) -> io::Result<File> {
-    File::options().read(true).write(true).open(path)
-}
-
-/// Seals `source` into the empty file `target`, and answers with what it wrote.
-pub fn seal((source, target, binding): (PathBuf, PathBuf, Binding)) -> Result<()> {
-    let file = open_to_change(&target)?;
+/// Fills an empty `file` from a source of about `bytes`, and returns its identity and the plaintext's size.
+pub fn seal_into(file: &File, source: Progress, bytes: u64, binding: &Binding) -> Result<(Identity, u64)> {
     let mut sealed = SealedFile::create(file.try_clone()?, &binding.key, binding.name.as_bytes())?;
-    let source = File::open(source)?;
-    reserve(&file, source.metadata()?.len());
-    seal_stream(Progress::new(source), &mut sealed, threads())?;
+    reserve(file, bytes);
+    seal_stream(source, &mut sealed, threads_for(bytes))?;
     let header = sealed.header().seal(&binding.key)?.stamped(&binding.key_id);
-    header.write(&file)?;
-    let (identity, key_id) = (hex::encode(header.identity()), hex::encode(binding.key_id));
-    Transport::send(&json!({ "identity": identity, "key_id": key_id, "size": sealed.size() }))
+    header.write(file)?;
+    Ok((header.identity(), sealed.size()))
+}
+
+pub fn unseal_into(sealed: &mut SealedFile, sink: Progress) -> Result<()> {
+    reserve(&sink.file, sealed.size());
+    Ok(unseal_stream(sealed, sink, threads_for(sealed.size()))?)
+}
+
+/// Seals `source`, which may be a pipe, into the empty file `target`, and answers with what it wrote.
+pub fn seal((source, target, binding): (PathBuf, PathBuf, Binding)) -> Result<()> {
+    let (file, source) = (File::options().read(true).write(true).open(target)?, File::open(source)?);
+    let status = source.metadata()?;
+    let bytes = if status.is_file() { status.len() } else { LARGE };
+    let (identity, size) = seal_into(&file, Progress::silent(source), bytes, &binding)?;
+    // This frees what was reserved in vain.
+    file.set_len(file.metadata()?.len())?;
+    let (identity, key_id) = (hex::encode(identity), hex::encode(binding.key_id));
+    Transport::send(&json!({ "identity": identity, "key_id": key_id, "size": size }))
 }
 
 /// Writes the plaintext to standard output.
 pub fn unseal(source: Opening) -> Result<()> {
     // SAFETY: no handler is installed. A reader such as `head` may stop early, as with any filter.
     _ = unsafe { signal(Signal::SIGPIPE, SigHandler::SigDfl) };
-    let mut sealed = SealedFile::open(File::open(source.path)?, &source.key)?;
     let unbuffered = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    reserve(&unbuffered, sealed.size());
-    Ok(unseal_stream(&mut sealed, Progress::new(unbuffered), threads())?)
+    unseal_into(&mut source.open()?, Progress::silent(unbuffered))
 }
 
 /// Opens each header, and answers with what it holds or why it does not open.
@@ -84,8 +102,9 @@ pub fn inspect(files: Vec<Opening>) -> Result<()> {
 /// Reads all of each file, and answers with why it is not whole, or null.
 pub fn check(files: Vec<Opening>) -> Result<()> {
     let read = |opening: &Opening| -> Result<()> {
-        let mut sealed = SealedFile::open(File::open(&opening.path)?, &opening.key)?;
-        Ok(unseal_stream(&mut sealed, io::sink(), threads())?)
+        let mut sealed = opening.open()?;
+        let threads = threads_for(sealed.size());
+        Ok(unseal_stream(&mut sealed, io::sink(), threads)?)
     };
     Transport::send(&files.iter().map(|file| read(file).err()).collect::<Vec<_>>())
 }
@@ -101,23 +120,28 @@ pub fn rebind(files: Vec<(Opening, Binding)>) -> Result<()> {
     Transport::send(&headers.collect::<Result<Vec<_>>>()?)
 }
 
-/// Reports the plaintext bytes that have passed on standard error, if `--progress` promises a reader.
-struct Progress {
+/// A file that counts the plaintext bytes that pass.
+pub struct Progress {
     file: File,
     bytes: u64,
     wanted: bool,
 }
 
 impl Progress {
-    fn new(file: File) -> Self {
-        Self { file, bytes: 0, wanted: std::env::args().any(|argument| argument == "--progress") }
+    /// It reports them between the verb's answers.
+    pub fn on_output(file: File) -> Self {
+        Self { file, bytes: 0, wanted: true }
+    }
+
+    fn silent(file: File) -> Self {
+        Self { file, bytes: 0, wanted: false }
     }
 
     fn advance(&mut self, count: usize) -> usize {
         let before = self.bytes / PROGRESS_STEP;
         self.bytes += count as u64;
         if self.wanted && self.bytes / PROGRESS_STEP > before {
-            _ = io::stderr().write_all(format!("{}\n", json!({ "bytes": self.bytes })).as_bytes());
+            _ = Transport::send(&self.bytes);
         }
         count
     }

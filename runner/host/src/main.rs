@@ -8,6 +8,7 @@ mod files;
 mod sandbox;
 mod stamps;
 mod supervisor;
+mod transfers;
 
 use std::process::ExitCode;
 
@@ -26,6 +27,8 @@ fn run() -> Result<()> {
     match std::env::args().nth(1).as_deref() {
         Some("seal") => files::seal(Transport::receive()?),
         Some("unseal") => files::unseal(Transport::receive()?),
+        Some("seal-files") => transfers::seal(Transport::receive()?),
+        Some("unseal-files") => transfers::unseal(Transport::receive()?),
         Some("inspect") => files::inspect(Transport::receive()?),
         Some("read") => files::check(Transport::receive()?),
         Some("rebind") => files::rebind(Transport::receive()?),
