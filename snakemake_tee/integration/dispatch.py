@@ -28,6 +28,7 @@ from snakemake_tee.owner.broker.local_run import LocalRun
 from snakemake_tee.owner.broker.service import Broker
 from snakemake_tee.owner.keys import OwnerKey
 from snakemake_tee.owner.opening import log_tails
+from snakemake_tee.owner.recovering import headless_inputs
 from snakemake_tee.planning.discovery import Listing, declared_files, named_files
 from snakemake_tee.planning.plan import Plan, make_plan
 from snakemake_tee.protocol.messages import BrokerPlace
@@ -83,7 +84,9 @@ class Planner:
         self.described = describe_all(self.project, self.needs)
         awaited = {one: what for job, one in self.described.items() if (what := checkpoints.awaited_by(job))}
         jobs = list(self.described.values())
-        return make_plan(self.project, self.policy, self.backend, jobs, rules, awaited)
+        plan = make_plan(self.project, self.policy, self.backend, jobs, rules, awaited)
+        inputs = {name for job in plan.reasons if job.pending for name in job.inputs}
+        return replace(plan, blockers=[*headless_inputs(self.project, inputs), *plan.blockers])
 
     def begin_run(self, say: Callable[[str], None]) -> Run:
         self._raise_blockers()

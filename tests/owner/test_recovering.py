@@ -134,6 +134,15 @@ def test_an_input_whose_first_bytes_are_damaged_is_not_taken_for_plain(lab, lost
     assert "Sealed 1 file" in lab.tee("seal", lab.raw / "in", "in")
 
 
+def test_an_input_whose_header_is_lost_whole_is_known_by_its_length(lab):
+    with lab.seal("in", "ACGT" * 5000).open("r+b") as file:
+        file.write(bytes(8192))
+    lab.rule("wc -c in > out")
+    assert "its header has since been overwritten" in lab.fail()
+    lab.write("in", "plain on purpose")
+    lab.run()
+
+
 def test_plain_files_with_padding_are_not_taken_for_sealed(tmp_path):
     noise = random.Random(0).randbytes(4096)
     for content in (
