@@ -20,6 +20,7 @@ VERBS = {
     "keys": "export one file's key",
     "inventory": "rebuild the list of your sealed inputs, if it is lost or damaged",
     "plan": "show which jobs are confidential, why, and what would be refused",
+    "compare": "on test data: run plain and confidentially, and compare the outputs",
     "lock": "on the cluster: describe its tools for the owner",
     "approve": "show and sign the plan for a cluster",
     "broker": "give keys to an approved run's attested jobs",

@@ -1,0 +1,141 @@
+"""Runs a workflow confidentially and plain, each in a copy of the project at one and the same path."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import chdir
+from dataclasses import dataclass
+from pathlib import Path
+
+from snakemake.cli import parse_args
+from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
+
+from snakemake_tee.bench.comparing import copies, outcomes
+from snakemake_tee.core.errors import TeeError, combined
+from snakemake_tee.core.jobs import Job
+from snakemake_tee.core.project import Project
+from snakemake_tee.core.records import by_products
+from snakemake_tee.core.sealed import is_sealed
+from snakemake_tee.integration.dispatch import Planner
+from snakemake_tee.integration.dryrun import with_planner
+from snakemake_tee.owner.keys import OwnerKey
+
+_SHOWN_LINES = 25
+
+
+def check_arguments(arguments: Sequence[str]) -> None:
+    _, options = parse_args(list(arguments))
+    if options.directory:
+        raise TeeError("`compare` chooses the working folder", "Change to it, and leave out --directory.")
+    if ExecutorPluginRegistry().get_plugin("tee").get_settings(options).slurm:
+        raise TeeError(
+            "`compare` runs jobs on this machine", "Leave out the slurm profile, and start it on a node."
+        )
+    if options.dryrun or options.touch:
+        raise TeeError("`compare` has to run the jobs", "Leave out --dry-run and --touch.")
+    if not options.cores:
+        raise TeeError("both runs need the same number of cores", "Give --profile NAME, or --cores N.")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    project: Project
+    key: OwnerKey
+    arguments: Sequence[str]
+    folder: Path
+    """Private and empty. It is left with `plain`, `confidential` and the two runs' logs."""
+    say: Callable[[str], None]
+
+    @property
+    def _copy(self) -> Path:
+        return self.folder / "project"
+
+    def run(self) -> list[outcomes.Outcome]:
+        plain, confidential = self.folder / "plain", self.folder / "confidential"
+        copies.copy_project(self.project, self._copy)
+        jobs = self._confidential_jobs()
+        left = (name for job in jobs for name in by_products(self.project, job) if not os.path.isabs(name))
+        copies.remove_files(self._copy, [*left, *(output.path for job in jobs for output in job.outputs)])
+        forced = ["--forcerun", *dict.fromkeys(job.rule for job in jobs)]
+        copies.copy_project(Project(self._copy), plain)
+        copies.unseal_in_place(self.key, plain)
+
+        self._snakemake("confidential", "--executor", "tee", "--tee-broker", "in-process", *forced)
+        # Checkpoints may have added jobs.
+        outputs = [
+            output.path for job in self._confidential_jobs() for output in job.outputs if not output.log
+        ]
+        copies.unseal_in_place(self.key, self._copy)
+        self._copy.rename(confidential)
+        plain.rename(self._copy)
+        if (environments := confidential / ".snakemake/conda").exists():
+            (self._copy / ".snakemake").mkdir()
+            environments.rename(self._copy / ".snakemake/conda")
+        self._snakemake("plain", "--executor", "local", *forced)
+        copies.keep_links_within(confidential, self._copy)
+        try:
+            return outcomes.compare(self._copy, confidential, outputs)
+        finally:
+            self._copy.rename(plain)
+            copies.keep_links_within(plain, self._copy)
+
+    def _with(self, *options: str) -> list[str]:
+        """They come last, and so override the user's, but before a `--`."""
+        end = [*self.arguments, "--"].index("--")
+        return [*self.arguments[:end], "--notemp", *options, *self.arguments[end:]]
+
+    def _confidential_jobs(self) -> list[Job]:
+        with chdir(self._copy / Path.cwd().relative_to(self.project.root)):
+            return with_planner(self._with("--forceall"), self._look)
+
+    def _look(self, planner: Planner) -> list[Job]:
+        if planner.project.root != self._copy:
+            raise TeeError(
+                "the workflow changes to a folder outside its copy", "Make its `workdir:` relative."
+            )
+        if planner.plan.blockers:
+            raise combined("this run would be refused:", planner.plan.blockers)
+        for job in planner.plan.reasons:
+            written = (output.path for output in job.outputs)
+            sealed = (name for name in job.inputs if os.path.isabs(name) and is_sealed(name))
+            if outside := [
+                name for name in (*written, *sealed, *job.stored) if os.path.isabs(name) or name in job.stored
+            ]:
+                raise TeeError(
+                    f"rule {job.rule} uses {job.policy_name(outside[0])}, which a copy cannot hold",
+                    "For the comparison, give it a path that is relative to the project.",
+                )
+        if not planner.plan.confidential:
+            raise TeeError(
+                "no job is confidential, so there is nothing to compare", "Seal the test data first."
+            )
+        return planner.plan.confidential
+
+    def _snakemake(self, which: str, *options: str) -> None:
+        self.say(f"Running the workflow {'confidentially' if which == 'confidential' else which}...")
+        log = self.folder / f"{which}.log"
+        command = [sys.executable, "-m", "snakemake", *self._with(*options)]
+        folder = self._copy / Path.cwd().relative_to(self.project.root)
+        with (
+            log.open("wb") as sink,
+            subprocess.Popen(
+                command,
+                cwd=folder,
+                env=os.environ | {"PWD": str(folder)},
+                stdout=sink,
+                stderr=sink,
+            ) as process,
+        ):
+            try:
+                process.wait()
+            finally:
+                process.send_signal(signal.SIGINT)
+                process.wait()
+        if process.returncode:
+            for line in log.read_text(errors="replace").splitlines()[-_SHOWN_LINES:]:
+                self.say(f"  {line}")
+            raise TeeError(
+                f"the {which} run failed", "Its last lines are above. --keep FOLDER keeps all that it left."
+            )
