@@ -12,11 +12,23 @@ pub struct Refusal {
     pub construct: String,
     pub line: usize,
     pub rewrite: String,
+    /// It is too deep or too large, so no other reading of the text is tried.
+    #[serde(skip)]
+    pub(crate) is_over_limit: bool,
 }
 
 impl Refusal {
     pub(crate) fn new(construct: impl AsRef<str>, line: usize, rewrite: &str) -> Self {
-        Self { construct: text::readable(construct.as_ref()), line, rewrite: rewrite.into() }
+        Self {
+            construct: text::readable(construct.as_ref()),
+            line,
+            rewrite: rewrite.into(),
+            is_over_limit: false,
+        }
+    }
+
+    pub(crate) fn over_limit(construct: String, line: usize, rewrite: &str) -> Self {
+        Self { is_over_limit: true, ..Self::new(construct, line, rewrite) }
     }
 }
 

@@ -11,6 +11,7 @@ mod exec;
 mod expand;
 mod files;
 mod io;
+mod limits;
 mod shortcut;
 mod state;
 mod syntax;

@@ -12,6 +12,7 @@ use crate::entry::{Rewrite, System};
 use crate::error::{OrFail, Refusal, Run, Unwind, is_about_a_name};
 use crate::files::{Files, Metadata};
 use crate::io::{Descriptors, Job, Scheduler, Stream};
+use crate::limits::RUNNING_DEPTH;
 use crate::text;
 use crate::variables::Variables;
 
@@ -81,6 +82,8 @@ pub struct Shell {
     pub is_process: bool,
     pub loop_depth: usize,
     pub call_depth: usize,
+    /// How many lists, pipelines, commands and expressions are running within one another.
+    pub depth: usize,
 }
 
 impl Shell {
@@ -116,6 +119,7 @@ impl Shell {
             is_process: false,
             loop_depth: 0,
             call_depth: 0,
+            depth: 0,
         }
     }
 
@@ -138,6 +142,16 @@ impl Shell {
 
     pub fn refuse<T>(&self, construct: impl AsRef<str>, rewrite: &str) -> Run<T> {
         Err(Refusal::new(construct, self.line, rewrite).into())
+    }
+
+    /// Every recursion of a run goes through this. A shell that goes on lowers `depth` afterwards.
+    pub fn enter(&mut self) -> Run<()> {
+        if self.depth == RUNNING_DEPTH {
+            let construct = format!("commands or variables nested more than {RUNNING_DEPTH} deep");
+            return self.refuse(construct, "use a loop");
+        }
+        self.depth += 1;
+        Ok(())
     }
 
     /// Refuses what dash and bash would both run, with different results.

@@ -17,6 +17,7 @@ pub use support::{is_builtin, unsupported};
 pub use test::unsupported_test;
 
 use crate::error::Run;
+use crate::io::task;
 use crate::state::Shell;
 
 impl Shell {
@@ -26,26 +27,28 @@ impl Shell {
         let status = match name {
             ":" | "true" => Ok(0),
             "false" => Ok(1),
-            "echo" => self.echo(arguments).await,
-            "printf" => self.printf(argv).await,
-            "read" => self.read(argv).await,
-            "mapfile" | "readarray" => self.mapfile(argv).await,
-            "test" | "[" => self.test(argv).await,
-            "cd" | "pushd" | "popd" => self.change_folder(argv).await,
-            "pwd" => self.print_folder(argv).await,
-            "declare" | "typeset" | "local" | "export" | "readonly" => self.declare(argv, vec![]).await,
+            "echo" => task(|| self.echo(arguments)).await,
+            "printf" => task(|| self.printf(argv)).await,
+            "read" => task(|| self.read(argv)).await,
+            "mapfile" | "readarray" => task(|| self.mapfile(argv)).await,
+            "test" | "[" => task(|| self.test(argv)).await,
+            "cd" | "pushd" | "popd" => task(|| self.change_folder(argv)).await,
+            "pwd" => task(|| self.print_folder(argv)).await,
+            "declare" | "typeset" | "local" | "export" | "readonly" => {
+                task(|| self.declare(argv, vec![])).await
+            }
             "unset" => self.unset(argv),
             "let" => arguments.iter().try_fold(1, |_, text| Ok(i32::from(self.arithmetic(text)? == 0))),
-            "getopts" => self.getopts(arguments).await,
+            "getopts" => task(|| self.getopts(arguments)).await,
             "set" => self.set(arguments),
             "shopt" => self.options.shopt(argv, self.line).map(|()| 0).map_err(Into::into),
             "shift" => self.shift(arguments),
             "exit" | "return" | "break" | "continue" => self.leave(name, arguments),
             "trap" => self.trap(argv),
-            "wait" => self.wait(arguments).await,
-            "eval" => self.eval(arguments).await,
-            "source" | "." => self.source(arguments).await,
-            "command" | "builtin" | "type" | "hash" => self.command(argv).await,
+            "wait" => task(|| self.wait(arguments)).await,
+            "eval" => task(|| self.eval(arguments)).await,
+            "source" | "." => task(|| self.source(arguments)).await,
+            "command" | "builtin" | "type" | "hash" => task(|| self.command(argv)).await,
             _ => return Ok(None),
         };
         status.map(Some)

@@ -9,7 +9,8 @@ use brush_parser::ast::{BinaryPredicate, ExtendedTestExpr};
 use crate::error::{Refusal, Run};
 use crate::exec::descriptor_named;
 use crate::files::{Kind, Metadata};
-use crate::io::Task;
+use crate::io::{Task, task};
+use crate::limits;
 use crate::state::Shell;
 use crate::text;
 
@@ -80,31 +81,35 @@ impl Shell {
             ["(", ref inner @ .., ")"] if matches!(inner.len(), 1 | 2) => self.test_words(inner)?,
             _ => {
                 let mut rest = words;
-                self.test_chain(&mut rest, "-o")?.filter(|_| rest.is_empty())
+                self.test_chain(&mut rest, "-o", 0)?.filter(|_| rest.is_empty())
             }
         })
     }
 
-    fn test_chain(&mut self, words: &mut &[&str], joiner: &str) -> Run<Option<bool>> {
-        let first = if joiner == "-o" { self.test_chain(words, "-a")? } else { self.test_term(words)? };
-        if words.first() != Some(&joiner) {
-            return Ok(first);
+    fn test_chain(&mut self, words: &mut &[&str], joiner: &str, depth: usize) -> Run<Option<bool>> {
+        let is_or = joiner == "-o";
+        let mut truth = Some(!is_or);
+        loop {
+            let next =
+                if is_or { self.test_chain(words, "-a", depth)? } else { self.test_term(words, depth)? };
+            truth = truth.zip(next).map(|(a, b)| if is_or { a || b } else { a && b });
+            if words.first() != Some(&joiner) {
+                return Ok(truth);
+            }
+            *words = &words[1..];
         }
-        *words = &words[1..];
-        let both = first.zip(self.test_chain(words, joiner)?);
-        Ok(both.map(|(a, b)| if joiner == "-o" { a || b } else { a && b }))
     }
 
-    fn test_term(&mut self, words: &mut &[&str]) -> Run<Option<bool>> {
+    fn test_term(&mut self, words: &mut &[&str], depth: usize) -> Run<Option<bool>> {
         let (truth, length) = match **words {
             [] => (None, 0),
             ["!", ..] => {
                 *words = &words[1..];
-                (self.test_term(words)?.map(|truth| !truth), 0)
+                (self.test_term(words, limits::deeper(depth, self.line)?)?.map(|truth| !truth), 0)
             }
             ["(", ..] => {
                 *words = &words[1..];
-                let inner = self.test_chain(words, "-o")?;
+                let inner = self.test_chain(words, "-o", limits::deeper(depth, self.line)?)?;
                 if words.first() == Some(&")") { (inner, 1) } else { (None, 0) }
             }
             [left, operator, right, ..] if BINARY.contains(&operator) => {
@@ -168,7 +173,7 @@ impl Shell {
 
     pub fn extended_test<'a>(&'a mut self, test: &'a ExtendedTestExpr) -> Task<'a, bool> {
         use BinaryPredicate::*;
-        Box::pin(async move {
+        task(move || async move {
             let (predicate, left, right) = match test {
                 ExtendedTestExpr::And(a, b) => {
                     return Ok(self.extended_test(a).await? && self.extended_test(b).await?);

@@ -2,16 +2,14 @@
 
 use brush_parser::ast::{self, AssignmentName, AssignmentValue};
 
-use super::Checker;
+use super::readings::{UNKNOWN, branch};
+use super::{Checker, GROWTH};
 use crate::builtins::{is_builtin, unsupported, unsupported_test};
+use crate::error::Refusal;
 use crate::exec::{CommandLine, is_shell, unsupported_assignment};
 use crate::syntax::word::Part;
-use crate::syntax::{self, Item, Operator, line_of};
+use crate::syntax::{self, Item, line_of};
 use crate::text;
-
-/// Stands for text that only the run will know. No shell value holds this character.
-const UNKNOWN: &str = "\u{fffd}";
-const MAX_READINGS: usize = 16;
 
 /// For a program that runs another: its options that take a value, and how many operands come first.
 fn wrapper(name: &str) -> Option<(&'static str, usize)> {
@@ -46,18 +44,13 @@ impl Checker {
                     self.assignment(assignment, word);
                 }
                 Item::Word(word, _) => {
-                    let parts = self.word(word);
+                    let parts = self.fields(word);
                     let splits = matches!(&parts[..], [Part::Parameter(p)] if p.subscript.is_none())
                         || word.value.contains("[@]");
-                    let values = self.readings(&parts);
-                    let extend = |argv: &Vec<String>, value: &String| match splits {
-                        true => [argv.clone(), value.split_ascii_whitespace().map(String::from).collect()]
-                            .concat(),
-                        false => [argv.clone(), vec![value.clone()]].concat(),
-                    };
-                    let combined =
-                        readings.iter().flat_map(|argv| values.iter().map(|value| extend(argv, value)));
-                    readings = combined.take(MAX_READINGS).collect();
+                    branch(&mut readings, &self.readings(&parts), |argv, value| match splits {
+                        true => argv.extend(value.split_ascii_whitespace().map(String::from)),
+                        false => argv.push(value.into()),
+                    });
                 }
             }
         }
@@ -75,7 +68,7 @@ impl Checker {
             AssignmentValue::Scalar(value) => parts = self.word(value),
             AssignmentValue::Array(elements) => {
                 for (_, element) in elements {
-                    parts.extend(self.word(element));
+                    parts.extend(self.fields(element));
                     parts.push(Part::Bare(" ".into()));
                 }
             }
@@ -83,40 +76,6 @@ impl Checker {
         if !assignment.append {
             self.remember(name, &parts);
         }
-    }
-
-    pub(super) fn remember(&mut self, name: &str, parts: &[Part]) {
-        let readings = self.readings(parts);
-        self.values.entry(name.into()).or_default().extend(readings);
-    }
-
-    /// What a word may expand to, given the assignments seen so far. There is always at least one reading.
-    fn readings(&self, parts: &[Part]) -> Vec<String> {
-        let mut readings = vec![String::new()];
-        for part in parts {
-            let mut endings = match part {
-                Part::Bare(text) | Part::Quoted(text) => vec![text.clone()],
-                Part::DoubleQuoted(inner) => self.readings(inner),
-                Part::Parameter(parameter) => {
-                    let known = self.values.get(&parameter.name).cloned().unwrap_or_default();
-                    match &parameter.operator {
-                        Operator::Value if !parameter.indirect => known,
-                        Operator::IfMissing { action: '-' | '=', word, .. } => {
-                            [known, self.readings(word)].concat()
-                        }
-                        _ => vec![],
-                    }
-                }
-                _ => vec![],
-            };
-            if endings.is_empty() {
-                endings.push(UNKNOWN.into());
-            }
-            let combined =
-                readings.iter().flat_map(|start| endings.iter().map(move |end| format!("{start}{end}")));
-            readings = combined.take(MAX_READINGS).collect();
-        }
-        readings
     }
 
     fn command(&mut self, argv: &[String]) {
@@ -148,8 +107,13 @@ impl Checker {
             "eval" => self.code(&arguments.join(" ")),
             "trap" if arguments.len() > 1 => operands().take(1).for_each(|action| self.code(action)),
             "find" => {
-                let starts = (0..arguments.len()).filter(|&i| matches!(&*arguments[i], "-exec" | "-execdir"));
-                starts.for_each(|i| self.started_by_tool(&arguments[i + 1..]));
+                let mut rest = arguments;
+                while let Some(start) = rest.iter().position(|word| word == "-exec" || word == "-execdir") {
+                    let ends = |&i: &usize| rest[i] == ";" || rest[i] == "+" && rest[i - 1] == "{}";
+                    let end = (start + 1..rest.len()).find(ends).unwrap_or(rest.len());
+                    self.started_by_tool(&rest[start + 1..end]);
+                    rest = &rest[end..];
+                }
             }
             _ if is_shell(name) => match CommandLine::parse(argv, self.line) {
                 Ok(CommandLine { inline: true, operands: [script, ..], .. }) => self.code(script),
@@ -172,7 +136,7 @@ impl Checker {
         }
         match rest.get(leading..).unwrap_or_default() {
             [] if name == "xargs" => add(&mut self.analysis.commands, "echo"),
-            argv if is_builtin(name) => self.command(argv),
+            argv if is_builtin(name) => self.nested(|checker| checker.command(argv)),
             argv => self.started_by_tool(argv),
         }
     }
@@ -183,16 +147,27 @@ impl Checker {
             Some(name) if is_builtin(name) || self.functions.contains(name) => {
                 add(&mut self.analysis.commands, name)
             }
-            _ => self.command(argv),
+            _ => self.nested(|checker| checker.command(argv)),
         }
     }
 
-    /// Text that will be run as a script. If parts are unknown, it can name programs but not be refused.
+    /// Text that will be run as a script. If parts are unknown, it can be refused only for its size.
     fn code(&mut self, script: &str) {
+        if self.open_code.iter().any(|open| open == script) {
+            return; // a variable that evaluates itself
+        }
+        let Some(left) = self.code_to_read.checked_sub(script.len()) else {
+            let construct = format!("`eval` or `-c` on more than {GROWTH} times the script's own text");
+            return self.refuse(Some(Refusal::over_limit(construct, self.line, "use functions")));
+        };
+        self.code_to_read = left;
         let refusals = self.analysis.refusals.len();
-        self.script(script, self.line);
+        self.open_code.push(script.into());
+        self.nested(|checker| checker.script(script, checker.line));
+        self.open_code.pop();
         if script.contains(UNKNOWN) {
-            self.analysis.refusals.truncate(refusals);
+            let found = self.analysis.refusals.split_off(refusals);
+            self.analysis.refusals.extend(found.into_iter().filter(|refusal| refusal.is_over_limit));
         }
     }
 }

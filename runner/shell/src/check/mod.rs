@@ -1,6 +1,7 @@
 //! Reads a script without running it, to find what would be refused and which programs it names.
 
 mod commands;
+mod readings;
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,8 +13,12 @@ use crate::error::Refusal;
 use crate::exec::unsupported_redirect;
 use crate::expand::unsupported_parameter;
 use crate::syntax::word::{self, Part, Quoting};
-use crate::syntax::{self, line_of};
-use crate::text;
+use crate::syntax::{self, Braces, arithmetic, line_of, regex};
+use crate::{limits, text};
+
+/// Following variables and `eval` may bring this many times the script's own text, and `MIN_ALLOWANCE` more.
+const GROWTH: usize = 64;
+const MIN_ALLOWANCE: usize = 256 << 10;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Analysis {
@@ -27,7 +32,8 @@ pub struct Analysis {
 }
 
 pub fn check(script: &str) -> Analysis {
-    let mut checker = Checker::default();
+    let allowance = GROWTH * script.len() + MIN_ALLOWANCE;
+    let mut checker = Checker { bytes_to_copy: allowance, code_to_read: allowance, ..Checker::default() };
     checker.script(&text::from_bytes(script.as_bytes()), 1);
     let Checker { mut analysis, functions, .. } = checker;
     analysis.commands.retain(|command| !functions.contains(command));
@@ -42,22 +48,42 @@ struct Checker {
     values: HashMap<String, Vec<String>>,
     line: usize,
     depth: usize,
+    /// The texts of the `eval`s and shells that are being read.
+    open_code: Vec<String>,
+    bytes_to_copy: usize,
+    code_to_read: usize,
+    /// After that, nothing nested is read any more.
+    has_met_limit: bool,
 }
 
 impl Checker {
     fn refuse(&mut self, refusal: Option<Refusal>) {
-        self.analysis.refusals.extend(refusal.filter(|new| !self.analysis.refusals.contains(new)));
+        let Some(refusal) = refusal else { return };
+        let repeats_limit = refusal.is_over_limit && std::mem::replace(&mut self.has_met_limit, true);
+        if !repeats_limit && !self.analysis.refusals.contains(&refusal) {
+            self.analysis.refusals.push(refusal);
+        }
+    }
+
+    /// Every recursion that the parsers have not already bounded goes through this.
+    fn nested(&mut self, read: impl FnOnce(&mut Self)) {
+        match limits::deeper(self.depth, self.line) {
+            _ if self.has_met_limit => {}
+            Ok(depth) => {
+                self.depth = depth;
+                read(self);
+                self.depth -= 1;
+            }
+            Err(refusal) => self.refuse(Some(refusal)),
+        }
     }
 
     fn script(&mut self, script: &str, line: usize) {
         let outer_line = std::mem::replace(&mut self.line, line);
-        self.depth += 1;
         match syntax::parse(script, line) {
-            Ok(_) if self.depth > 32 => {} // a variable that evaluates itself
             Ok(list) => self.list(&list),
             Err(refusal) => self.refuse(Some(refusal)),
         }
-        self.depth -= 1;
         self.line = outer_line;
     }
 
@@ -79,23 +105,26 @@ impl Checker {
     }
 
     fn compound(&mut self, command: &CompoundCommand, redirects: &Option<ast::RedirectList>) {
+        self.nested(|checker| checker.inside(command));
+        redirects.iter().flat_map(|list| &list.0).for_each(|redirect| self.redirect(redirect));
+    }
+
+    fn inside(&mut self, command: &CompoundCommand) {
         match command {
             CompoundCommand::BraceGroup(group) => self.list(&group.list),
             CompoundCommand::Subshell(subshell) => self.list(&subshell.list),
-            CompoundCommand::Arithmetic(command) => {
-                drop(self.text(&command.expr.value, Quoting::DefaultInDouble))
-            }
+            CompoundCommand::Arithmetic(command) => self.expression(&command.expr.value),
             CompoundCommand::ArithmeticForClause(clause) => {
                 for expression in
                     [&clause.initializer, &clause.condition, &clause.updater].into_iter().flatten()
                 {
-                    self.text(&expression.value, Quoting::DefaultInDouble);
+                    self.expression(&expression.value);
                 }
                 self.list(&clause.body.list);
             }
             CompoundCommand::ForClause(clause) => {
                 for word in clause.values.iter().flatten() {
-                    let parts = self.word(word);
+                    let parts = self.fields(word);
                     self.remember(&clause.variable_name, &parts);
                 }
                 self.list(&clause.body.list);
@@ -120,23 +149,39 @@ impl Checker {
                 self.list(&clause.1.list);
             }
         }
-        redirects.iter().flat_map(|list| &list.0).for_each(|redirect| self.redirect(redirect));
     }
 
     fn test(&mut self, test: &ExtendedTestExpr) {
-        let (operator, words) = match test {
-            ExtendedTestExpr::And(a, b) | ExtendedTestExpr::Or(a, b) => {
-                self.test(a);
-                return self.test(b);
+        let mut unread = vec![test];
+        while let Some(test) = unread.pop() {
+            match test {
+                ExtendedTestExpr::And(a, b) | ExtendedTestExpr::Or(a, b) => unread.extend([&**b, &**a]),
+                ExtendedTestExpr::Not(inner) | ExtendedTestExpr::Parenthesized(inner) => unread.push(inner),
+                ExtendedTestExpr::UnaryTest(predicate, word) => {
+                    self.word(word);
+                    self.refuse(unsupported_test(&predicate.to_string(), self.line));
+                }
+                ExtendedTestExpr::BinaryTest(predicate, left, right) => {
+                    self.word(left);
+                    let right = self.word(right);
+                    self.refuse(unsupported_test(&predicate.to_string(), self.line));
+                    if matches!(predicate, ast::BinaryPredicate::StringMatchesRegex) {
+                        self.refuse(regex::measure(&outline(&right), self.line).err());
+                    }
+                }
             }
-            ExtendedTestExpr::Not(inner) | ExtendedTestExpr::Parenthesized(inner) => return self.test(inner),
-            ExtendedTestExpr::UnaryTest(predicate, word) => (predicate.to_string(), vec![word]),
-            ExtendedTestExpr::BinaryTest(predicate, left, right) => {
-                (predicate.to_string(), vec![left, right])
-            }
-        };
-        words.into_iter().for_each(|word| drop(self.word(word)));
-        self.refuse(unsupported_test(&operator, self.line));
+        }
+    }
+
+    fn expression(&mut self, written: &str) {
+        let parts = self.text(written, Quoting::DefaultInDouble);
+        self.measure_arithmetic(&parts);
+    }
+
+    /// Only the run can tell whether it is well formed.
+    fn measure_arithmetic(&mut self, parts: &[Part]) {
+        let refusal = arithmetic::parse(&outline(parts), self.line).err();
+        self.refuse(refusal.filter(|refusal| refusal.is_over_limit));
     }
 
     fn redirect(&mut self, redirect: &IoRedirect) {
@@ -146,7 +191,7 @@ impl Checker {
                 kind,
                 IoFileRedirectTarget::Filename(word) | IoFileRedirectTarget::Duplicate(word),
             ) => {
-                let target = word::literal(&self.word(word)).unwrap_or_default();
+                let target = word::literal(&self.fields(word)).unwrap_or_default();
                 self.refuse(unsupported_redirect(kind, &target, self.line));
             }
             IoRedirect::HereDocument(_, here) if here.requires_expansion => {
@@ -156,6 +201,13 @@ impl Checker {
             IoRedirect::HereString(_, word) | IoRedirect::OutputAndError(word, _) => drop(self.word(word)),
             _ => {}
         }
+    }
+
+    /// A word in which braces expand.
+    fn fields(&mut self, word: &ast::Word) -> Vec<Part> {
+        let parts = self.word(word);
+        self.refuse(Braces::parse(&word.value, self.line).err());
+        parts
     }
 
     fn word(&mut self, word: &ast::Word) -> Vec<Part> {
@@ -176,15 +228,24 @@ impl Checker {
         for part in parts {
             match part {
                 Part::Bare(_) | Part::Quoted(_) => {}
-                Part::DoubleQuoted(inner) | Part::Arithmetic(inner) => self.parts(inner),
+                Part::DoubleQuoted(inner) => self.nested(|checker| checker.parts(inner)),
+                Part::Arithmetic(inner) => {
+                    self.nested(|checker| checker.parts(inner));
+                    self.measure_arithmetic(inner);
+                }
                 Part::Command { script, line } | Part::Process { script, line, .. } => {
-                    self.script(script, *line)
+                    self.nested(|checker| checker.script(script, *line))
                 }
                 Part::Parameter(parameter) => {
                     self.refuse(unsupported_parameter(parameter, self.line));
-                    parameter.words().into_iter().for_each(|word| self.parts(word));
+                    parameter.words().into_iter().for_each(|word| self.nested(|checker| checker.parts(word)));
                 }
             }
         }
     }
+}
+
+/// A word's bare text, with a digit in place of all that is quoted or expanded.
+fn outline(parts: &[Part]) -> String {
+    parts.iter().map(|part| if let Part::Bare(text) = part { text } else { "1" }).collect()
 }

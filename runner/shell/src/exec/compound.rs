@@ -5,19 +5,17 @@ use std::rc::Rc;
 use brush_parser::ast::{self, CompoundCommand};
 
 use crate::error::{Run, Unwind};
-use crate::io::Task;
+use crate::io::{Task, task};
+use crate::limits::CALLS;
 use crate::state::Shell;
 use crate::syntax::line_of;
-
-/// Each level of calls takes stack, and an enclave's stack is small.
-const MAX_CALL_DEPTH: usize = 64;
 
 impl Shell {
     pub fn run_command<'a>(&'a mut self, command: &'a ast::Command, last: bool) -> Task<'a> {
         match command {
-            ast::Command::Simple(simple) => Box::pin(self.run_simple(simple, last)),
+            ast::Command::Simple(simple) => task(|| self.run_simple(simple, last)),
             ast::Command::Compound(compound, redirects) => self.run_redirected(compound, redirects, last),
-            ast::Command::ExtendedTest(test) => Box::pin(async move {
+            ast::Command::ExtendedTest(test) => task(move || async move {
                 self.line = test.loc.start.line;
                 Ok(i32::from(!self.extended_test(&test.expr).await?))
             }),
@@ -47,8 +45,8 @@ impl Shell {
 
     pub fn descend(&mut self) -> Run<()> {
         self.call_depth += 1;
-        if self.call_depth > MAX_CALL_DEPTH {
-            return self.refuse(format!("calls nested more than {MAX_CALL_DEPTH} deep"), "use a loop");
+        if self.call_depth > CALLS {
+            return self.refuse(format!("calls nested more than {CALLS} deep"), "use a loop");
         }
         Ok(())
     }
@@ -59,7 +57,7 @@ impl Shell {
         redirects: &'a Option<ast::RedirectList>,
         last: bool,
     ) -> Task<'a> {
-        Box::pin(async move {
+        task(move || async move {
             let outer_substitutions = std::mem::take(&mut self.substitutions);
             let stdin_redirected = self.stdin_redirected;
             let mut saved = vec![];
@@ -85,14 +83,7 @@ impl Shell {
     async fn run_compound(&mut self, command: &CompoundCommand, last: bool) -> Run {
         match command {
             CompoundCommand::BraceGroup(group) => self.run_list(&group.list, last).await,
-            CompoundCommand::Subshell(subshell) => {
-                let mut child = self.subshell();
-                if last {
-                    self.descriptors.clear();
-                }
-                let ended = child.run_list(&subshell.list, true).await;
-                child.exit(ended).await
-            }
+            CompoundCommand::Subshell(subshell) => task(|| self.run_subshell(&subshell.list, last)).await,
             CompoundCommand::Arithmetic(command) => {
                 self.line = command.loc.start.line;
                 Ok(i32::from(self.arithmetic_text(&command.expr.value).await? == 0))
@@ -111,14 +102,23 @@ impl Shell {
                 }
                 Ok(0)
             }
-            CompoundCommand::CaseClause(clause) => self.run_case(clause).await,
+            CompoundCommand::CaseClause(clause) => task(|| self.run_case(clause)).await,
             _ => {
                 self.loop_depth += 1;
-                let ended = Box::pin(self.run_loop(command)).await;
+                let ended = task(|| self.run_loop(command)).await;
                 self.loop_depth -= 1;
                 ended
             }
         }
+    }
+
+    async fn run_subshell(&mut self, list: &ast::CompoundList, last: bool) -> Run {
+        let mut child = self.subshell();
+        if last {
+            self.descriptors.clear();
+        }
+        let ended = child.run_list(list, true).await;
+        task(|| child.exit(ended)).await
     }
 
     async fn run_loop(&mut self, command: &CompoundCommand) -> Run {

@@ -5,7 +5,8 @@ use std::time::Instant;
 use brush_parser::ast;
 
 use crate::error::{Run, Unwind};
-use crate::io::{self, Stream, Task, join_all};
+use crate::io::{self, Stream, Task, join_all, task};
+use crate::limits::BACKGROUND_JOBS;
 use crate::state::{BROKEN_PIPE, Shell};
 use crate::syntax;
 
@@ -14,19 +15,26 @@ const FIRST_JOB_NUMBER: u32 = 1 << 23;
 
 impl Shell {
     pub fn run_list<'a>(&'a mut self, list: &'a ast::CompoundList, last: bool) -> Task<'a> {
-        Box::pin(async move {
-            let mut status = 0;
-            for (i, ast::CompoundListItem(chain, separator)) in list.0.iter().enumerate() {
-                status = match separator {
-                    ast::SeparatorOperator::Async => self.start_background(chain.clone()),
-                    ast::SeparatorOperator::Sequence => {
-                        self.run_chain(chain, last && i + 1 == list.0.len()).await?
-                    }
-                };
-                self.status = status;
-            }
-            Ok(status)
+        task(move || async move {
+            self.enter()?;
+            let ended = self.run_items(&list.0, last).await;
+            self.depth -= 1;
+            ended
         })
+    }
+
+    async fn run_items(&mut self, items: &[ast::CompoundListItem], last: bool) -> Run {
+        let mut status = 0;
+        for (i, ast::CompoundListItem(chain, separator)) in items.iter().enumerate() {
+            status = match separator {
+                ast::SeparatorOperator::Async => self.start_background(chain)?,
+                ast::SeparatorOperator::Sequence => {
+                    self.run_chain(chain, last && i + 1 == items.len()).await?
+                }
+            };
+            self.status = status;
+        }
+        Ok(status)
     }
 
     pub async fn run_text(&mut self, script: &str, line: usize, last: bool) -> Run {
@@ -42,9 +50,9 @@ impl Shell {
 
     /// Runs a script as the whole life of this subshell.
     pub fn run_to_exit(mut self, script: String, line: usize) -> Task<'static> {
-        Box::pin(async move {
+        task(move || async move {
             let ended = self.run_text(&script, line, true).await;
-            self.exit(ended).await
+            task(|| self.exit(ended)).await
         })
     }
 
@@ -57,6 +65,7 @@ impl Shell {
         };
         let status = self.status;
         let Some(trap) = self.exit_trap.take() else { return Ok(status) };
+        self.enter()?;
         (self.in_condition, self.status_before_trap) = (false, Some(status));
         match self.run_text(&trap, self.line, false).await {
             Err(Unwind::Exit(new)) if new != BROKEN_PIPE || status == 0 => Ok(new),
@@ -65,27 +74,32 @@ impl Shell {
         }
     }
 
-    pub fn start_job(&mut self, task: Task<'static>, is_awaited: bool) -> io::Job {
-        let job = self.shared.scheduler.start(task);
+    pub fn start_job(&mut self, work: Task<'static>, is_awaited: bool) -> Run<io::Job> {
+        if self.shared.scheduler.unfinished.get() > BACKGROUND_JOBS {
+            let construct = format!("more than {BACKGROUND_JOBS} background jobs at once");
+            return self.refuse(construct, "`wait` for some before starting more");
+        }
+        let job = self.shared.scheduler.start(work);
         let number = self.last_job.map_or(FIRST_JOB_NUMBER, |last| last + 1);
         self.last_job = Some(number);
         self.jobs.push((number, job.clone(), is_awaited));
-        job
+        Ok(job)
     }
 
-    fn start_background(&mut self, chain: ast::AndOrList) -> i32 {
-        let mut child = self.subshell();
+    #[inline(never)]
+    fn start_background(&mut self, chain: &ast::AndOrList) -> Run {
+        let (mut child, chain) = (self.subshell(), chain.clone());
         if !self.stdin_redirected {
             child.descriptors.insert(0, Stream::Null);
         }
         self.start_job(
-            Box::pin(async move {
+            task(move || async move {
                 let ended = child.run_chain(&chain, true).await;
                 child.exit(ended).await
             }),
             true,
-        );
-        0
+        )?;
+        Ok(0)
     }
 
     async fn run_chain(&mut self, chain: &ast::AndOrList, last: bool) -> Run {
@@ -124,7 +138,7 @@ impl Shell {
         let had_error_trap = self.error_trap.is_some();
         let statuses = match pipeline.seq.as_slice() {
             [command] => vec![self.run_command(command, last).await?],
-            stages => self.run_stages(stages, last).await?,
+            stages => task(|| self.run_stages(stages, last)).await?,
         };
         self.shared.scheduler.check()?;
         if let Some(started) = started {
@@ -136,7 +150,7 @@ impl Shell {
         let status = deciding.copied().unwrap_or(0);
         if answers_for_itself {
             self.variables.set_array("PIPESTATUS", statuses.iter().map(i32::to_string));
-            self.after_command(status, had_error_trap).await?;
+            task(|| self.after_command(status, had_error_trap)).await?;
         }
         Ok(status)
     }
@@ -160,6 +174,7 @@ impl Shell {
         let mut upstream = None;
         for (i, stage) in stages.iter().enumerate() {
             let mut child = self.subshell();
+            child.enter()?;
             if let Some(reader) = upstream.take() {
                 child.descriptors.insert(0, reader);
                 child.stdin_redirected = true;
@@ -169,7 +184,7 @@ impl Shell {
                 child.descriptors.insert(1, writer);
                 upstream = Some(reader);
             }
-            tasks.push(Box::pin(async move {
+            tasks.push(task(move || async move {
                 let ended = child.run_command(stage, true).await;
                 child.exit(ended).await
             }));

@@ -4,7 +4,7 @@ use super::CommandLine;
 use crate::check::check;
 use crate::entry::{Launch, System};
 use crate::error::Run;
-use crate::io::Task;
+use crate::io::{Task, task};
 use crate::state::Shell;
 use crate::text;
 
@@ -14,7 +14,7 @@ const MOST_SCRIPTS: usize = 64;
 impl Shell {
     /// Runs a command line of the shell called `name`.
     pub fn run_as(mut self, name: String, argv: Vec<String>) -> Task<'static> {
-        Box::pin(async move {
+        task(move || async move {
             let System::Linux { real_shells } = &self.shared.system else {
                 return self.run_command_line(argv).await;
             };
@@ -31,10 +31,11 @@ impl Shell {
                 cwd: self.path(""),
             };
             let descriptors = std::mem::take(&mut self.descriptors);
-            self.run_process(&launch, &argv, descriptors, true).await
+            task(|| self.run_process(&launch, &argv, descriptors, true)).await
         })
     }
 
+    #[inline(never)]
     fn can_run(&self, argv: &[String]) -> Run<bool> {
         if self.is_process
             && std::env::vars_os().any(|(name, _)| text::from_os(name).starts_with("BASH_FUNC_"))

@@ -8,7 +8,7 @@ use brush_parser::ast::{self, IoFileRedirectKind as Kind, IoFileRedirectTarget a
 
 use crate::error::{OrFail, Refusal, Run, Unwind};
 use crate::files::OpenMode;
-use crate::io::{Direct, Job, Scheduler, Sink, Source, Stream};
+use crate::io::{Direct, Job, Scheduler, Sink, Source, Stream, task};
 use crate::state::Shell;
 use crate::text;
 
@@ -37,7 +37,7 @@ impl Shell {
     /// Gives false after an ordinary failure, such as a missing file.
     pub async fn redirect_all(&mut self, redirects: &[&IoRedirect], saved: &mut Saved) -> Run<bool> {
         for redirect in redirects {
-            let Some(changes) = Box::pin(self.changes_of(redirect)).await? else { return Ok(false) };
+            let Some(changes) = task(|| self.changes_of(redirect)).await? else { return Ok(false) };
             for (number, stream) in changes {
                 saved.push((number, self.replace_descriptor(number, stream)));
             }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use crate::error::{Refusal, Run};
 use crate::files::OpenMode;
-use crate::io::{Descriptors, Stream, Task};
+use crate::io::{Descriptors, Stream, Task, task};
 use crate::state::{Options, Shell};
 use crate::text;
 use crate::variables::Variables;
@@ -43,18 +43,24 @@ impl<'a> CommandLine<'a> {
 }
 
 impl Shell {
-    /// A new shell that knows only what a child process would.
-    pub fn nested(&self, descriptors: Descriptors, is_last: bool) -> Run<Shell> {
+    /// Runs a command line in a new shell that knows only what a child process would.
+    #[inline(never)]
+    pub fn run_nested(
+        &self,
+        argv: Vec<String>,
+        descriptors: Descriptors,
+        is_last: bool,
+    ) -> Run<Task<'static>> {
         let variables = Variables::from_environment(self.variables.environment());
         let mut nested = Shell::new(Rc::clone(&self.shared), variables, self.cwd.clone(), descriptors);
-        (nested.line, nested.call_depth) = (self.line, self.call_depth);
+        (nested.line, nested.call_depth, nested.depth) = (self.line, self.call_depth, self.depth);
         nested.is_process = self.is_process && is_last;
         nested.descend()?;
-        Ok(nested)
+        Ok(nested.run_as(argv[0].clone(), argv))
     }
 
     pub fn run_command_line(mut self, argv: Vec<String>) -> Task<'static> {
-        Box::pin(async move {
+        task(move || async move {
             let CommandLine { options, inline, from_stdin, operands } = CommandLine::parse(&argv, self.line)?;
             self.options = options;
             self.name = argv.first().cloned().unwrap_or_default();

@@ -5,7 +5,7 @@ use brush_parser::ast;
 use super::{Expanded, Value};
 use crate::builtins;
 use crate::error::{Run, Unwind};
-use crate::io::Task;
+use crate::io::{Task, task};
 use crate::state::Shell;
 use crate::syntax::{self, Item, line_of};
 use crate::text;
@@ -27,7 +27,7 @@ impl Shell {
                 Item::Redirect(redirect) => redirects.push(redirect),
                 Item::Assignment(assignment, _) => assignments.push(assignment),
                 Item::Word(_, Some(assignment)) if declares => {
-                    declared.push(Box::pin(self.expand_assignment(assignment)).await?);
+                    declared.push(task(|| self.expand_assignment(assignment)).await?);
                 }
                 Item::Word(word, _) => argv.extend(self.expand_fields(&word.value).await?),
             }
@@ -38,7 +38,7 @@ impl Shell {
             self.variables.push_scope(false);
         }
         for assignment in assignments {
-            match Box::pin(self.expand_assignment(assignment)).await? {
+            match task(|| self.expand_assignment(assignment)).await? {
                 Expanded { name, appends, value: Value::One(None, value) } if scoped => {
                     let old = self.variables.scalar(&name).filter(|_| appends).unwrap_or_default().to_owned();
                     for_command.push((name.clone(), old.clone() + &value));
@@ -71,7 +71,7 @@ impl Shell {
             substitutions.iter_mut().for_each(|(_, job)| *job = None);
             Ok(0)
         } else if declares {
-            Box::pin(self.declare(&argv, declared)).await
+            task(|| self.declare(&argv, declared)).await
         } else {
             let replaces_shell = argv[0] == "exec";
             let runs_script = matches!(&*argv[0], "eval" | "source" | "." | "command" | "builtin" | "trap")
@@ -98,39 +98,46 @@ impl Shell {
     }
 
     /// `disposable` lists the descriptors that the shell will not need afterwards; `None` means all.
-    pub fn dispatch(
+    pub fn dispatch(&mut self, argv: Vec<String>, functions: bool, disposable: Option<Vec<i32>>) -> Task<'_> {
+        task(move || async move {
+            self.enter()?;
+            let ended = self.run_named(argv, functions, disposable).await;
+            self.depth -= 1;
+            ended
+        })
+    }
+
+    async fn run_named(
         &mut self,
         mut argv: Vec<String>,
         functions: bool,
         disposable: Option<Vec<i32>>,
-    ) -> Task<'_> {
-        Box::pin(async move {
-            if let Some(function) = self.functions.get(&argv[0]).filter(|_| functions).cloned() {
-                return self.call(&function, argv.split_off(1)).await;
+    ) -> Run {
+        if let Some(function) = self.functions.get(&argv[0]).filter(|_| functions).cloned() {
+            return task(|| self.call(&function, argv.split_off(1))).await;
+        }
+        if let Some(refusal) = builtins::unsupported(&argv, self.line) {
+            return Err(refusal.into());
+        }
+        let replaces_shell = argv[0] == "exec";
+        if replaces_shell {
+            argv.remove(0);
+            self.exit_trap = None;
+        } else if let Some(status) = task(|| self.run_builtin(&argv)).await? {
+            return Ok(status);
+        }
+        if argv.is_empty() {
+            return self.refuse("`command exec`", "write `exec` alone");
+        }
+        let status = match task(|| self.run_stand_in(&argv)).await? {
+            Some(status) => status,
+            None => {
+                let descriptors = self.descriptors.clone();
+                self.descriptors
+                    .retain(|number, _| disposable.as_ref().is_some_and(|own| !own.contains(number)));
+                task(|| self.run_tool(argv, descriptors, disposable.is_none())).await?
             }
-            if let Some(refusal) = builtins::unsupported(&argv, self.line) {
-                return Err(refusal.into());
-            }
-            let replaces_shell = argv[0] == "exec";
-            if replaces_shell {
-                argv.remove(0);
-                self.exit_trap = None;
-            } else if let Some(status) = Box::pin(self.run_builtin(&argv)).await? {
-                return Ok(status);
-            }
-            if argv.is_empty() {
-                return self.refuse("`command exec`", "write `exec` alone");
-            }
-            let status = match Box::pin(self.run_stand_in(&argv)).await? {
-                Some(status) => status,
-                None => {
-                    let descriptors = self.descriptors.clone();
-                    self.descriptors
-                        .retain(|number, _| disposable.as_ref().is_some_and(|own| !own.contains(number)));
-                    Box::pin(self.run_tool(argv, descriptors, disposable.is_none())).await?
-                }
-            };
-            if replaces_shell { Err(Unwind::Exit(status)) } else { Ok(status) }
-        })
+        };
+        if replaces_shell { Err(Unwind::Exit(status)) } else { Ok(status) }
     }
 }

@@ -11,7 +11,7 @@ use super::{feed, is_shell};
 use crate::entry::Launch;
 use crate::error::{OrFail, Run};
 use crate::files::{Kind, Metadata};
-use crate::io::{Descriptors, PipeEnd, Task, join_all};
+use crate::io::{Descriptors, PipeEnd, Task, join_all, task};
 use crate::state::{BROKEN_PIPE, Shell};
 use crate::text;
 
@@ -50,7 +50,7 @@ impl Shell {
     /// `is_last` says that this shell ends with the tool.
     pub async fn run_tool(&mut self, argv: Vec<String>, descriptors: Descriptors, is_last: bool) -> Run {
         if is_shell(&argv[0]) {
-            return self.nested(descriptors, is_last)?.run_as(argv[0].clone(), argv).await;
+            return self.run_nested(argv, descriptors, is_last)?.await;
         }
         // A tool that is missing here may well exist in a plain run, so no script may carry on without it.
         let Some((program, found)) = self.find_program(&argv[0])? else {
@@ -68,13 +68,13 @@ impl Shell {
         let argv: Vec<_> = launch.argv.iter().map(text::from_os).collect();
         if launch.program == written
             && found.size <= MAX_SCRIPT_SIZE
-            && let Some(mut command_line) = self.shell_for(&program).await?
+            && let Some(mut command_line) = task(|| self.shell_for(&program)).await?
         {
             command_line.push(program);
             command_line.extend(argv.into_iter().skip(1));
-            return self.nested(descriptors, is_last)?.run_as(command_line[0].clone(), command_line).await;
+            return self.run_nested(command_line, descriptors, is_last)?.await;
         }
-        let status = self.run_process(&launch, &argv, descriptors, is_last).await?;
+        let status = task(|| self.run_process(&launch, &argv, descriptors, is_last)).await?;
         if status == 127 {
             return self
                 .refuse(format!("`{}`: it or something that it needs did not load", argv[0]), MISSING_TOOL);

@@ -1,103 +1,86 @@
 //! Integer arithmetic. After an error bash skips the rest of the line and carries on; here it ends the run.
 
-use brush_parser::ast::{
-    ArithmeticExpr as Expr, ArithmeticTarget as Target, BinaryOperator as Binary,
-    UnaryAssignmentOperator as Step, UnaryOperator as Unary,
-};
-
 use crate::error::Run;
 use crate::state::Shell;
+use crate::syntax::arithmetic::{self, Expression, Target};
 use crate::variables::{Key, Shape};
 
 impl Shell {
     pub fn arithmetic(&mut self, expression: &str) -> Run<i64> {
         let expression = expression.trim_ascii();
         match expression.parse::<i64>() {
-            _ if expression.is_empty() => return Ok(0),
-            Ok(number) if number.to_string() == expression => return Ok(number),
-            _ => {}
+            _ if expression.is_empty() => Ok(0),
+            Ok(number) if number.to_string() == expression => Ok(number),
+            _ => self.evaluate(&arithmetic::parse(expression, self.line)?),
         }
-        let Ok(tree) = brush_parser::arithmetic::parse(expression) else {
-            return self.refuse(
-                format!("the arithmetic `{expression}`"),
-                "use integers, and `10#` before leading zeros",
-            );
-        };
-        self.descend()?;
-        let value = self.evaluate(&tree, expression);
-        self.call_depth -= 1;
+    }
+
+    fn evaluate(&mut self, tree: &Expression) -> Run<i64> {
+        self.enter()?;
+        let value = self.value_of(tree);
+        self.depth -= 1;
         value
     }
 
-    fn evaluate(&mut self, tree: &Expr, source: &str) -> Run<i64> {
+    fn value_of(&mut self, tree: &Expression) -> Run<i64> {
         Ok(match tree {
-            Expr::Literal(number) => *number,
-            Expr::Reference(target) => {
-                let (name, key) = self.locate(target, source)?;
-                self.load(name, key)?
+            Expression::Number(number) => *number,
+            Expression::Variable(target) => {
+                let key = self.locate(target)?;
+                self.load(target.name, key)?
             }
-            Expr::UnaryOp(operator, operand) => {
-                let value = self.evaluate(operand, source)?;
-                match operator {
-                    Unary::UnaryPlus => value,
-                    Unary::UnaryMinus => value.wrapping_neg(),
-                    Unary::BitwiseNot => !value,
-                    Unary::LogicalNot => (value == 0).into(),
-                }
-            }
-            Expr::BinaryOp(operator, left, right) => match (operator, self.evaluate(left, source)?) {
-                (Binary::LogicalAnd, 0) => 0,
-                (Binary::LogicalOr, left) if left != 0 => 1,
-                (_, left) => {
-                    let right = self.evaluate(right, source)?;
-                    self.combine(operator, left, right)?
-                }
+            Expression::Unary(sign, operand) => match (sign, self.evaluate(operand)?) {
+                ('-', value) => value.wrapping_neg(),
+                ('~', value) => !value,
+                ('!', value) => (value == 0).into(),
+                (_, value) => value,
             },
-            Expr::Conditional(test, then, otherwise) => {
-                let chosen = if self.evaluate(test, source)? != 0 { then } else { otherwise };
-                self.evaluate(chosen, source)?
+            Expression::Chain(first, links) => {
+                let mut left = self.evaluate(first)?;
+                for (operator, right) in links {
+                    left = match (*operator, left) {
+                        ("&&", 0) => 0,
+                        ("||", left) if left != 0 => 1,
+                        _ => self.evaluate(right).and_then(|right| self.combine(operator, left, right))?,
+                    };
+                }
+                left
             }
-            Expr::Assignment(target, operand) | Expr::BinaryAssignment(_, target, operand) => {
-                let (name, key) = self.locate(target, source)?;
-                let value = if let Expr::BinaryAssignment(operator, ..) = tree {
-                    let (old, right) = (self.load(name, key.clone())?, self.evaluate(operand, source)?);
+            Expression::Choice(parts) => {
+                let [test, then, otherwise] = &**parts;
+                let chosen = if self.evaluate(test)? != 0 { then } else { otherwise };
+                self.evaluate(chosen)?
+            }
+            Expression::Assignment(target, operator, operand) => {
+                let key = self.locate(target)?;
+                let value = if let Some(operator) = operator {
+                    let (old, right) = (self.load(target.name, key.clone())?, self.evaluate(operand)?);
                     self.combine(operator, old, right)?
                 } else {
-                    self.evaluate(operand, source)?
+                    self.evaluate(operand)?
                 };
-                self.store(name, key, value.to_string(), false)?;
+                self.store(target.name, key, value.to_string(), false)?;
                 value
             }
-            Expr::UnaryAssignment(step, target) => {
-                let (name, key) = self.locate(target, source)?;
-                let old = self.load(name, key.clone())?;
-                let new =
-                    old.wrapping_add(if matches!(step, Step::PrefixIncrement | Step::PostfixIncrement) {
-                        1
-                    } else {
-                        -1
-                    });
-                self.store(name, key, new.to_string(), false)?;
-                if matches!(step, Step::PrefixIncrement | Step::PrefixDecrement) { new } else { old }
+            Expression::Step { target, by, gives_old } => {
+                let key = self.locate(target)?;
+                let old = self.load(target.name, key.clone())?;
+                let new = old.wrapping_add(*by);
+                self.store(target.name, key, new.to_string(), false)?;
+                if *gives_old { old } else { new }
             }
         })
     }
 
-    fn locate<'a>(&mut self, target: &'a Target, source: &str) -> Run<(&'a str, Option<Key>)> {
-        let (name, index) = match target {
-            Target::Variable(name) => return Ok((name, None)),
-            Target::ArrayElement(name, index) => (name, index),
-        };
-        if self.variables.get(name).is_some_and(|array| array.shape == Shape::Associative) {
-            // The key is text, so it must have come through the parser unchanged.
-            let key = index.to_string();
-            if !source.contains(&format!("{name}[{key}]")) {
-                return self.refuse(format!("this key of `{name}` in arithmetic"), "write `${name[$key]}`");
-            }
-            return Ok((name, Some(Key::Name(key))));
+    fn locate(&mut self, &Target { name, subscript }: &Target) -> Run<Option<Key>> {
+        let Some(subscript) = subscript else { return Ok(None) };
+        // Bash would expand these once more.
+        if subscript.contains(['$', '`', '"', '\'', '\\', '[', '~'])
+            && self.variables.get(name).is_some_and(|array| array.shape == Shape::Associative)
+        {
+            return self.refuse(format!("this key of `{name}` in arithmetic"), "write `${name[$key]}`");
         }
-        let index = self.evaluate(index, source)?;
-        Ok((name, Some(self.index_key(name, index)?)))
+        self.key(name, subscript).map(Some)
     }
 
     fn load(&mut self, name: &str, key: Option<Key>) -> Run<i64> {
@@ -110,33 +93,32 @@ impl Shell {
         }
     }
 
-    fn combine(&self, operator: &Binary, left: i64, right: i64) -> Run<i64> {
+    fn combine(&self, operator: &str, left: i64, right: i64) -> Run<i64> {
         Ok(match operator {
-            Binary::Divide | Binary::Modulo if right == 0 => {
-                return self.refuse("a division by zero", "test the divisor first");
-            }
-            Binary::Power => match u32::try_from(right) {
+            "/" | "%" if right == 0 => return self.refuse("a division by zero", "test the divisor first"),
+            "**" => match u32::try_from(right) {
                 Ok(exponent) => left.wrapping_pow(exponent),
                 Err(_) => return self.refuse("this exponent", "use a small one that is not negative"),
             },
-            Binary::Multiply => left.wrapping_mul(right),
-            Binary::Divide => left.wrapping_div(right),
-            Binary::Modulo => left.wrapping_rem(right),
-            Binary::Add => left.wrapping_add(right),
-            Binary::Subtract => left.wrapping_sub(right),
-            Binary::ShiftLeft => left.wrapping_shl(right as u32),
-            Binary::ShiftRight => left.wrapping_shr(right as u32),
-            Binary::BitwiseAnd => left & right,
-            Binary::BitwiseXor => left ^ right,
-            Binary::BitwiseOr => left | right,
-            Binary::LessThan => (left < right).into(),
-            Binary::LessThanOrEqualTo => (left <= right).into(),
-            Binary::GreaterThan => (left > right).into(),
-            Binary::GreaterThanOrEqualTo => (left >= right).into(),
-            Binary::Equals => (left == right).into(),
-            Binary::NotEquals => (left != right).into(),
-            Binary::LogicalAnd | Binary::LogicalOr => (right != 0).into(),
-            Binary::Comma => right,
+            "*" => left.wrapping_mul(right),
+            "/" => left.wrapping_div(right),
+            "%" => left.wrapping_rem(right),
+            "+" => left.wrapping_add(right),
+            "-" => left.wrapping_sub(right),
+            "<<" => left.wrapping_shl(right as u32),
+            ">>" => left.wrapping_shr(right as u32),
+            "&" => left & right,
+            "^" => left ^ right,
+            "|" => left | right,
+            "<" => (left < right).into(),
+            "<=" => (left <= right).into(),
+            ">" => (left > right).into(),
+            ">=" => (left >= right).into(),
+            "==" => (left == right).into(),
+            "!=" => (left != right).into(),
+            "&&" | "||" => (right != 0).into(),
+            "," => right,
+            _ => unreachable!("the parser knows no other operator"),
         })
     }
 }

@@ -12,9 +12,9 @@ pub use parameter::unsupported_parameter;
 
 use crate::error::Run;
 use crate::files::OpenMode;
-use crate::io::{self, Scheduler, Stream, Task};
+use crate::io::{self, Scheduler, Stream, Task, task};
 use crate::state::Shell;
-use crate::syntax::braces;
+use crate::syntax::Braces;
 use crate::syntax::word::{self, Part, Quoting};
 use crate::text;
 
@@ -86,8 +86,8 @@ impl Shell {
 
     /// Every expansion, as for a command's arguments.
     pub fn expand_fields<'a>(&'a mut self, written: &'a str) -> Task<'a, Vec<String>> {
-        Box::pin(async move {
-            let words = braces::expand(written);
+        task(move || async move {
+            let words = Braces::parse(written, self.line)?.expand();
             if words != [written] {
                 self.require_bash("brace expansion")?;
             }
@@ -174,7 +174,7 @@ impl Shell {
     }
 
     fn expand_parts<'a>(&'a mut self, parts: &'a [Part], quoted: bool) -> Task<'a, Vec<Unit>> {
-        Box::pin(async move {
+        task(move || async move {
             let mut units = vec![];
             let from_expansion = if quoted { Unit::Quoted } else { Unit::Expanded };
             for part in parts {
@@ -193,15 +193,14 @@ impl Shell {
                         units.extend(self.expand_parts(inner, true).await?);
                     }
                     Part::Parameter(parameter) => {
-                        units.extend(Box::pin(self.expand_parameter(parameter, quoted)).await?)
+                        units.extend(task(|| self.expand_parameter(parameter, quoted)).await?)
                     }
                     Part::Arithmetic(inner) => {
                         let expression = join(&self.expand_parts(inner, true).await?);
                         units.extend(self.arithmetic(&expression)?.to_string().chars().map(from_expansion));
                     }
                     Part::Command { script, line } => {
-                        units
-                            .extend(Box::pin(self.capture(script, *line)).await?.chars().map(from_expansion));
+                        units.extend(task(|| self.capture(script, *line)).await?.chars().map(from_expansion));
                     }
                     Part::Process { script, line, writes } => {
                         units.extend(
@@ -252,7 +251,7 @@ impl Shell {
         let (ours, theirs) = if writes { (writer, reader) } else { (reader, writer) };
         let mut child = self.subshell();
         child.descriptors.insert(i32::from(!writes), theirs);
-        let job = self.start_job(child.run_to_exit(script.into(), line), false);
+        let job = self.start_job(child.run_to_exit(script.into(), line), false)?;
         self.descriptors.insert(number, ours);
         self.substitutions.push((number, writes.then_some(job)));
         Ok(format!("/dev/fd/{number}"))

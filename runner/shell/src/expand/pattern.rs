@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use super::Unit;
 use crate::error::Run;
 use crate::state::Shell;
+use crate::syntax::regex;
 use crate::text;
 
 enum Token {
@@ -20,12 +21,13 @@ impl Pattern {
     pub fn new(units: &[Unit]) -> Self {
         let units: Vec<_> = units.iter().copied().filter(|unit| *unit != Unit::Quotes).collect();
         let (mut rest, mut tokens) = (units.as_slice(), vec![]);
+        let mut visited = vec![false; units.len() + 1];
         while let [unit, after @ ..] = rest {
             let token;
             (token, rest) = match (unit.active(), after) {
                 (Some('*'), _) => (Token::Star, after),
                 (Some('?'), _) => (Token::Set(Box::new([true; 256])), after),
-                (Some('['), _) => bracket(after).unwrap_or((Token::Char('['), after)),
+                (Some('['), _) => bracket(after, &mut visited).unwrap_or((Token::Char('['), after)),
                 (Some('\\'), [escaped, after @ ..]) => (Token::Char(escaped.char().unwrap_or(' ')), after),
                 _ => (Token::Char(unit.char().unwrap_or(' ')), after),
             };
@@ -83,12 +85,15 @@ fn lengths<'a>(tokens: impl Iterator<Item = &'a Token>, chars: &[char]) -> Vec<u
     reached
 }
 
-/// Reads what follows a `[`, if it is closed.
-fn bracket(units: &[Unit]) -> Option<(Token, &[Unit])> {
+/// Reads what follows a `[`, if it is closed. A place that an earlier `[` has `visited` leads to no end.
+fn bracket<'a>(units: &'a [Unit], visited: &mut [bool]) -> Option<(Token, &'a [Unit])> {
     let negated = matches!(units.first()?.active(), Some('!' | '^'));
     let mut rest = &units[usize::from(negated)..];
     let (length, mut set) = (rest.len(), Box::new([negated; 256]));
     loop {
+        if std::mem::replace(&mut visited[rest.len()], true) {
+            return None;
+        }
         let mut include = |test: &dyn Fn(u8) -> bool| {
             (0..=255).filter(|&b| test(b)).for_each(|b| set[b as usize] = !negated)
         };
@@ -168,13 +173,14 @@ impl Shell {
             expression.extend(unit.char());
         }
         let chars = self.characters(value)?;
+        let group_count = regex::measure(&expression, self.line)?;
         let mut regex = MaybeUninit::<libc::regex_t>::zeroed();
         // SAFETY: `regex` is compiled before it is used and freed once. `groups` has the stated length.
         let groups = unsafe {
             if libc::regcomp(regex.as_mut_ptr(), text::to_c(&expression).as_ptr(), libc::REG_EXTENDED) != 0 {
                 return self.refuse(format!("the regular expression `{expression}`"), "correct it");
             }
-            let mut groups = vec![libc::regmatch_t { rm_so: -1, rm_eo: -1 }; 1 + count_groups(&expression)];
+            let mut groups = vec![libc::regmatch_t { rm_so: -1, rm_eo: -1 }; 1 + group_count];
             let missed = libc::regexec(
                 regex.as_ptr(),
                 text::to_c(value).as_ptr(),
@@ -191,18 +197,4 @@ impl Shell {
         self.variables.set_array("BASH_REMATCH", groups.iter().map(text));
         Ok(!groups.is_empty())
     }
-}
-
-fn count_groups(expression: &str) -> usize {
-    let units: Vec<_> = expression.chars().map(Unit::Bare).collect();
-    let (mut rest, mut count) = (units.as_slice(), 0);
-    while let [unit, after @ ..] = rest {
-        count += usize::from(*unit == Unit::Bare('('));
-        rest = match unit {
-            Unit::Bare('\\') => after.get(1..).unwrap_or_default(),
-            Unit::Bare('[') => bracket(after).map_or(after, |(_, after)| after),
-            _ => after,
-        };
-    }
-    count
 }

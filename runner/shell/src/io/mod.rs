@@ -16,7 +16,7 @@ pub use direct::Direct;
 pub use input::{Input, Source};
 pub use output::{Output, Sink};
 pub use pipe::PipeEnd;
-pub use scheduler::{Job, Scheduler, Task, join_all};
+pub use scheduler::{Job, Scheduler, Task, join_all, task};
 
 use crate::entry::System;
 use crate::error::{OrFail, Run};

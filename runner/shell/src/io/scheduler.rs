@@ -12,6 +12,13 @@ use crate::error::{Error, Run, Unwind};
 
 pub type Task<'a, T = i32> = Pin<Box<dyn Future<Output = Run<T>> + 'a>>;
 
+/// Keeps a future out of its caller's stack frame, both while it is built and while it runs. That keeps
+/// the frames small through which a script recurses.
+#[inline(never)]
+pub fn task<'a, T, F: Future<Output = Run<T>> + 'a>(build: impl FnOnce() -> F) -> Task<'a, T> {
+    Box::pin(build())
+}
+
 /// The status of a background task, once it has one.
 pub type Job = Rc<Cell<Option<i32>>>;
 

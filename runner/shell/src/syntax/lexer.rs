@@ -1,4 +1,4 @@
-//! Splits a script into the tokens that `brush-parser`'s grammar expects. Words keep their exact text.
+//! Splits a script into the tokens that the grammar expects. Words keep their exact text.
 
 use std::sync::Arc;
 
@@ -58,7 +58,7 @@ impl Lexer<'_> {
             self.push(Token::Word, &text, start, line);
             return Ok(());
         }
-        if !self.in_test && self.cursor.sees("((") && self.arithmetic() {
+        if !self.in_test && self.cursor.sees("((") && self.arithmetic()? {
             return Ok(());
         }
         let substitutes = self.cursor.sees("<(") || self.cursor.sees(">(");
@@ -69,15 +69,6 @@ impl Lexer<'_> {
     }
 
     fn operator(&mut self, operator: &'static str, start: usize, line: usize) -> Result<(), Refusal> {
-        if operator == "(" && self.previous(1) == "(" && !self.in_test {
-            self.push(Token::Operator, "\n", start, line); // two subshells, not arithmetic
-        }
-        if operator == ")" && self.previous(1) == "esac" && self.open.last() == Some(&"(") {
-            self.push(Token::Operator, "\n", start, line); // the end of `case`, not another pattern
-        }
-        if matches!(operator, ";" | "\n") && self.previous(1) == "in" && self.previous(3) == "for" {
-            self.push(Token::Word, "", start, line); // an empty list, not the script's arguments
-        }
         self.push(Token::Operator, operator, start, line);
         self.at_command = !operator.contains(['<', '>']);
         match operator {
@@ -134,20 +125,18 @@ impl Lexer<'_> {
     }
 
     /// Reads `((…))` with each expression as one word, or reads nothing if these are subshells.
-    fn arithmetic(&mut self) -> bool {
+    fn arithmetic(&mut self) -> Result<bool, Refusal> {
         let (start, line) = (self.cursor.at, self.cursor.line);
-        let Some(text) = word::skip_arithmetic(self.cursor) else { return false };
-        self.push(Token::Operator, "(", start, line);
-        self.push(Token::Operator, "(", start, line);
+        let Some(text) = word::skip_arithmetic(self.cursor)? else { return Ok(false) };
+        self.push(Token::Operator, "((", start, line);
         for (i, expression) in text.split(';').enumerate() {
             if i > 0 {
                 self.push(Token::Operator, ";", start, line);
             }
             self.push(Token::Word, expression, start, line);
         }
-        self.push(Token::Operator, ")", start, line);
-        self.push(Token::Operator, ")", start, line);
-        true
+        self.push(Token::Operator, "))", start, line);
+        Ok(true)
     }
 
     fn here_document(&mut self, index: usize) -> Result<(), Refusal> {

@@ -1,32 +1,29 @@
-//! From text to syntax trees. `brush-parser` supplies the grammars of commands and arithmetic. Tokens
-//! and words are read here, because its tokenizer changes meaning without an error: it drops blanks
+//! From text to `brush-parser`'s syntax trees. Its grammar reads only [what cannot nest](flat). Tokens
+//! and words are read here too, because its tokenizer changes meaning without an error: it drops blanks
 //! inside `${…}`, reads `( (a) )` as arithmetic and splits `--in=<(a)` in two.
 
-pub mod braces;
+pub mod arithmetic;
+mod braces;
+mod condition;
+mod flat;
+mod grammar;
 mod lexer;
 mod parameter;
+pub mod regex;
+mod tokens;
 pub mod word;
 
-use brush_parser::{ParseError, ParserOptions, SourceInfo, ast};
+use brush_parser::ast;
 
 use crate::error::Refusal;
+pub use braces::Braces;
 pub use parameter::{Anchor, Operator, Parameter, Subscript};
 
 /// Parses a script whose first line has the number `line`.
 pub fn parse(script: &str, line: usize) -> Result<ast::CompoundList, Refusal> {
     let mut cursor = Cursor::new(script, line);
     let tokens = lexer::tokens(&mut cursor, false)?;
-    match brush_parser::parse_tokens(&tokens, &ParserOptions::default(), &SourceInfo::default()) {
-        Ok(program) => {
-            Ok(ast::CompoundList(program.complete_commands.into_iter().flat_map(|list| list.0).collect()))
-        }
-        Err(ParseError::ParsingNearToken(token)) => Err(Refusal::new(
-            format!("the syntax near `{}`", token.to_str().trim_ascii()),
-            token.location().start.line,
-            "correct it, or write it more plainly",
-        )),
-        Err(_) => Err(cursor.unfinished("command")),
-    }
+    tokens::Tokens::new(&tokens, cursor.line).script()
 }
 
 pub fn line_of(word: &ast::Word) -> Option<usize> {
@@ -61,11 +58,32 @@ struct Cursor {
     chars: Vec<char>,
     at: usize,
     line: usize,
+    /// How many quotes and expansions are open.
+    depth: usize,
+    /// Only the end of what is being read matters, and not its parts.
+    is_skimming: bool,
+    /// How many characters were taken for arithmetic, and then read again as commands.
+    reread: usize,
 }
 
 impl Cursor {
     fn new(text: &str, line: usize) -> Self {
-        Self { chars: text.chars().collect(), at: 0, line }
+        Self { chars: text.chars().collect(), at: 0, line, depth: 0, is_skimming: false, reread: 0 }
+    }
+
+    fn skimming<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.is_skimming, true);
+        let inner = read(self);
+        self.is_skimming = outer;
+        inner
+    }
+
+    /// Every recursion within a word goes through this.
+    fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T, Refusal>) -> Result<T, Refusal> {
+        self.depth = crate::limits::deeper(self.depth, self.line)?;
+        let inner = read(self);
+        self.depth -= 1;
+        inner
     }
 
     fn peek(&self) -> Option<char> {

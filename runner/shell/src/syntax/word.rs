@@ -25,6 +25,9 @@ pub enum Quoting {
     HereDocument,
 }
 
+/// How often a text may be read again because `((` did not start arithmetic.
+const MAX_REREADINGS: usize = 16;
+
 pub type Parsed<T = Vec<Part>> = Result<T, Refusal>;
 
 pub fn parse(text: &str, line: usize, quoting: Quoting) -> Parsed {
@@ -44,7 +47,7 @@ pub fn literal(parts: &[Part]) -> Option<String> {
 /// Passes over one word and gives its text.
 pub(super) fn skip(cursor: &mut Cursor) -> Parsed<String> {
     let start = cursor.at;
-    parts(cursor, Quoting::None, &mut |c| " \t\n;&|()<>".contains(c))?;
+    cursor.skimming(|cursor| parts(cursor, Quoting::None, &mut |c| " \t\n;&|()<>".contains(c)))?;
     let text = cursor.since(start);
     // The grammar must recognise `fi` or `x=` even where a continued line follows at once.
     Ok(if text.contains(['\'', '"', '(', '`']) || text.contains("\\\\") {
@@ -57,21 +60,28 @@ pub(super) fn skip(cursor: &mut Cursor) -> Parsed<String> {
 /// Passes over the right side of `=~`, where parentheses and bars belong to the word.
 pub(super) fn skip_regex(cursor: &mut Cursor) -> Parsed<String> {
     let start = cursor.at;
-    parts(cursor, Quoting::None, &mut outside('(', ')', " \t\n;&)"))?;
+    cursor.skimming(|cursor| parts(cursor, Quoting::None, &mut outside('(', ')', " \t\n;&)")))?;
     if cursor.at == start { Err(cursor.unfinished("`=~`")) } else { Ok(cursor.since(start)) }
 }
 
 /// Passes over `((…))` and gives the text inside, or stays put if the parentheses close apart.
-pub(super) fn skip_arithmetic(cursor: &mut Cursor) -> Option<String> {
+pub(super) fn skip_arithmetic(cursor: &mut Cursor) -> Parsed<Option<String>> {
     let before = (cursor.at, cursor.line);
     cursor.eat("((");
-    let scanned = parts(cursor, Quoting::None, &mut outside('(', ')', ")"));
+    let scanned = cursor.skimming(|cursor| parts(cursor, Quoting::None, &mut outside('(', ')', ")")));
     let text = cursor.since(before.0 + 2);
-    if scanned.is_ok() && cursor.eat("))") {
-        return Some(text);
+    match scanned {
+        Ok(_) if cursor.eat("))") => return Ok(Some(text)),
+        Err(refusal) if refusal.is_over_limit => return Err(refusal),
+        _ => cursor.reread += cursor.at - before.0,
     }
     (cursor.at, cursor.line) = before;
-    None
+    if cursor.reread > MAX_REREADINGS * cursor.chars.len() {
+        let construct =
+            format!("text that takes more than {MAX_REREADINGS} readings to tell `((` from `( (`");
+        return Err(Refusal::over_limit(construct, cursor.line, "put a blank between two subshells' `(`"));
+    }
+    Ok(None)
 }
 
 /// A test for any of `ends` outside nested brackets.
@@ -122,30 +132,43 @@ pub(super) fn special(cursor: &mut Cursor, quoting: Quoting) -> Parsed<Option<Pa
     } else if bare && cursor.eat("$'") {
         dollar_quoted(cursor)?
     } else if bare && cursor.eat("$\"") || (bare || quoting == Quoting::DefaultInDouble) && cursor.eat("\"") {
-        let inner = parts(cursor, Quoting::Double, &mut |c| c == '"')?;
+        let inner = cursor.nested(|cursor| parts(cursor, Quoting::Double, &mut |c| c == '"'))?;
         cursor.expect("\"", "quotation")?;
         Part::DoubleQuoted(inner)
     } else if cursor.eat("`") {
         Part::Command { script: backquoted(cursor, quoting)?, line }
     } else if bare && (cursor.sees("<(") || cursor.sees(">(")) {
         let writes = cursor.next() == Some('>');
-        Part::Process { script: parenthesised(cursor)?, line, writes }
+        Part::Process { script: cursor.nested(parenthesised)?, line, writes }
     } else if cursor.sees("$(") {
         cursor.next();
-        match cursor.sees("((").then(|| skip_arithmetic(cursor)).flatten() {
-            Some(text) => Part::Arithmetic(parse(&text, line, Quoting::DefaultInDouble)?),
-            None => Part::Command { script: parenthesised(cursor)?, line },
-        }
+        cursor.nested(substitution)?
     } else if cursor.eat("$[") {
-        let inner = parts(cursor, Quoting::DefaultInDouble, &mut outside('[', ']', "]"))?;
+        let inner =
+            cursor.nested(|cursor| parts(cursor, Quoting::DefaultInDouble, &mut outside('[', ']', "]")))?;
         cursor.expect("]", "`$[`")?;
         Part::Arithmetic(inner)
     } else if following.is_some_and(|c| text::is_name_char(c) || "{@*#?-$!".contains(c)) && cursor.eat("$") {
-        Part::Parameter(Box::new(parameter::parse(cursor, quoting)?))
+        Part::Parameter(Box::new(cursor.nested(|cursor| parameter::parse(cursor, quoting))?))
     } else {
         return Ok(None);
     };
     Ok(Some(part))
+}
+
+/// Reads `((…))` or `(…)` after a `$`.
+fn substitution(cursor: &mut Cursor) -> Parsed<Part> {
+    let line = cursor.line;
+    let arithmetic = if cursor.sees("((") { skip_arithmetic(cursor)? } else { None };
+    Ok(match arithmetic {
+        None => Part::Command { script: parenthesised(cursor)?, line },
+        // Reading it a second time at every level would double the work with each.
+        Some(_) if cursor.is_skimming => Part::Arithmetic(vec![]),
+        Some(text) => {
+            let mut inner = Cursor { depth: cursor.depth, ..Cursor::new(&text, line) };
+            Part::Arithmetic(parts(&mut inner, Quoting::DefaultInDouble, &mut |_| false)?)
+        }
+    })
 }
 
 fn parenthesised(cursor: &mut Cursor) -> Parsed<String> {
