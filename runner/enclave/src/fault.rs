@@ -87,7 +87,9 @@ impl From<Error> for Fault {
             Error::UnsupportedVersion(_) => Kind::UnsupportedVersion,
             Error::WrongKey => Kind::WrongKey,
             Error::Truncated { .. } => Kind::Truncated,
-            Error::DamagedBlock { .. } | Error::Interrupted | Error::Stale => Kind::Damaged,
+            Error::DamagedStart | Error::DamagedBlock { .. } | Error::Interrupted | Error::Stale => {
+                Kind::Damaged
+            }
             Error::PathTooLong(_) => Kind::PathTooLong,
             Error::Broken => Kind::Io,
         };

@@ -8,6 +8,8 @@ pub type Result<T> = core::result::Result<T, Error>;
 pub enum Error {
     #[error("it is not a sealed file")]
     NotSealed,
+    #[error("it is a sealed file whose first bytes are damaged")]
+    DamagedStart,
     #[error("its format version is {0}, and only versions 1 and 2 can be read")]
     UnsupportedVersion(u8),
     #[error("it is marked as interrupted in the middle of a write")]

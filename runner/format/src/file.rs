@@ -61,7 +61,7 @@ impl<S: Storage> SealedFile<S> {
     pub fn open_version(storage: S, key: &Key, identity: &Identity) -> Result<Self> {
         match RawHeader::read(&storage) {
             Ok(raw) if raw.identity() == *identity => Self::open_with(storage, key, &raw),
-            Ok(_) | Err(Error::NotSealed) => Err(Error::Stale),
+            Ok(_) | Err(Error::NotSealed | Error::DamagedStart) => Err(Error::Stale),
             Err(error) => Err(error),
         }
     }

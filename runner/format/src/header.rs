@@ -26,6 +26,7 @@ const VERSION: usize = 8;
 const NONCE: Range<usize> = 10..42;
 const TAG: Range<usize> = 42..58;
 const FLAGS: usize = 58;
+const PADDING: Range<usize> = FLAGS + 1 + INLINE.end..KEY_ID.start;
 const KEY_ID: Range<usize> = NODE_SIZE - 32..NODE_SIZE;
 
 // Fields of the encrypted part.
@@ -49,7 +50,7 @@ pub struct Header {
 impl RawHeader {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         if !bytes.starts_with(MAGIC) {
-            return Err(Error::NotSealed);
+            return Err(if has_header_shape(bytes) { Error::DamagedStart } else { Error::NotSealed });
         }
         let truncated = Error::Truncated { expected: NODE_SIZE as u64, actual: bytes.len() as u64 };
         bytes.first_chunk().map(|node| Self(*node)).ok_or(truncated)
@@ -152,6 +153,19 @@ impl Header {
         node[TAG].copy_from_slice(cipher::tag(entry.expose_mut()));
         RawHeader(node)
     }
+}
+
+/// Ciphertext, zeros and a key id, each at its exact place. `is_header` in `core/sealed.py` must agree.
+fn has_header_shape(bytes: &[u8]) -> bool {
+    let Some(node) = bytes.first_chunk::<NODE_SIZE>() else { return false };
+    let is_zero = |part: &[u8]| part.iter().all(|&byte| byte == 0);
+    let variety = |part: &[u8]| (0..=u8::MAX).filter(|value| part.contains(value)).count();
+    let (ciphertext, key_id) = (&node[PADDING.start - 256..PADDING.start], &node[KEY_ID]);
+    is_zero(&node[PADDING])
+        && variety(ciphertext) > 128
+        && variety(key_id) > 16
+        && !is_zero(&ciphertext[256 - 8..])
+        && !is_zero(&key_id[..8])
 }
 
 fn field<const N: usize>(bytes: &[u8], range: Range<usize>) -> [u8; N] {
