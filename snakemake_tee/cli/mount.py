@@ -1,10 +1,11 @@
 import os
 import subprocess
 from argparse import REMAINDER, ArgumentParser, Namespace
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from snakemake_tee.audit.archive import read_steps
+from snakemake_tee.audit.archive import ArchivedStep, read_steps
 from snakemake_tee.audit.spot_checks import copy_holding, unverified
 from snakemake_tee.cli import terminal
 from snakemake_tee.core.errors import TeeError
@@ -31,8 +32,11 @@ def run(options: Namespace) -> int:
     project = Project.find(folder)
     viewing.check_mount_point(view, project.root, folder)
     key = keystore.load(project)
-    _warn_unless_verified(project, options.folder)
-    with viewing.mounted(key, folder, view, lambda text: terminal.note(f"Warning: {text}")) as wait:
+    copy = copy_holding(options.folder, project)
+    steps, _ = read_steps(copy, project.owner)
+    _warn_unless_verified(project, copy, steps, options.folder)
+    sizes = {copy.path(name): size for name, size in _sealed_sizes(project, steps).items()}
+    with viewing.mounted(key, folder, view, sizes, lambda text: terminal.note(f"Warning: {text}")) as wait:
         if options.command:
             status = subprocess.call(options.command, cwd=view, env=os.environ | {"PWD": str(view)})
             return status if status >= 0 else 128 - status
@@ -42,11 +46,20 @@ def run(options: Namespace) -> int:
     return 0
 
 
+def _sealed_sizes(project: Project, steps: Sequence[ArchivedStep]) -> dict[str, int]:
+    latest = {name: subject.annotations for step in steps for name, subject in step.subjects.items()}
+    sizes = {name: facts.size for name, facts in latest.items() if facts.key_id}
+    # A damaged inventory has already caused a warning.
+    with suppress(TeeError, OSError):
+        sizes |= {name: entry.size for name, entry in inventory.read(project.owner).items()}
+    return sizes
+
+
 @terminal.checking_on_the_side()
-def _warn_unless_verified(project: Project, folder: Path) -> None:
+def _warn_unless_verified(
+    project: Project, copy: Project, steps: Sequence[ArchivedStep], folder: Path
+) -> None:
     """The view shows plain files as they are, so those in the place of a result or an input count too."""
-    copy = copy_holding(folder, project)
-    steps, _ = read_steps(copy, project.owner)
     made = {name for step in steps for name in step.receipt.versions}
     made.update(inventory.read(project.owner))
     files = [file for file in project_files(folder) if is_sealed(file) or copy.name(file) in made]

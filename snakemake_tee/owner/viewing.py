@@ -5,7 +5,7 @@ import os
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from snakemake_tee.core import native
 from snakemake_tee.core.atomic import remove_if_empty
 from snakemake_tee.core.errors import TeeError, from_fault
 from snakemake_tee.core.resources import program
+from snakemake_tee.core.sealed import sealed_length
 from snakemake_tee.owner.keys import OwnerKey
 
 
@@ -34,9 +35,13 @@ def check_mount_point(mount_point: Path, *apart_from: Path) -> None:
 
 @contextmanager
 def mounted(
-    key: OwnerKey, folder: Path, mount_point: Path, warn: Callable[[str], None]
+    key: OwnerKey, folder: Path, mount_point: Path, sizes: Mapping[Path, int], warn: Callable[[str], None]
 ) -> Iterator[Callable[[], object]]:
-    """Yields a function that waits until something else unmounts the view. Both paths are real."""
+    """Yields a function that waits until something else unmounts the view. Both paths are real.
+
+    `sizes` are of the files that should be sealed, so that one without its header is not shown as plain.
+    """
+    lengths = {os.path.realpath(path): sealed_length(size) for path, size in sizes.items()}
     with ExitStack() as resources:
         if not mount_point.exists():
             mount_point.mkdir(mode=0o700, parents=True)
@@ -51,7 +56,8 @@ def mounted(
         resources.enter_context(server)
         resources.callback(server.terminate)
         assert server.stdout
-        _send(server, {"folder": folder, "mount_point": mount_point, "scratch": scratch})
+        places = {"folder": folder, "mount_point": mount_point, "scratch": scratch}
+        _send(server, places | {"sealed_lengths": lengths})
         if not server.stdout.readline():
             try:
                 native.finish(server)

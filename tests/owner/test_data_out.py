@@ -17,6 +17,7 @@ from lab import REPOSITORY, Lab, flip_byte, wait_until
 from needs import needs
 
 from snakemake_tee.backends import namespaces
+from snakemake_tee.core.sealed import is_sealed
 
 READS = random.Random(0).randbytes(1_000_000)
 SAM = "@SQ\tSN:c\tLN:9000000\n" + "".join(
@@ -162,6 +163,61 @@ def test_mount_warns_of_swapped_results_and_ends_with_its_command(done):
         warnings = process.stderr.read().decode().splitlines()
     assert any("results/count.tsv does not verify" in line for line in warnings)
     assert any("results/site/index.html does not verify" in line for line in warnings)
+
+
+@needs_mount
+@pytest.mark.parametrize(
+    ("lost", "cause"),
+    [(1, "first bytes are damaged"), (512, "first bytes are damaged"), (4096, "has since been overwritten")],
+)
+def test_the_view_never_shows_a_damaged_file_as_plain(done, lost, cause):
+    names = ["data/a.sam", "results/a.bam"]
+    for name in names:
+        with (done.project / name).open("r+b") as file:
+            file.write(bytes(lost))
+    done.write("data/another-patient", "plain on purpose")
+    with mounted(done, ".") as (view, process):
+        assert [error_of((view / name).read_bytes) for name in names] == [errno.EIO] * 2
+        assert (view / "data/another-patient").read_text() == "plain on purpose"
+        process.send_signal(signal.SIGINT)
+        warnings = process.communicate(timeout=60)[1].decode().splitlines()
+    assert all(any(f"/{name}: it " in line and cause in line for line in warnings) for name in names)
+
+
+@needs_mount
+def test_the_view_and_python_agree_on_what_is_sealed(lab):
+    rng, header = random.Random(0), lab.seal("in", "ACGT").read_bytes()
+    for number in range(300):
+        node = bytearray(b"x" + header[1:])
+        start, length = rng.randrange(3600, 4096), rng.choice([1, 8, 20, 100, 200])
+        node[start : start + length] = rng.choice([b"\0", b"A"]) * length
+        lab.write(f"files/{number}", bytes(node[: rng.choice([4095, 4096, 4096, 5000])]))
+    expected = {path.name for path in (lab.project / "files").iterdir() if not is_sealed(path)}
+    script = "for name in *; do if cat $name > /dev/null; then echo $name; fi; done"
+    assert set(lab.tee("mount", "files", lab.root / "view", "sh", "-c", script).split()) == expected
+    assert 30 < len(expected) < 270
+
+
+@needs_mount
+@pytest.mark.parametrize("damage", [b"", b'{"files": {"a', b"\xff\0"])
+def test_a_damaged_inventory_does_not_stop_mount(done, damage):
+    (inventory,) = (done.root / "config").rglob("*.inventory")
+    inventory.write_bytes(damage)
+    shown = done.call("snakemake-tee", "mount", ".", done.root / "view", "cat", "data/another-patient")
+    assert shown.stdout == b"ACGT"
+    assert "could not be verified" in shown.stderr and "inventory rebuild" in shown.stderr
+
+
+@needs_mount
+def test_the_view_gives_true_modes_and_link_counts(lab):
+    lab.seal("results/reads", "ACGT").chmod(0o644)
+    lab.write("results/sub/tool", "").chmod(0o755)
+    with mounted(lab, "results") as (view, _):
+        assert [os.access(view / "reads", wanted) for wanted in (os.R_OK, os.W_OK, os.X_OK)] == [1, 0, 0]
+        assert os.access(view / "sub/tool", os.X_OK) and view.stat().st_nlink == 3
+        (lab.project / "results/link").symlink_to("sub")
+        (lab.project / "results").chmod(0o750)
+        assert (view.stat().st_nlink, view.stat().st_mode & 0o7777) == (4, 0o750)
 
 
 def test_the_view_stays_out_of_the_project(lab):

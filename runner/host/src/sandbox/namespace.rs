@@ -34,8 +34,10 @@ pub fn enter() -> Result<()> {
 
 pub fn mount_fuse(at: &Path) -> Result<OwnedFd> {
     let device = File::options().read(true).write(true).open("/dev/fuse").during("open /dev/fuse")?;
-    let options =
-        format!("fd={},rootmode=40000,user_id={},group_id={}", device.as_raw_fd(), geteuid(), getegid());
+    // A job has no privileges, so the kernel would hold root to modes that a plain run overrides.
+    let checks = if geteuid().is_root() { "" } else { ",default_permissions" };
+    let (descriptor, user, group) = (device.as_raw_fd(), geteuid(), getegid());
+    let options = format!("fd={descriptor},rootmode=40000,user_id={user},group_id={group}{checks}");
     mount(Some("snakemake-tee"), at, Some("fuse"), NO_PRIVILEGE, Some(&*options)).during("mount FUSE")?;
     Ok(device.into())
 }

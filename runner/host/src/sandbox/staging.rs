@@ -63,6 +63,7 @@ impl Staging {
                 staging.binds.push(real);
             }
         }
+        staging.copy_folder_status()?;
         staging.staged = staging.entries()?.map(|(path, metadata)| (path, fingerprint(&metadata))).collect();
         Ok(staging)
     }
@@ -94,6 +95,20 @@ impl Staging {
         Ok(real)
     }
 
+    /// Comes last, since filling a folder changes its time. The root stays private.
+    fn copy_folder_status(&self) -> std::io::Result<()> {
+        for (copy, _) in self.entries()?.skip(1).filter(|(_, metadata)| metadata.is_dir()) {
+            let original = fs::metadata(self.real_path(&copy))?;
+            File::open(&copy)?.set_modified(original.modified()?)?;
+            fs::set_permissions(&copy, original.permissions())?;
+        }
+        Ok(())
+    }
+
+    fn real_path(&self, copy: &Path) -> PathBuf {
+        Path::new("/").join(copy.strip_prefix(&self.root).expect("it lies under the root"))
+    }
+
     fn entries(&self) -> std::io::Result<impl Iterator<Item = (PathBuf, Metadata)> + use<>> {
         let describe =
             |entry: walkdir::DirEntry| Ok((entry.path().to_owned(), fs::symlink_metadata(entry.path())?));
@@ -104,7 +119,7 @@ impl Staging {
     fn products(&self, places: &Places) -> Result<Vec<Product>> {
         let mut products = Vec::new();
         for (copy, metadata) in self.entries()? {
-            let path = Path::new("/").join(copy.strip_prefix(&self.root).expect("it lies under the root"));
+            let path = self.real_path(&copy);
             let content = match metadata.file_type() {
                 _ if self.staged.get(&copy) == Some(&fingerprint(&metadata)) => continue,
                 kind if kind.is_dir() => Content::Folder,

@@ -10,14 +10,17 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 use fuser::*;
+use nix::fcntl::FallocateFlags;
 use nix::sys::stat::SFlag;
 use nix::sys::statvfs::statvfs;
-use nix::unistd::{AccessFlags as Access, access, getegid, geteuid};
+use nix::unistd::AccessFlags as Access;
 
-use super::store::Source;
-use super::tree::{Answer, Body, Tree};
+use super::node::Body;
+use super::tree::{Answer, LONGEST_NAME, Tree, host_allows};
 
 const TRANSFER_SIZE: u32 = 256 << 10;
+const READING: FileHandle = FileHandle(0);
+const WRITING: FileHandle = FileHandle(1);
 
 type Listing = Vec<(OsString, u64, FileType)>;
 
@@ -36,20 +39,20 @@ pub struct Adapter {
 }
 
 fn attributes(tree: &mut Tree, inode: u64) -> Answer<FileAttr> {
-    let node = tree.node(inode)?;
+    let node = tree.current(inode)?;
     Ok(FileAttr {
         ino: INodeNo(inode),
         size: node.size,
-        blocks: node.size.div_ceil(512),
-        atime: node.modified,
+        blocks: node.blocks(),
+        atime: node.accessed,
         mtime: node.modified,
-        ctime: node.modified,
+        ctime: node.changed,
         crtime: node.modified,
         kind: node.kind(),
         perm: (node.mode & 0o7777) as u16,
-        nlink: node.names,
-        uid: geteuid().as_raw(),
-        gid: getegid().as_raw(),
+        nlink: node.link_count(),
+        uid: node.owner.0,
+        gid: node.owner.1,
         rdev: 0,
         blksize: TRANSFER_SIZE,
         flags: 0,
@@ -62,15 +65,41 @@ fn entry(tree: &mut Tree, inode: u64) -> Answer<FileAttr> {
     attributes(tree, inode)
 }
 
+fn new_content(tree: &mut Tree) -> Answer<Body> {
+    tree.store.create().map(Body::File).map_err(|fault| tree.store.fail(fault))
+}
+
 fn new_file(tree: &mut Tree, folder: INodeNo, name: &OsStr, mode: u32) -> Answer<u64> {
-    let source = tree.store.create().map_err(|fault| tree.store.fail(fault))?;
-    tree.create(folder.0, name, Body::File(source), mode)
+    let body = new_content(tree)?;
+    tree.create(folder.0, name, body, mode)
+}
+
+fn writes(flags: OpenFlags) -> bool {
+    flags.acc_mode() != OpenAccMode::O_RDONLY
+}
+
+/// What the host would not let this user open is an ordinary error, which a tool may handle.
+fn open(tree: &mut Tree, inode: u64, flags: OpenFlags) -> Answer<FileHandle> {
+    let node = if writes(flags) { tree.changeable(inode)? } else { tree.node(inode)? };
+    if let Some(path) = node.host_path() {
+        host_allows(path, if writes(flags) { Access::W_OK } else { Access::R_OK })?;
+    }
+    node.writers += u32::from(writes(flags));
+    Ok(if writes(flags) { WRITING } else { READING })
+}
+
+fn moment(time: TimeOrNow) -> SystemTime {
+    match time {
+        TimeOrNow::SpecificTime(time) => time,
+        TimeOrNow::Now => SystemTime::now(),
+    }
 }
 
 fn listing(tree: &mut Tree, folder: u64) -> Answer<Listing> {
-    let dots = [".", ".."].map(|name| (name.into(), folder));
-    let entries = dots.into_iter().chain(tree.list(folder)?);
-    entries.map(|(name, inode)| Ok((name, inode, tree.node(inode)?.kind()))).collect()
+    let dots = [(".", folder), ("..", tree.node(folder)?.parent)];
+    let dots = dots.map(|(name, inode)| Ok((name.into(), inode, FileType::Directory)));
+    let entries = tree.list(folder)?.into_iter();
+    dots.into_iter().chain(entries.map(|(name, inode)| Ok((name, inode, tree.node(inode)?.kind())))).collect()
 }
 
 fn reply_empty(answer: Answer<()>, reply: ReplyEmpty) {
@@ -89,6 +118,18 @@ impl Adapter {
         let tree = &mut *self.tree();
         match find(tree).and_then(|inode| entry(tree, inode)) {
             Ok(attributes) => reply.entry(&self.cached_for, &attributes, Generation(0)),
+            Err(errno) => reply.error(errno),
+        }
+    }
+
+    fn reply_created(&self, reply: ReplyCreate, flags: i32, create: impl FnOnce(&mut Tree) -> Answer<u64>) {
+        let tree = &mut *self.tree();
+        let opened =
+            create(tree).and_then(|inode| Ok((open(tree, inode, OpenFlags(flags))?, entry(tree, inode)?)));
+        match opened {
+            Ok((handle, new)) => {
+                reply.created(&self.cached_for, &new, Generation(0), handle, FopenFlags::FOPEN_KEEP_CACHE)
+            }
             Err(errno) => reply.error(errno),
         }
     }
@@ -132,23 +173,25 @@ impl Filesystem for Adapter {
 
     fn setattr(
         &self, _: &Request, inode: INodeNo, mode: Option<u32>, _: Option<u32>, _: Option<u32>,
-        size: Option<u64>, _: Option<TimeOrNow>, modified: Option<TimeOrNow>, _: Option<SystemTime>,
+        size: Option<u64>, accessed: Option<TimeOrNow>, modified: Option<TimeOrNow>, changed: Option<SystemTime>,
         _: Option<FileHandle>, _: Option<SystemTime>, _: Option<SystemTime>, _: Option<SystemTime>,
         _: Option<BsdFileFlags>, _: bool, reply: ReplyAttr,
     ) {
         self.reply_attributes(inode, reply, |tree| {
             if let Some(size) = size {
-                tree.change(inode.0, size, |sealed| sealed.set_len(size))?;
+                tree.resize(inode.0, size)?;
             }
             let node = tree.changeable(inode.0)?;
             node.mode = mode.unwrap_or(node.mode);
-            match modified {
-                Some(TimeOrNow::SpecificTime(time)) => node.modified = time,
-                Some(TimeOrNow::Now) => node.modified = SystemTime::now(),
-                None => {}
-            }
+            node.accessed = accessed.map_or(node.accessed, moment);
+            node.modified = modified.map_or(node.modified, moment);
+            node.changed = changed.unwrap_or_else(SystemTime::now);
             Ok(())
         });
+    }
+
+    fn access(&self, _: &Request, inode: INodeNo, wanted: AccessFlags, reply: ReplyEmpty) {
+        reply_empty(self.tree().access(inode.0, Access::from_bits_truncate(wanted.bits())), reply);
     }
 
     fn readlink(&self, _: &Request, inode: INodeNo, reply: ReplyData) {
@@ -194,6 +237,9 @@ impl Filesystem for Adapter {
         &self, _: &Request, folder: INodeNo, name: &OsStr, new_folder: INodeNo, new_name: &OsStr,
         flags: RenameFlags, _: Option<Owner>, reply: ReplyEmpty,
     ) {
+        if flags == RenameFlags::RENAME_EXCHANGE {
+            return reply_empty(self.tree().exchange(folder.0, name, new_folder.0, new_name), reply);
+        }
         // The kernel has already enforced NOREPLACE.
         if !flags.difference(RenameFlags::RENAME_NOREPLACE).is_empty() {
             return reply.error(Errno::EINVAL);
@@ -202,31 +248,35 @@ impl Filesystem for Adapter {
     }
 
     fn create(
-        &self, _: &Request, folder: INodeNo, name: &OsStr, mode: u32, _: u32, _: i32, _: bool, _: Owner,
+        &self, _: &Request, folder: INodeNo, name: &OsStr, mode: u32, _: u32, flags: i32, _: bool, _: Owner,
         reply: ReplyCreate,
     ) {
-        let tree = &mut *self.tree();
-        match new_file(tree, folder, name, mode).and_then(|inode| entry(tree, inode)) {
-            Ok(new) => {
-                reply.created(&self.cached_for, &new, Generation(0), FileHandle(0), FopenFlags::FOPEN_KEEP_CACHE)
-            }
+        self.reply_created(reply, flags, |tree| new_file(tree, folder, name, mode));
+    }
+
+    fn tmpfile(
+        &self, _: &Request, folder: INodeNo, mode: u32, _: u32, flags: i32, _: bool, _: Owner, reply: ReplyCreate,
+    ) {
+        self.reply_created(reply, flags, |tree| {
+            new_content(tree).and_then(|body| tree.create_nameless(folder.0, body, mode))
+        });
+    }
+
+    fn open(&self, _: &Request, inode: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
+        match open(&mut self.tree(), inode.0, flags) {
+            Ok(handle) => reply.opened(handle, FopenFlags::FOPEN_KEEP_CACHE),
             Err(errno) => reply.error(errno),
         }
     }
 
-    fn open(&self, _: &Request, inode: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
-        let writes = flags.acc_mode() != OpenAccMode::O_RDONLY;
-        if writes && let Err(errno) = self.tree().changeable(inode.0) {
-            return reply.error(errno);
+    fn release(
+        &self, _: &Request, inode: INodeNo, handle: FileHandle, _: OpenFlags, _: Option<LockOwner>, _: bool,
+        reply: ReplyEmpty,
+    ) {
+        if let Ok(node) = self.tree().node(inode.0) {
+            node.writers -= u32::from(handle == WRITING);
         }
-        // What the host would not let this user open is an ordinary error, which a tool may handle.
-        if let Ok(Body::File(Source::Host(path))) = self.tree().node(inode.0).map(|node| &node.body) {
-            let wanted = if writes { Access::W_OK } else { Access::R_OK };
-            if let Err(errno) = access(path, wanted) {
-                return reply.error(Errno::from_i32(errno as i32));
-            }
-        }
-        reply.opened(FileHandle(0), FopenFlags::FOPEN_KEEP_CACHE);
+        reply.ok();
     }
 
     fn read(
@@ -247,9 +297,23 @@ impl Filesystem for Adapter {
         &self, _: &Request, inode: INodeNo, _: FileHandle, offset: u64, bytes: &[u8], _: WriteFlags,
         _: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
     ) {
-        let written = self.tree().change(inode.0, u64::MAX, |sealed| sealed.write_at(bytes, offset));
+        let written = self.tree().write(inode.0, bytes, offset);
         match written {
             Ok(()) => reply.written(bytes.len() as u32),
+            Err(errno) => reply.error(errno),
+        }
+    }
+
+    fn fallocate(
+        &self, _: &Request, inode: INodeNo, _: FileHandle, offset: u64, length: u64, mode: i32, reply: ReplyEmpty,
+    ) {
+        let mode = FallocateFlags::from_bits_retain(mode);
+        reply_empty(self.tree().allocate(inode.0, offset..offset + length, mode), reply);
+    }
+
+    fn lseek(&self, _: &Request, inode: INodeNo, _: FileHandle, offset: i64, whence: i32, reply: ReplyLseek) {
+        match self.tree().seek(inode.0, offset, whence) {
+            Ok(found) => reply.offset(found as i64),
             Err(errno) => reply.error(errno),
         }
     }
@@ -288,7 +352,7 @@ impl Filesystem for Adapter {
         match statvfs(&self.space) {
             Ok(disk) => reply.statfs(
                 disk.blocks(), disk.blocks_free(), disk.blocks_available(), disk.files(), disk.files_free(),
-                disk.block_size() as u32, disk.name_max() as u32, disk.fragment_size() as u32,
+                disk.block_size() as u32, LONGEST_NAME as u32, disk.fragment_size() as u32,
             ),
             Err(errno) => reply.error(Errno::from_i32(errno as i32)),
         }

@@ -2,6 +2,7 @@
 //!
 //! It asks its parent for each file's key, on standard output, and so never holds the owner's secret.
 
+use std::collections::HashMap;
 use std::fs::{self, File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
@@ -34,6 +35,8 @@ pub struct Request {
     mount_point: PathBuf,
     /// For the ciphertext of what is written to [`WRITABLE`].
     scratch: PathBuf,
+    /// Of the files that the inventory or a receipt says are sealed.
+    sealed_lengths: HashMap<PathBuf, u64>,
 }
 
 #[derive(Deserialize)]
@@ -60,12 +63,13 @@ impl Version {
 }
 
 /// Serves the view until it is unmounted, a signal arrives, or the parent ends.
-pub fn serve(Request { folder, mount_point, scratch }: Request) -> Result<()> {
+pub fn serve(Request { folder, mount_point, scratch, sealed_lengths }: Request) -> Result<()> {
     let endings = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
     endings.thread_block().during("wait for signals")?;
     prctl::set_pdeathsig(Signal::SIGTERM).during("follow the parent")?;
 
-    let store = Store::new(JobFolder::new(scratch)?, Default::default(), PathBuf::new());
+    let mut store = Store::new(JobFolder::new(scratch)?, Default::default(), PathBuf::new());
+    store.sealed_lengths = sealed_lengths;
     let tree = Tree::live(store, folder.clone(), vec![mount_point.clone(), folder.join(".tee")])?;
     let files = Adapter { tree: Arc::new(Mutex::new(tree)), space: folder, cached_for: Duration::ZERO };
     let mut config = Config::default();
@@ -104,6 +108,14 @@ pub fn follow(entry: &Path, invisible: &[PathBuf]) -> Option<PathBuf> {
         }
     }
     (!folder.starts_with(&real)).then_some(real)
+}
+
+/// Those that the view shows, so links to folders count.
+pub fn count_subfolders(folder: &Path, invisible: &[PathBuf]) -> Option<u32> {
+    let entries = fs::read_dir(folder).ok()?.flatten();
+    let candidates = entries.filter(|entry| !entry.file_type().is_ok_and(|kind| kind.is_file()));
+    let shown = candidates.filter_map(|entry| follow(&entry.path(), invisible));
+    Some(shown.filter(|path| path.is_dir()).count() as u32)
 }
 
 /// Lets the store read the file as it is now. A sealed file that does not open stays unreadable.

@@ -2,8 +2,11 @@
 //!
 //! Names live in memory ([`tree`]). What the job writes is ciphertext in the job folder ([`store`]).
 
+mod content;
+mod extents;
 mod fuse;
 pub mod live;
+mod node;
 mod store;
 mod tree;
 

@@ -6,11 +6,14 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use fuser::Errno;
+use nix::sys::statvfs::statvfs;
 use tee_enclave::{At, Content, Fault, JobFolder, Kind, Result, SealedInput};
 use tee_format::{Error, Identity, Key, RawHeader, SealedFile};
 
 /// Bounds memory and descriptors, however many files the job holds open.
 const OPEN_FILES: usize = 32;
+/// A smaller gap is filled without asking whether it fits.
+const LARGE_GAP: u64 = 16 << 20;
 
 #[derive(Clone, PartialEq)]
 pub enum Source {
@@ -30,6 +33,8 @@ pub struct Store {
     /// The ticket's inputs and their sizes, by real path.
     inputs: HashMap<PathBuf, (SealedInput, u64)>,
     project: PathBuf,
+    /// The lengths of files that are known to have been sealed, by real path.
+    pub sealed_lengths: HashMap<PathBuf, u64>,
     open: VecDeque<(Source, Open)>,
     own_count: u64,
     /// What each own file was when it was last closed. Nothing else is accepted from the job folder.
@@ -43,6 +48,7 @@ impl Store {
             folder,
             inputs,
             project,
+            sealed_lengths: HashMap::new(),
             open: VecDeque::new(),
             own_count: 0,
             identities: HashMap::new(),
@@ -78,13 +84,33 @@ impl Store {
         source: &mut Source,
         keep: u64,
         change: impl FnOnce(&mut SealedFile) -> tee_format::Result<()>,
-    ) -> Result<u64> {
+    ) -> Result<()> {
         if let Source::Host(_) = source {
             *source = self.copy(source, keep)?;
         }
-        let Open::Sealed(sealed) = self.opened(source)? else { unreachable!("own files are sealed") };
-        change(sealed)?;
-        Ok(sealed.size())
+        Ok(change(self.own(source)?)?)
+    }
+
+    /// Adds zeros to an own file that is shorter than `size`.
+    pub fn pad(&mut self, source: &Source, size: u64) -> Result<()> {
+        let gap = size.saturating_sub(self.own(source)?.size());
+        if gap > 0 {
+            self.check_room(gap)?;
+            self.own(source)?.set_len(size)?;
+        }
+        Ok(())
+    }
+
+    /// A hole is stored as encrypted zeros, so one call could otherwise fill the disk.
+    pub fn check_room(&self, bytes: u64) -> Result<()> {
+        let free = || statvfs(&self.folder.path).map(|disk| disk.blocks_available() * disk.fragment_size());
+        if bytes > LARGE_GAP && free().is_ok_and(|free| free < bytes) {
+            return Err(Fault::new(
+                Kind::DiskFull,
+                "a sealed file stores its holes, and the disk has no room for them",
+            ));
+        }
+        Ok(())
     }
 
     pub fn create(&mut self) -> Result<Source> {
@@ -95,14 +121,14 @@ impl Store {
     }
 
     pub fn copy(&mut self, source: &Source, limit: u64) -> Result<Source> {
-        let mut copy = self.create()?;
+        let copy = self.create()?;
         let (mut buffer, mut offset) = (vec![0; limit.min(1 << 20) as usize], 0);
         while offset < limit {
             let count = self.read(source, &mut buffer, offset)?;
             if count == 0 {
                 break;
             }
-            self.change(&mut copy, 0, |sealed| sealed.write_at(&buffer[..count], offset))?;
+            self.own(&copy)?.write_at(&buffer[..count], offset)?;
             offset += count as u64;
         }
         Ok(copy)
@@ -151,8 +177,13 @@ impl Store {
         Ok(self.identities.get(&own_number).ok_or(Error::Broken)?)
     }
 
-    fn name<'a>(&self, path: &'a Path) -> &'a Path {
+    pub fn name<'a>(&self, path: &'a Path) -> &'a Path {
         path.strip_prefix(&self.project).unwrap_or(path)
+    }
+
+    fn own(&mut self, source: &Source) -> Result<&mut SealedFile> {
+        let Open::Sealed(sealed) = self.opened(source)? else { unreachable!("own files are sealed") };
+        Ok(sealed)
     }
 
     fn opened(&mut self, source: &Source) -> Result<&mut Open> {
@@ -171,7 +202,7 @@ impl Store {
             Source::Own(number) => self.folder.reopen(&number.to_string(), self.identity(*number)?)?,
             Source::Host(path) => match self.inputs.get(path) {
                 Some((input, _)) => input.open(path)?,
-                None => return open_public(path).at(self.name(path)),
+                None => return open_public(path, self.sealed_lengths.get(path)).at(self.name(path)),
             },
         };
         Ok(Open::Sealed(Box::new(sealed)))
@@ -192,12 +223,15 @@ impl Store {
     }
 }
 
-/// Ciphertext must never pass for content.
-fn open_public(path: &Path) -> Result<Open> {
+/// Ciphertext must never pass for content. If its header is lost whole, only its length gives it away.
+fn open_public(path: &Path, sealed_length: Option<&u64>) -> Result<Open> {
     let file = File::open(path)?;
     match RawHeader::read(&file) {
+        Err(Error::NotSealed) if sealed_length == Some(&file.metadata()?.len()) => {
+            Err(Fault::new(Kind::Damaged, "it was sealed, and its header has since been overwritten"))
+        }
         Err(Error::NotSealed) => Ok(Open::Public(file)),
-        Err(Error::Io(error)) => Err(error.into()),
+        Err(error @ (Error::Io(_) | Error::DamagedStart)) => Err(error.into()),
         _ => Err(Fault::new(Kind::UndeclaredInput, "the job read this sealed file, and has no key for it")),
     }
 }

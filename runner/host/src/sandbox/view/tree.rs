@@ -1,87 +1,52 @@
 //! The view's names: the host's, found on demand, under those that the job adds and removes.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
-use std::fs;
+use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use fuser::{Errno, FileType};
+use fuser::Errno;
+use nix::libc::S_ISGID;
 use nix::unistd::{AccessFlags, access};
-use tee_enclave::Content;
+use tee_enclave::{At, Content};
 
+use super::extents::BLOCK;
 use super::live::{self, Version};
+use super::node::{Body, Entries, Node, change_time};
 use super::store::{Source, Store};
 use crate::sandbox::places::{Made, text};
 
 pub type Answer<T> = Result<T, Errno>;
 
-/// An entry of `None` hides the host's.
-type Entries = BTreeMap<OsString, Option<u64>>;
-
-pub enum Body {
-    Folder {
-        host: Option<PathBuf>,
-        entries: Entries,
-    },
-    File(Source),
-    Link(PathBuf),
-    /// A FIFO or a socket, which the kernel runs by itself.
-    Special(FileType),
-}
-
-impl Body {
-    pub fn folder(host: Option<PathBuf>) -> Self {
-        Self::Folder { host, entries: BTreeMap::new() }
-    }
-}
-
-pub struct Node {
-    pub body: Body,
-    pub mode: u32,
-    pub size: u64,
-    pub modified: SystemTime,
-    pub names: u32,
-    /// The kernel's references, which keep a deleted file readable.
-    pub lookups: u64,
-    /// Where the host has this very content, until the job changes it.
-    unchanged_at: Option<PathBuf>,
-    version: Version,
-    read_only: bool,
-}
-
-impl Node {
-    pub fn kind(&self) -> FileType {
-        match self.body {
-            Body::Folder { .. } => FileType::Directory,
-            Body::File(_) => FileType::RegularFile,
-            Body::Link(_) => FileType::Symlink,
-            Body::Special(kind) => kind,
-        }
-    }
-}
+pub const LONGEST_NAME: usize = 255;
 
 pub struct Tree {
     /// Node `n` is inode `n`; 1 is the root.
-    nodes: BTreeMap<u64, Node>,
+    pub(super) nodes: BTreeMap<u64, Node>,
     last_inode: u64,
+    /// The host's plain files that have several names, by device and inode: the node, and its unseen names.
+    hard_linked: HashMap<(u64, u64), (u64, u64)>,
     invisible: Vec<PathBuf>,
     /// Whether it follows the host's changes and links, as the [`live`] view does.
-    live: bool,
+    pub(super) live: bool,
     pub store: Store,
 }
 
 impl Tree {
     pub fn new(store: Store, invisible: Vec<PathBuf>) -> std::io::Result<Self> {
-        let mut tree = Self { nodes: BTreeMap::new(), last_inode: 0, invisible, live: false, store };
-        tree.adopt("/".into(), false)?;
-        Ok(tree)
+        Self::rooted(store, "/".into(), invisible, false)
     }
 
     pub fn live(store: Store, root: PathBuf, invisible: Vec<PathBuf>) -> std::io::Result<Self> {
-        let mut tree = Self { nodes: BTreeMap::new(), last_inode: 0, invisible, live: true, store };
-        tree.adopt(root, true)?;
+        Self::rooted(store, root, invisible, true)
+    }
+
+    fn rooted(store: Store, root: PathBuf, invisible: Vec<PathBuf>, live: bool) -> std::io::Result<Self> {
+        let (nodes, hard_linked) = Default::default();
+        let mut tree = Self { nodes, last_inode: 0, hard_linked, invisible, live, store };
+        tree.adopt(root, 1, live)?;
         Ok(tree)
     }
 
@@ -93,7 +58,37 @@ impl Tree {
         Some(self.node(inode)?).filter(|node| !node.read_only).ok_or(Errno::EROFS)
     }
 
+    /// The node, after a live folder has caught up with the host's.
+    pub fn current(&mut self, inode: u64) -> Answer<&Node> {
+        let node = self.nodes.get_mut(&inode).ok_or(Errno::ESTALE)?;
+        if self.live
+            && node.read_only
+            && let Body::Folder { host: Some(path), .. } = &node.body
+            && let Ok(metadata) = fs::metadata(path)
+            && change_time(&metadata) != node.changed
+        {
+            node.subfolders = live::count_subfolders(path, &self.invisible);
+            node.copy_status(&metadata);
+        }
+        Ok(node)
+    }
+
+    /// For a mount whose modes the kernel does not enforce: the owner's view, and root's jobs.
+    pub fn access(&mut self, inode: u64, wanted: AccessFlags) -> Answer<()> {
+        if wanted.contains(AccessFlags::W_OK) {
+            self.changeable(inode)?;
+        }
+        let node = self.node(inode)?;
+        if wanted.contains(AccessFlags::X_OK) && !node.is_folder() && node.mode & 0o111 == 0 {
+            return Err(Errno::EACCES);
+        }
+        node.host_path().map_or(Ok(()), |path| host_allows(path, wanted - AccessFlags::X_OK))
+    }
+
     pub fn find(&mut self, folder: u64, name: &OsStr) -> Answer<Option<u64>> {
+        if name.len() > LONGEST_NAME {
+            return Err(Errno::ENAMETOOLONG);
+        }
         let (host, entries) = self.folder(folder)?;
         let (known, mut path) = (entries.get(name).copied(), host.map(|host| host.join(name)));
         if self.live {
@@ -110,7 +105,7 @@ impl Tree {
         }
         let Some(path) = path else { return Ok(None) };
         let read_only = self.is_read_only(folder, name)?;
-        let found = match self.adopt(path, read_only) {
+        let found = match self.adopt(path, folder, read_only) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
             adopted => adopted?,
         };
@@ -139,20 +134,19 @@ impl Tree {
     }
 
     pub fn create(&mut self, folder: u64, name: &OsStr, body: Body, mode: u32) -> Answer<u64> {
-        let size = if let Body::Link(target) = &body { target.as_os_str().len() as u64 } else { 0 };
-        let (modified, version) = (SystemTime::now(), Version::default());
-        let inode = self.insert(Node {
-            body,
-            mode,
-            size,
-            modified,
-            names: 0,
-            lookups: 0,
-            unchanged_at: None,
-            version,
-            read_only: false,
-        });
+        let mut node = Node::new(body, mode);
+        if node.is_folder() {
+            node.mode |= self.node(folder)?.mode & S_ISGID;
+        }
+        let inode = self.insert(node);
         self.link(inode, folder, name).inspect_err(|_| self.forget(inode, 0))?;
+        Ok(inode)
+    }
+
+    /// A file that has no name yet.
+    pub fn create_nameless(&mut self, folder: u64, body: Body, mode: u32) -> Answer<u64> {
+        let inode = self.insert(Node::new(body, mode));
+        self.check_writable(folder, OsStr::new("")).inspect_err(|_| self.forget(inode, 0))?;
         Ok(inode)
     }
 
@@ -169,7 +163,7 @@ impl Tree {
     /// The kernel has already checked that the name is of the kind that the caller meant.
     pub fn remove(&mut self, folder: u64, name: &OsStr) -> Answer<()> {
         let inode = self.find(folder, name)?.ok_or(Errno::ENOENT)?;
-        if self.node(inode)?.kind() == FileType::Directory && !self.list(inode)?.is_empty() {
+        if self.node(inode)?.is_folder() && !self.list(inode)?.is_empty() {
             return Err(Errno::ENOTEMPTY);
         }
         self.set_entry(folder, name, None)?;
@@ -189,6 +183,22 @@ impl Tree {
         self.set_entry(folder, name, None)
     }
 
+    pub fn exchange(
+        &mut self,
+        folder: u64,
+        name: &OsStr,
+        other_folder: u64,
+        other_name: &OsStr,
+    ) -> Answer<()> {
+        let one = self.find(folder, name)?.ok_or(Errno::ENOENT)?;
+        let other = self.find(other_folder, other_name)?.ok_or(Errno::ENOENT)?;
+        self.check_writable(folder, name)?;
+        self.own(one)?;
+        self.own(other)?;
+        self.set_entry(other_folder, other_name, Some(one))?;
+        self.set_entry(folder, name, Some(other))
+    }
+
     pub fn forget(&mut self, inode: u64, lookups: u64) {
         let Some(node) = self.nodes.get_mut(&inode) else { return };
         node.lookups = node.lookups.saturating_sub(lookups);
@@ -198,38 +208,6 @@ impl Tree {
         {
             self.store.discard(&source);
         }
-    }
-
-    pub fn read(&mut self, inode: u64, bytes: &mut [u8], offset: u64) -> Answer<usize> {
-        let Some(Node { body: Body::File(source), unchanged_at, .. }) = self.nodes.get(&inode) else {
-            return Err(Errno::EINVAL);
-        };
-        // A reader must not get parts of two versions.
-        if self.is_outdated(inode, unchanged_at.as_deref()) {
-            return Err(Errno::ESTALE);
-        }
-        self.store.read(source, bytes, offset).map_err(|fault| {
-            if self.live {
-                live::warn(&fault);
-            }
-            self.store.fail(fault)
-        })
-    }
-
-    /// Changes a file's content, of which the first `keep` bytes matter.
-    pub fn change(
-        &mut self,
-        inode: u64,
-        keep: u64,
-        change: impl FnOnce(&mut tee_format::SealedFile) -> tee_format::Result<()>,
-    ) -> Answer<()> {
-        self.changeable(inode)?;
-        let Some(Node { body: Body::File(source), size, .. }) = self.nodes.get_mut(&inode) else {
-            return Err(Errno::EINVAL);
-        };
-        *size = self.store.change(source, keep, change).map_err(|fault| self.store.fail(fault))?;
-        self.node(inode)?.unchanged_at = None;
-        Ok(())
     }
 
     /// All that the job made at the paths that `kept` accepts.
@@ -242,7 +220,7 @@ impl Tree {
                 pending.extend(entries.iter().filter_map(|(name, inode)| Some((path.join(name), (*inode)?))));
             }
             let content = match &node.body {
-                _ if node.unchanged_at.as_ref() == Some(&path) || !kept(&path) => continue,
+                _ if node.unchanged_at.contains(&path) || !kept(&path) => continue,
                 Body::Folder { .. } => Content::Folder,
                 Body::Link(target) => Content::Link(text(target)?),
                 // A sealed file is bound to one path, so each further hard link gets a copy.
@@ -255,6 +233,10 @@ impl Tree {
                     let Source::Own(number) = source else {
                         unreachable!("a file is copied before it gets a new name")
                     };
+                    if let Err(fault) = self.store.pad(&source, node.size).at(self.store.name(&path)) {
+                        self.store.fail(fault);
+                        continue;
+                    }
                     self.store.close_all();
                     // The store has remembered why, and the other files may be logs that explain more.
                     let Ok(content) = self.store.content(number) else { continue };
@@ -271,12 +253,10 @@ impl Tree {
         Ok(self.node(folder)?.read_only && name != live::WRITABLE)
     }
 
-    fn is_outdated(&self, inode: u64, path: Option<&Path>) -> bool {
+    pub(super) fn is_outdated(&self, inode: u64, path: Option<&Path>) -> bool {
         let node = &self.nodes[&inode];
-        let is_same = |path| {
-            node.unchanged_at.as_deref() == Some(path) && Version::at(path).as_ref() == Some(&node.version)
-        };
-        self.live && node.unchanged_at.is_some() && !path.is_some_and(is_same)
+        let is_same = |path| node.unchanged_at == [path] && Version::at(path).as_ref() == Some(&node.version);
+        self.live && !node.unchanged_at.is_empty() && !path.is_some_and(is_same)
     }
 
     /// Prepares a node for a new name. `mv` answers `EXDEV` by copying a host folder itself.
@@ -285,9 +265,11 @@ impl Tree {
         match node.body {
             Body::Folder { host: Some(_), .. } => Err(Errno::EXDEV),
             Body::File(_) => {
-                let unchanged_at = node.unchanged_at.clone().filter(|_| !self.live);
+                let unchanged_at = node.unchanged_at.clone();
                 self.change(inode, u64::MAX, |_| Ok(()))?;
-                self.node(inode)?.unchanged_at = unchanged_at;
+                if !self.live {
+                    self.node(inode)?.unchanged_at = unchanged_at;
+                }
                 Ok(())
             }
             _ => Ok(()),
@@ -300,7 +282,7 @@ impl Tree {
             return if self.is_read_only(folder, name)? { Err(Errno::EROFS) } else { Ok(()) };
         }
         match self.folder(folder)?.0 {
-            Some(host) => access(host, AccessFlags::W_OK).map_err(|errno| Errno::from_i32(errno as i32)),
+            Some(host) => host_allows(host, AccessFlags::W_OK),
             None => Ok(()),
         }
     }
@@ -308,12 +290,22 @@ impl Tree {
     fn set_entry(&mut self, folder: u64, name: &OsStr, inode: Option<u64>) -> Answer<()> {
         self.check_writable(folder, name)?;
         let (host, entries) = self.folder(folder)?;
-        if inode.is_some() || host.is_some() {
-            entries.insert(name.into(), inode);
-        } else {
-            entries.remove(name);
+        let old = match inode.is_some() || host.is_some() {
+            true => entries.insert(name.into(), inode),
+            false => entries.remove(name),
+        };
+        for (entry, gain) in [(old.flatten(), -1), (inode, 1)] {
+            let Some(node) = entry.and_then(|entry| self.nodes.get_mut(&entry)) else { continue };
+            node.changed = SystemTime::now();
+            if node.is_folder() {
+                if gain > 0 {
+                    node.parent = folder;
+                }
+                let count = &mut self.node(folder)?.subfolders;
+                *count = count.map(|count| count.saturating_add_signed(gain));
+            }
         }
-        self.node(folder)?.modified = SystemTime::now();
+        self.node(folder)?.touch();
         Ok(())
     }
 
@@ -325,7 +317,7 @@ impl Tree {
     }
 
     /// The host's sockets, FIFOs and devices would lead out of the sandbox, so they are left out.
-    fn adopt(&mut self, path: PathBuf, read_only: bool) -> std::io::Result<Option<u64>> {
+    fn adopt(&mut self, path: PathBuf, parent: u64, read_only: bool) -> std::io::Result<Option<u64>> {
         if self.invisible.contains(&path) {
             return Ok(None);
         }
@@ -333,26 +325,48 @@ impl Tree {
         if self.live && metadata.is_file() {
             live::admit(&mut self.store, &path);
         }
-        let size = self.store.input_size(&path).unwrap_or(metadata.len());
-        let unchanged_at = Some(path.clone());
+        let input_size = self.store.input_size(&path);
+        // A key belongs to one name of a sealed file.
+        let shares = !self.live && metadata.is_file() && metadata.nlink() > 1 && input_size.is_none();
+        let shared_as = shares.then(|| (metadata.dev(), metadata.ino()));
+        if let Some((inode, unseen @ 1..)) = shared_as.and_then(|file| self.hard_linked.get_mut(&file))
+            && let Some(node) = self.nodes.get_mut(inode)
+        {
+            *unseen -= 1;
+            if !node.unchanged_at.is_empty() {
+                node.unchanged_at.push(path);
+            }
+            return Ok(Some(*inode));
+        }
         let body = match metadata.file_type() {
-            kind if kind.is_dir() => Body::folder(Some(path)),
-            kind if kind.is_file() => Body::File(Source::Host(path)),
-            kind if kind.is_symlink() => Body::Link(fs::read_link(path)?),
+            kind if kind.is_dir() => Body::folder(Some(path.clone())),
+            kind if kind.is_file() => Body::File(Source::Host(path.clone())),
+            kind if kind.is_symlink() => Body::Link(fs::read_link(&path)?),
             _ => return Ok(None),
         };
-        let (mode, modified, version) = (metadata.mode(), metadata.modified()?, Version::of(&metadata));
-        Ok(Some(self.insert(Node {
-            body,
-            mode,
-            size,
-            modified,
-            names: 1,
-            lookups: 0,
-            unchanged_at,
-            version,
-            read_only,
-        })))
+        let mut node = Node { parent, read_only, version: Version::of(&metadata), ..Node::new(body, 0) };
+        node.copy_status(&metadata);
+        node.copy_owner(&path, &metadata);
+        node.names = if shares { metadata.nlink() as u32 } else { 1 };
+        if node.is_folder() {
+            node.subfolders = self.count_subfolders(&path, &metadata);
+        }
+        if let Some(size) = input_size {
+            (node.size, node.room) = (size, size.next_multiple_of(BLOCK));
+        }
+        node.unchanged_at.push(path);
+        let inode = self.insert(node);
+        self.hard_linked.extend(shared_as.map(|file| (file, (inode, metadata.nlink() - 1))));
+        Ok(Some(inode))
+    }
+
+    fn count_subfolders(&self, path: &Path, metadata: &Metadata) -> Option<u32> {
+        if self.live {
+            return live::count_subfolders(path, &self.invisible);
+        }
+        let inside = self.invisible.iter().filter(|other| other.parent() == Some(path));
+        let hidden = inside.filter(|other| fs::symlink_metadata(other).is_ok_and(|found| found.is_dir()));
+        (metadata.nlink() as u32).checked_sub(2 + hidden.count() as u32)
     }
 
     fn insert(&mut self, node: Node) -> u64 {
@@ -360,4 +374,8 @@ impl Tree {
         self.nodes.insert(self.last_inode, node);
         self.last_inode
     }
+}
+
+pub fn host_allows(path: &Path, wanted: AccessFlags) -> Answer<()> {
+    access(path, wanted).map_err(|errno| Errno::from_i32(errno as i32))
 }
