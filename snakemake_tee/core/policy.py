@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, PositiveInt, ValidationError
+from pydantic import AfterValidator, Field, PositiveInt, ValidationError, ValidationInfo, field_validator
 
 from snakemake_tee.core import settings_file
 from snakemake_tee.core.attestation_policy import AttestationPolicy
@@ -66,6 +66,14 @@ class Policy(Frozen):
     rules: dict[str, RuleSettings] = Field(default_factory=dict)
     attestation: AttestationPolicy = Field(default_factory=AttestationPolicy)
     max_mem_mb: PositiveInt = 1 << 20
+    allow_ciphertext: list[str] = Field(default_factory=list)
+
+    @field_validator("allow_ciphertext")
+    @classmethod
+    def _not_confidential_too(cls, rules: list[str], others: ValidationInfo) -> list[str]:
+        for rule in set(rules).intersection(others.data.get("confidential", ())):
+            raise ValueError(f"it makes the rule {rule} public, but `confidential` lists that too")
+        return rules
 
     def enclave_of(self, rule: str, edmm: bool | None = None) -> EnclaveSettings:
         """A job's resource `tee_edmm` can decline EDMM where this file leaves it open."""
@@ -100,6 +108,7 @@ class Policy(Frozen):
         named = {
             "confidential": self.confidential,
             "allow_mixed": self.allow_mixed,
+            "allow_ciphertext": self.allow_ciphertext,
             "rules": list(self.rules),
         }
         return [

@@ -137,6 +137,8 @@ class Planner:
         return described, self.plan.reasons[planned] is not None
 
     def _meets_sealed(self, job: Job) -> bool:
+        if job.rule in self.policy.allow_ciphertext:
+            return False
         names = (*declared_files(self.project, job), *named_files(self.project, job, Listing(self.project)))
         return any(is_sealed(self.project.path(name)) for name in names)
 

@@ -3,14 +3,15 @@
 Snakemake imports every installed plugin at each start, so the rest of the package loads only on use.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from graphlib import TopologicalSorter
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from snakemake.exceptions import WorkflowError
+from snakemake.exceptions import SpawnedJobError, WorkflowError
 from snakemake.executors import local
 from snakemake.shell import shell
 
@@ -33,13 +34,18 @@ def explained() -> Iterator[None]:
 class Executor(local.Executor):
     def __post_init__(self) -> None:
         from snakemake_tee.integration.host_reads import leave_sealed_outputs_unread
+        from snakemake_tee.integration.public import PublicJobs
 
         super().__post_init__()
         leave_sealed_outputs_unread(self.dag)
+        if self.executor_settings.slurm or self.executor_settings.order:
+            # Under Slurm, Snakemake would run a `run:` block in its own process, where it cannot be watched.
+            self.use_threads = False
         with explained():
             self._planner = self._make_planner()
             self._run = self._planner.begin_run(self._say)
         self._public: dict[Any, Job] = {}
+        self._public_jobs = PublicJobs(self._planner.project, self._planner.policy, self._warn)
         self._spooling: set[Any] = set()
         for line in self._planner.announcement():
             self._say(line)
@@ -51,6 +57,10 @@ class Executor(local.Executor):
 
     def _say(self, line: str) -> None:
         self.logger.warning(f"snakemake-tee: {line}")
+
+    def _warn(self, line: str) -> None:
+        """About a job."""
+        self._say(line)
 
     def run_single_job(self, job: Any) -> Any:
         from snakemake_tee.integration.confidential import run_confidential
@@ -106,13 +116,33 @@ class Executor(local.Executor):
             super()._callback(job_info, future)
 
     def cached_or_run(self, job: Any, run_func: Any, *arguments: Any) -> None:
+        from snakemake_tee.integration.interception import replacing_popen
+
         described = self._public.pop(job, None)
         if described is None:
             super().cached_or_run(job, run_func, *arguments)
             return
+        run, is_spawned, attempts = super().cached_or_run, run_func == self.spawn_job, count()
+
+        def attempt(start: Callable[..., object]) -> None:
+            # A spawned Snakemake prepares its job itself.
+            prepared = self.job_args_and_prepare(job) if next(attempts) and not is_spawned else arguments
+            # Snakemake calls the function in its event loop's context, not in this one.
+            run(job, replacing_popen(start)(run_func), *prepared)
+
         with self._run.recorder.recording(described, confidential=False) as record:
-            super().cached_or_run(job, run_func, *arguments)
+            self._public_jobs.run(job, described, attempt, is_spawned)
             record.exit_status = 0
+
+    def get_job_args(self, job: Any, **options: Any) -> str:
+        """A Slurm run need not limit its cores, but a spawned Snakemake must."""
+        return str(super().get_job_args(job, cores=self.cores or job.threads or 1))
+
+    def spawn_job(self, job: Any) -> None:
+        from snakemake_tee.integration.interception import popen
+
+        if popen(self.format_job_exec(job), shell=True, stdout=None).wait():
+            raise SpawnedJobError
 
     def cancel(self) -> None:
         self._run.cancel()

@@ -8,7 +8,7 @@ import glob
 import re
 import subprocess
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from importlib import import_module
 from pathlib import Path
@@ -24,15 +24,15 @@ _FIXED_SCRIPT = ".snakemake/scripts/job."
 
 Starter = Callable[[Payload], object]
 """Returns as much of a `subprocess.Popen` as Snakemake uses: `pid`, `wait`, `kill` and `terminate`."""
-_starter: ContextVar[Starter | None] = ContextVar("starter", default=None)
+_replacement: ContextVar[Callable[..., object] | None] = ContextVar("replacement", default=None)
 
 
-def _popen(command: str, **options: Any) -> Any:
-    start = _starter.get()
+def popen(command: str, **options: Any) -> Any:
+    start = _replacement.get()
     # Snakemake reads the output only when it asks an environment for its Python.
     if start is None or options["stdout"] == subprocess.PIPE:
         return subprocess.Popen(command, **options)
-    return start(_payload(command, options["executable"], options["env"]))
+    return start(command, **options)
 
 
 def _payload(command: str, shell: str | None, environment: dict[str, str]) -> Payload:
@@ -47,14 +47,20 @@ def _payload(command: str, shell: str | None, environment: dict[str, str]) -> Pa
     return Payload(shell or "/bin/sh", command, environment | {"PYTHONDONTWRITEBYTECODE": "1"}, scripts)
 
 
+def intercepting(start: Starter) -> AbstractContextManager[None]:
+    return replacing_popen(
+        lambda command, **options: start(_payload(command, options["executable"], options["env"]))
+    )
+
+
 @contextmanager
-def intercepting(start: Starter) -> Iterator[None]:
-    """Within the block and on this thread only, `start` replaces the start of a rule's command."""
+def replacing_popen(start: Callable[..., object]) -> Iterator[None]:
+    """Within the block and on this thread only, `start` starts a rule's command."""
     module: Any = import_module("snakemake.shell")
     if module.sp is subprocess:
-        module.sp = Overlay(subprocess, Popen=_popen)
-    token = _starter.set(start)
+        module.sp = Overlay(subprocess, Popen=popen)
+    token = _replacement.set(start)
     try:
         yield
     finally:
-        _starter.reset(token)
+        _replacement.reset(token)

@@ -96,6 +96,8 @@ def _undecided(
     """Folders above those outputs."""
 
     def waits_for(job: Job) -> str | None:
+        if job.rule in policy.allow_ciphertext:
+            return None
         if job in awaited:
             return awaited[job]
         for name in job.inputs:
@@ -144,6 +146,8 @@ def _classify(project: Project, policy: Policy, jobs: Sequence[Job]) -> dict[Job
         return any(map(is_sealed, files_in(Path(path)))) if os.path.isdir(path) else is_sealed(path)
 
     def reason(job: Job) -> str | None:
+        if job.rule in policy.allow_ciphertext:
+            return None
         for name in job.inputs:
             producer = holders.get(name) or next(
                 filter(None, map(producers.get, (name, *folders_above(name)))), None

@@ -19,6 +19,7 @@ def test_the_local_executor_sends_every_job_through_the_methods_that_we_replace(
     for method in (local.Executor.run_job, local.Executor.run_group_job):
         assert "self.run_single_job(" in inspect.getsource(method)
     assert inspect.getsource(local.Executor.run_single_job).count("self.cached_or_run") == 2
+    assert "self.spawn_job" in inspect.getsource(local.Executor.run_single_job)
     assert "conda_env" in inspect.signature(local.run_wrapper).parameters
 
 

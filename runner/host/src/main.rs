@@ -9,6 +9,7 @@ mod sandbox;
 mod stamps;
 mod supervisor;
 mod transfers;
+mod watching;
 
 use std::process::ExitCode;
 
@@ -19,12 +20,17 @@ use serde_json::json;
 use tee_enclave::{Fault, Kind, Result, Transport};
 
 fn run() -> Result<()> {
+    let verb = std::env::args().nth(1);
+    // It holds no key, and a public job must inherit nothing unusual from it.
+    if verb.as_deref() == Some("watch") {
+        return watching::run(std::env::args_os().skip(2));
+    }
     // A limit of 1 also stops the dumps that the kernel pipes to a program, which 0 does not.
     setrlimit(Resource::RLIMIT_CORE, 1, 1)
         .or_else(|_| setrlimit(Resource::RLIMIT_CORE, 0, 0))
         .during("forbid dumps")?;
     prctl::set_pdeathsig(Signal::SIGKILL).during("follow the parent")?;
-    match std::env::args().nth(1).as_deref() {
+    match verb.as_deref() {
         Some("seal") => files::seal(Transport::receive()?),
         Some("unseal") => files::unseal(Transport::receive()?),
         Some("seal-files") => transfers::seal(Transport::receive()?),

@@ -101,5 +101,9 @@ class NodeExecutor(Executor):
             self._note(error)
         super()._callback(job_info, future)
 
+    def _warn(self, line: str) -> None:
+        super()._warn(line)
+        launch.leave_note(Path(self.executor_settings.order), launch.WARNINGS, f"{line}\n")
+
     def _note(self, error: Exception) -> None:
         launch.leave_note(Path(self.executor_settings.order), launch.ERRORS, f"{error}\n")

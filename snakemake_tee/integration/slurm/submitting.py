@@ -48,6 +48,7 @@ class SubmittingExecutor(OfficialExecutor):
         self._project, self._model = self._planner.project, self._planner.model
         self._members: dict[Submission, list[tuple[Job, bool]]] = {}
         self._key_was_seen = False
+        self._warnings: set[str] = set()
         self._orders: SlurmOrders | None = None
         self._mail = Client(self._project.root)
         self._resources = ExitStack()
@@ -201,6 +202,10 @@ class SubmittingExecutor(OfficialExecutor):
                 f"the secret key's file is on {ended_jobs.node_of(order)} too, where root can read it. "
                 "Keep XDG_CONFIG_HOME on a disk that the nodes do not mount."
             )
+        for line in ended_jobs.note(order, launch.WARNINGS).splitlines():
+            if line not in self._warnings:
+                self._warnings.add(line)
+                self._say(f"on {ended_jobs.node_of(order)}: {line}")
         ended_jobs.forget(order)
 
     def cancel(self) -> None:

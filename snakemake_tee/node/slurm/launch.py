@@ -15,7 +15,7 @@ from snakemake_tee.node.slurm import allocation
 
 MODULE = "snakemake_tee.slurm.launch"
 """The name under which job scripts start this, in every release."""
-NOTES = STARTED, SAW_KEY, ERRORS, ENDED = ".started", ".saw-key", ".errors", ".ended"
+NOTES = STARTED, SAW_KEY, WARNINGS, ERRORS, ENDED = ".started", ".saw-key", ".warnings", ".errors", ".ended"
 START_TIME = "SNAKEMAKE_TEE_JOB_START"
 
 

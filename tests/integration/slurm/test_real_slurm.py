@@ -213,6 +213,25 @@ def test_a_group_with_a_late_file_a_pipe_a_shadow_and_python_code(slurm, tmp_pat
     assert [(step["slurm_job"], step["broker"]) for step in records(lab)] == [(job, "submit-host")] * 3
 
 
+def test_public_jobs_are_watched_on_the_nodes_and_on_the_submit_host(slurm, tmp_path):
+    lab = on_submit_host(Lab(tmp_path), slurm)
+    lab.tee("init")
+    lab.seal("secret", "b\n")
+    lab.write("list", "secret")
+    rules = "".join(
+        f"rule {name}:\n output: '{name}'\n localrule: {name.endswith('_here')}\n"
+        f" run: subprocess.run(['cp', {source}, output[0]])\n"
+        for place in ("here", "there")
+        for name, source in ((f"good_{place}", "'list'"), (f"bad_{place}", "open('list').read()"))
+    )
+    lab.write("Snakefile", "import subprocess\n" + rules)
+    targets = ("good_here", "good_there", "bad_here", "bad_there")
+    said = lab.call(*submit(lab, "--retries=0", "--keep-going", *targets), ok=False).stderr
+    assert all(f'Add "secret" to the `input:` of rule {rule},' in said for rule in targets[2:]), said
+    assert lab.files() == {"secret", "list", "good_here", "good_there"}
+    assert "unnoticed" not in said
+
+
 def test_no_key_is_exposed_and_cancelling_reaches_running_waiting_and_local_jobs(slurm, tmp_path):
     lab = on_submit_host(Lab(tmp_path), slurm)
     lab.tee("init")
