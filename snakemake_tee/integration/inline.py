@@ -12,7 +12,7 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import PurePath
@@ -23,13 +23,12 @@ import cloudpickle
 import snakemake.api  # noqa: F401 - snakemake.workflow cannot be imported before it.
 from snakemake.checkpoints import Checkpoints
 from snakemake.common import Rules, get_snakemake_searchpaths
-from snakemake.io import _IOFile, is_callable
-from snakemake.iocontainers import Namedlist
+from snakemake.io import _IOFile
 from snakemake.parser import parse
 from snakemake.shell import shell
 from snakemake.workflow import Workflow
 
-from snakemake_tee.integration import module_state
+from snakemake_tee.integration import module_state, rule_proxies
 
 _FIELD = re.compile(r"\{([A-Za-z_]\w*)")
 _DEPLOYMENT = ("conda_env", "env_modules", "container_img", "bench_record", "jobid", "runtime_paths")
@@ -81,7 +80,9 @@ def run_as_script(rule: Any, *values: Any) -> None:
     text = _SCRIPT.format(
         version=sys.version_info[:2],
         folders=[*code.folders, *get_snakemake_searchpaths()],
-        pickled=_pickled((function, code.values, code.set_up, state, arguments)),
+        pickled=_pickled(
+            (function, code.values, code.set_up, state, arguments), set(re.findall(r"\w+", code.source))
+        ),
     )
     os.makedirs(".snakemake/scripts", exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=".snakemake/scripts", suffix=".run.py") as file:
@@ -96,11 +97,8 @@ def obstacle(rule: Any) -> str | None:
     """What the rule's code depends on, and cannot be given in another process."""
     values = code_of(rule).values
     for name, value in values.items():
-        if not isinstance(value, FunctionType):
-            try:
-                _pickled(value)
-            except Exception:  # An object's own reducer can raise anything.
-                return f"the live object {name}"
+        if not (isinstance(value, FunctionType) or _can_travel(value)):
+            return f"the live object {name}"
     return module_state.unrepeatable(list(_statements(rule.workflow)), rule.run_func.__globals__, values)
 
 
@@ -159,6 +157,10 @@ def _is_from_a_snakefile(function: FunctionType) -> bool:
 class _Pickler(cloudpickle.Pickler):
     """Replaces Snakemake's live objects by what can be read from them."""
 
+    def __init__(self, stream: io.BytesIO, mentioned: Collection[str]) -> None:
+        super().__init__(stream, protocol=4)
+        self._mentioned = mentioned
+
     def reducer_override(self, value: Any) -> Any:
         if (isinstance(value, FunctionType) and _is_from_a_snakefile(value)) or (
             isinstance(value, type) and value.__module__ is None
@@ -173,22 +175,22 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(value, Checkpoints):
             raise TypeError("checkpoints need the job graph")
         if isinstance(value, Rules):
-            return SimpleNamespace, (), {name: _files(proxy.rule) for name, proxy in value._rules.items()}
+            return SimpleNamespace, (), rule_proxies.attributes(value, self._mentioned, _can_travel)
         if isinstance(value, Workflow):
             fields = {name: getattr(value, name) for name in _FROM_WORKFLOW}
             return SimpleNamespace, (), fields | {"cores": value.resource_settings.cores}
         return super().reducer_override(value)
 
 
-def _files(rule: Any) -> SimpleNamespace:
-    def plain(files: Any) -> Any:
-        return Namedlist(toclone=files, strip_constraints=True, custom_map=str)
+def _can_travel(value: object) -> bool:
+    try:
+        _pickled(value)
+    except Exception:  # An object's own reducer can raise anything.
+        return False
+    return True
 
-    lists = {name: getattr(rule, name) for name in ("input", "output", "log")}
-    return SimpleNamespace(**{name: plain(it) for name, it in lists.items() if not any(map(is_callable, it))})
 
-
-def _pickled(value: object) -> bytes:
+def _pickled(value: object, mentioned: Collection[str] = ()) -> bytes:
     stream = io.BytesIO()
-    _Pickler(stream, protocol=4).dump(value)
+    _Pickler(stream, mentioned).dump(value)
     return stream.getvalue()

@@ -53,6 +53,37 @@ def test_every_feature_gives_a_plain_runs_files(both):
     both.tee("verify")
 
 
+def test_a_run_rule_sees_other_rules_as_a_plain_one_does(both):
+    both.write(
+        "Snakefile",
+        """
+        SHEET = {"a": ("a.1", "a.2")}
+        wildcard_constraints: s="[a-z]+"
+        rule show:
+            input: "in"
+            output: "out/facts"
+            run:
+                other = rules.other
+                facts = [other.output, other.output.bam, other.log, other.benchmark, other.input.reference]
+                facts += [other.params.depth, other.params.label("w"), other.input.reads("a")]
+                facts += [other.rule.name, rules.late.input[1]]
+                facts += [expand(other.output, s="b"), rules.has("late"), rules.has("none")]
+                print(*facts, sep="\\n", file=open(output[0], "w"))
+                shell("echo {rules.other.params.depth} {rules.other.output.bam} >> {output}")
+        checkpoint other:
+            input: reads=lambda wildcards: SHEET[wildcards], reference="ref.fa"
+            output: bam=temp("{s}.bam"), index="{s,[a-c]}.bai"
+            log: "{s}.log"
+            benchmark: "{s}.tsv"
+            params: depth=30, label=lambda wildcards: wildcards + rules.other.log[0]
+            shell: "true"
+        rule late:
+            input: lambda wildcards: checkpoints.other.get(s="a").output, "second"
+        """,
+    )
+    assert b"{s}.bam {s}.bai\n" in same_as_plain(both)["facts"]
+
+
 @needs_commands("Rscript")
 def test_an_r_script(both):
     shutil.copy(WORKFLOW / "scripts/total.R", both.project)
