@@ -11,6 +11,7 @@ from snakemake_tee.backends import registry
 from snakemake_tee.core import stored
 from snakemake_tee.core.attestation_policy import AttestationPolicy
 from snakemake_tee.core.errors import TeeError, explanation
+from snakemake_tee.core.names import lies_in
 from snakemake_tee.core.project import RECEIPT_FILE, Project, console_name
 from snakemake_tee.evidence.assurance import Assurance, attested, simulated, unchecked
 from snakemake_tee.evidence.collateral import Collateral
@@ -48,9 +49,16 @@ class ArchivedStep:
         named = (name.split("/")[2] for name in self.subjects if name.startswith(".tee/steps/"))
         return next((step for step in named if console_name(step) in self.subjects), self.id)
 
-    def follows(self, other: "ArchivedStep") -> bool:
-        """False if that is not known: beside grants of version 1, ids only tell the time."""
-        return self.grant.version > 1 and self.rank > other.rank
+    def made_at(self, output: str) -> list[str]:
+        """Its files and links at or below an output."""
+        return [name for name in (*self.versions, *self.receipt.predicate.links) if lies_in(name, [output])]
+
+    def product(self, name: str) -> object:
+        """What it left under a name, to compare with what another step did."""
+        links = self.receipt.predicate.links
+        if one := self.versions.get(name) or links.get(name):
+            return one
+        return {inner: self.product(inner) for inner in self.made_at(name)}
 
 
 StepReader = Callable[[str], ArchivedStep | None]

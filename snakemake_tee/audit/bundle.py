@@ -4,12 +4,13 @@ Receipts name sealed versions and hold no hash of plaintext, so only the owner c
 """
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from snakemake_tee.audit import selection
 from snakemake_tee.audit.chain import Chain
 from snakemake_tee.audit.findings import Finding, forged, judged, uncheckable
 from snakemake_tee.audit.spot_checks import copy_holding
@@ -100,19 +101,22 @@ class BundleChain(Chain):
 class Packer:
     """Verifies the files first: the owner signs for none that lacks a receipt."""
 
-    def __init__(self, project: Project, trust: Trust, identities: Mapping[Path, str | None]) -> None:
+    def __init__(
+        self, project: Project, trust: Trust, sources: Sequence[str], identities: Mapping[Path, str | None]
+    ) -> None:
         """`identities` are those of the headers that were opened, and None for released files."""
         self._owner, self._approval = trust.owner, trust.approval
-        self._copy = copy_holding(next(iter(identities)).parent, project)
-        self._versions: dict[Path, str] = {}
-        chain, problems = Chain(self._copy, trust), []
-        for file, identity in identities.items():
-            problems += raised_by(chain.check_file, self._copy.name(file))
-            self._versions[file] = identity or chain.version(self._copy.name(file)) or ""
-        if problems:
-            raise combined("only results that verify can be bundled:", problems)
+        self._copy = copy_holding(sources[0], project)
+        chain, names = Chain(self._copy, trust), {self._copy.name(file): file for file in identities}
+        if problems := selection.problems(chain, names, set(map(self._copy.name, sources))):
+            raise combined("only results that verify can be bundled:", problems.values())
+        self.versions = {
+            file: identity or chain.version(self._copy.name(file)) or ""
+            for file, identity in identities.items()
+        }
+        """For a released file, the hash that it must have when it is copied."""
 
-        read = {self._copy.name(file): version for file, version in self._versions.items()}
+        read = {self._copy.name(file): version for file, version in self.versions.items()}
         versions = set(read.values())
         for step in chain.verified:
             read |= step.receipt.predicate.inputs
@@ -144,7 +148,7 @@ class Packer:
 
         files = {
             str(target.relative_to(folder)): BundledFile(
-                name=self._copy.name(source), version=self._versions[source], sha256=sha256_of(target)
+                name=self._copy.name(source), version=self.versions[source], sha256=sha256_of(target)
             )
             for target, source in written.items()
         }

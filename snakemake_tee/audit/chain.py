@@ -13,9 +13,9 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 
 from snakemake_tee.audit.archive import ArchivedStep, Protection, read_steps
-from snakemake_tee.audit.findings import RERUN, Finding, forged, outdated, uncheckable
+from snakemake_tee.audit.findings import RERUN, Finding, forged, judged, outdated, uncheckable
 from snakemake_tee.audit.history import Journal, Moves
-from snakemake_tee.core.errors import raised_by
+from snakemake_tee.core.errors import explanation, raised_by
 from snakemake_tee.core.names import folders_above, lies_in
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.sealed import OwnInput, Stamp, sealed_length, sha256_of, stamp_of
@@ -36,9 +36,10 @@ class Chain:
         """It reads all the project's steps, unless it is given the `only` ones to use."""
         self.project, self.approval, self.inputs = project, trust.approval, trust.inputs
         steps, self.rejected = read_steps(project, trust.owner) if only is None else (only, [])
-        self.steps = sorted(steps, key=lambda step: step.rank, reverse=True)
-        """The latest first, as in every list of steps here."""
         self.moves, self.journal = Moves(project, trust.owner), Journal(project, trust)
+        self.steps = self.journal.in_order(steps)
+        """The latest first, as in every list of steps here."""
+        self._age = {step: age for age, step in enumerate(self.steps)}
         self.rejected += self.moves.rejected
         self.verified: dict[ArchivedStep, Assurance] = {}
         """The steps that were walked, inputs first, with what protected each."""
@@ -47,11 +48,20 @@ class Chain:
         self.stamp, self.version = cache(self._stamp), cache(self._version)
         self._protection = Protection(project, trust.approval)
         self._failed: dict[ArchivedStep, Finding] = {}
-        self._batches = {step.grant.batch_id for step in self.steps}
+        self._overtaken: dict[ArchivedStep, Finding] = {}
+        """Steps with an input that was moved aside and replaced. Their results count only if moved too."""
+        self._batches = {step.grant.batch_id: step for step in self.steps}
+        self.behind_link = cache(self._behind_link)
         self._current = {self.moves.original(key) for key, one in self.inputs.items() if one.current}
         self._own = {self.moves.original(key): one for key, one in self.inputs.items()}
         self.input_names = {one.name for one in self.inputs.values() if one.current}
-        self._named = self.input_names.union(*(step.versions for step in self.steps))
+        self._current_places = {
+            (one.name, self.moves.original(key)) for key, one in self.inputs.items() if one.current
+        }
+        made = (place for step in self.steps for place in step.versions.items())
+        self.destinations = {name for place in made for name in self.moves.destinations(*place)}
+        """Where the owner has moved what steps made."""
+        self._named = self.input_names.union(self.destinations, *(step.versions for step in self.steps))
         self._makers: dict[str | None, list[tuple[str, ArchivedStep]]] = defaultdict(list)
         self.declarers: dict[str, list[ArchivedStep]] = defaultdict(list)
         """By output, the steps that succeeded."""
@@ -80,7 +90,10 @@ class Chain:
         if linker := self._check_link(name, job):
             return linker
         if not job and (own := self._own_input(name)):
-            if self.moves.original(self.identity(name)) not in self._current:
+            version = self.moves.original(self.identity(name))
+            if version not in self._current or (
+                name in self.input_names and (name, version) not in self._current_places
+            ):
                 raise outdated(
                     f"{name} is not the version of this input that the owner "
                     f"{'approved' if self.approval else 'sealed last'}",
@@ -98,18 +111,39 @@ class Chain:
                 f"{name} was made as {was} by {step.grant.definition.label}, not by its approved job"
             )
         if not made:
-            if not job and not self._is_expected(name) and (real := self._real_name(name)):
+            if not job and (real := self.alias_of(name)):
                 return self.check_file(real)
             raise self._unknown(name)
         step = self.first_that_holds(fitting)
         self._check_length(name, step.subjects[made[step]].annotations.size)
         if made[step] == name:
             self.check_is_latest(name, step)
+        self._check_last_move(name, step, moved=made[step] != name)
         return step
+
+    def alias_of(self, name: str) -> str | None:
+        """The file's own name, if nothing is expected under `name`, which only leads to it through a link."""
+        known = self._is_expected(name) or self.origins(name) or self._own_input(name)
+        return None if known else self._real_name(name)
+
+    def is_through_moved_link(self, name: str) -> bool:
+        """Whether it is reached through a job's link that the owner has moved."""
+        return any(
+            step.receipt.predicate.links[was] == self.link_text(link)
+            for link in (name, *folders_above(name))
+            for was, _ in self.moves.earlier(link, None)[1:]
+            for step in self.linkers.get(was, ())
+        )
+
+    def follows(self, step: ArchivedStep, other: ArchivedStep) -> bool:
+        """False if that is not known: beside grants of version 1, ids only tell the time."""
+        return step.grant.version > 1 and self._age[step] < self._age[other]
 
     def origins(self, name: str) -> list[tuple[str, ArchivedStep]]:
         """The steps whose receipts name this version, here or where the owner moved it from."""
-        names = {was for was, _ in self.moves.earlier(name, self.identity(name))}
+        # A move may name a plain file without its hash.
+        starts = {self.version(name), self.identity(name)}
+        names = {was for start in starts for was, _ in self.moves.earlier(name, start)}
         return [(was, step) for was, step in self.makers(self.version(name)) if was in names]
 
     def makers(self, version: str | None) -> list[tuple[str, ArchivedStep]]:
@@ -142,24 +176,41 @@ class Chain:
         raise self._failed[steps[0]]
 
     def check_is_latest(self, name: str, step: ArchivedStep) -> None:
-        for output in (up for up in (name, *folders_above(name)) if up in step.grant.definition.outputs):
-            later = next(other for other in self.declarers[output] if not self._objection(other))
-            if later.follows(step) and self._product(later, name) != self._product(step, name):
-                raise outdated(
-                    f"{name} is from step {step.id}, and step {later.id} has made it again since",
-                    f"Copy the later version here. Otherwise, {RERUN.lower()}",
-                )
-            remote = step.grant.broker == "remote"
-            last = self.journal.last(output, remote)
-            if last and last.step and last.step > step.rank and last.batch_id not in self._batches:
-                raise (outdated if remote else uncheckable)(
-                    f"{name} is from step {step.id}, and the later step {last.step} has no receipt here",
-                    f"Copy that step's folder and results here. Otherwise, {RERUN.lower()}",
-                )
+        """For a file, link or output that lies where the step left it."""
+        if step in self._overtaken:
+            raise self._overtaken[step]
+        outputs = step.grant.definition.outputs
+        declared = [up for up in (name, *folders_above(name)) if up in outputs]
+        for output in declared or outputs:
+            attempts = [entry for entry in self.journal.since(step, output) if entry.step]
+            noted = [self._batches.get(entry.batch_id or "") for entry in attempts]
+            last = next(other for other in self.declarers[output] if not self.objection(other))
+            for later in filter(None, (last if self.follows(last, step) else None, *noted)):
+                made = later.product(name)
+                counts = later.receipt.succeeded and (declared or made) and not self.objection(later)
+                if counts and made != step.product(name):
+                    raise outdated(
+                        f"{name} is from step {step.id}, and step {later.id} has made it again since",
+                        f"Copy the later version here. Otherwise, {RERUN.lower()}",
+                    )
+            # A failed attempt says nothing of those before it.
+            for entry, attempt in zip(attempts, noted, strict=True) if declared else ():
+                if not attempt:
+                    raise (outdated if step.grant.broker == "remote" else uncheckable)(
+                        f"{name} is from step {step.id}, and the later step {entry.step} has no receipt here",
+                        f"Copy that step's folder and results here. Otherwise, {RERUN.lower()}",
+                    )
+                if attempt.receipt.succeeded:
+                    break
 
-    @staticmethod
-    def _product(step: ArchivedStep, name: str) -> str | None:
-        return step.versions.get(name) or step.receipt.predicate.links.get(name)
+    def _check_last_move(self, name: str, step: ArchivedStep, moved: bool) -> None:
+        if moved or step.grant.batch_id in self.journal.granted:
+            last = next((entry.move for entry in self.journal.since(step, name) if entry.move), None)
+            if last and not self.moves.brought(last, name, self.version(name)):
+                raise outdated(
+                    f"{name} is not the file that the owner last moved there",
+                    "Copy that file and `.tee/moves` here.",
+                )
 
     def _own_input(self, name: str) -> OwnInput | None:
         identity = self.identity(name)
@@ -182,16 +233,11 @@ class Chain:
         """A link counts only where a receipt records it, and must still lead to what its maker had."""
         for link, step in self._recorded_links(name, job):
             text = step.receipt.predicate.links[link]
-            target = os.path.normpath(os.path.join(os.path.dirname(link), text, os.path.relpath(name, link)))
-            had = {
-                self.moves.original(version)
-                for known, version in (step.inputs | step.versions).items()
-                if f"/{target}".endswith(f"/{known.lstrip('/')}")
-            }
+            had = self.behind_link(step, link, name).get(name)
             unchanged = self.link_text(link) == text
             if not had and not unchanged:
                 continue
-            if had and self.moves.original(self.version(name)) in had:
+            if had and self.moves.original(self.version(name)) == had:
                 self._check_length(name, self._size_of(self.version(name)))
             elif unchanged and self.stamp(name) and (real := self._real_name(name)):
                 self.check_file(real)
@@ -203,6 +249,26 @@ class Chain:
             self.check_is_latest(link, step)
             return step
         return None
+
+    def _behind_link(self, step: ArchivedStep, link: str, name: str) -> dict[str, str | None]:
+        """The versions that a step had at or below `name`, which is its link or lies behind that."""
+        text, known = step.receipt.predicate.links[link], step.inputs | step.versions
+        target = os.path.normpath(os.path.join(os.path.dirname(link), text, os.path.relpath(name, link)))
+        for place in self._readings(step, target):
+            if found := [one for one in known if one == place or one.startswith(f"{place}/")]:
+                return {name + one.removeprefix(place): self.moves.original(known[one]) for one in found}
+        return {}
+
+    def _readings(self, step: ArchivedStep, target: str) -> list[str]:
+        """A link's target as a name in the project. Where the project then lay may not be known."""
+        if not target.startswith(("/", "../")):
+            return [target]
+        noted = self.journal.granted.get(step.grant.batch_id)
+        for root in (noted and noted.copy, self.approval and self.approval.project, self.project.root):
+            if root and target.startswith(f"{root}/"):
+                return [target.removeprefix(f"{root}/")]
+        parts = target.split("/")
+        return ["/".join(parts[start:]) for start in range(len(parts))]
 
     def _recorded_links(self, name: str, job: str | None) -> Iterator[tuple[str, ArchivedStep]]:
         for link in (name, *folders_above(name)):
@@ -253,18 +319,19 @@ class Chain:
         if step not in self.verified:
             self._failed[step] = forged(f"{step.grant.definition.label} depends on itself", RERUN)
             try:
-                if objection := self._objection(step):
+                if objection := self.objection(step):
                     raise objection
                 assurance = self._protection.assurance(step)
                 for name, version in step.inputs.items():
                     self._check_input(step, name, version)
-            except Finding as finding:
-                self._failed[step] = finding
-                raise
+                self._check_nothing_was_plain(step)
+            except (Finding, OSError) as error:
+                self._failed[step] = judged(explanation(error))
+                raise self._failed[step] from None
             del self._failed[step]
             self.verified[step] = assurance
 
-    def _objection(self, step: ArchivedStep) -> Finding | None:
+    def objection(self, step: ArchivedStep) -> Finding | None:
         """Why it is not an approved job."""
         if not self.approval:
             return None
@@ -279,18 +346,28 @@ class Chain:
                 return outdated(f"{label} did not read the approved version of {name}")
         return None
 
+    def _check_nothing_was_plain(self, step: ArchivedStep) -> None:
+        """A broker in process serves a job whose sealed input someone has swapped for a plain file."""
+        for name in step.grant.definition.inputs:
+            if name not in step.grant.inputs and name not in step.inputs and self.stamp(name):
+                label = step.grant.definition.label
+                self._overtaken[step] = outdated(f"{name} is sealed, and was plain when {label} read it")
+
     def _check_input(self, step: ArchivedStep, name: str, version: str) -> None:
         label, replaceable = step.grant.definition.label, False
         if not self.is_own(version):
             maker = self.first_that_holds(self._sources(step, name, version))
+            if maker in self._overtaken and self.moves.original(version) == version:
+                self._overtaken[step] = self._overtaken[maker]
             if self.approval:
                 replaceable = name in self.approval.jobs[maker.grant.definition.key].temporary
         now = self.moves.original(self.version(name))
-        if now in (None, self.moves.original(version)) or replaceable or self.whereabouts(name, version):
+        if now in (None, self.moves.original(version)) or replaceable:
             return
-        if not self._is_in_its_place(name):
-            raise self._unknown(name)
-        raise outdated(f"{name} is not the version that {label} read; one is from another run")
+        replaced = outdated(f"{name} is not the version that {label} read; one is from another run")
+        if not self.whereabouts(name, version):
+            raise replaced if self._is_in_its_place(name) else self._unknown(name)
+        self._overtaken.setdefault(step, replaced)
 
     def _is_in_its_place(self, name: str) -> bool:
         """Whether what is there was made or sealed for this name, in whichever run."""

@@ -5,14 +5,19 @@ from collections.abc import Iterator, Sequence
 
 from snakemake_tee.audit.archive import ArchivedStep
 from snakemake_tee.audit.chain import Chain
+from snakemake_tee.core.errors import combined
 from snakemake_tee.core.project import RECEIPT_FILE, Project
 from snakemake_tee.core.records import Record
+from snakemake_tee.core.sealed import OWN_FOLDERS, names_in
 from snakemake_tee.protocol.trust import Trust
 
 
 def superseded(project: Project, records: Sequence[Record]) -> list[str]:
-    """Among the steps of `records`, oldest first. It needs no key, and keeps whatever it cannot read."""
+    """Among the steps of `records`, oldest first. It needs no key."""
     chain = Chain(project, Trust(project.owner, None, {}))
+    if chain.rejected:
+        headline = "nothing was removed, since results may rest on these. Restore or delete them:"
+        raise combined(headline, chain.rejected)
     needed, archived = _needed(chain), {step.id: step for step in chain.steps}
     folders = {path.name for path in project.steps.glob("*") if not path.is_symlink()}
     indexed = {path.name for path in project.by_products.glob("*/*")}
@@ -54,7 +59,12 @@ def _behind_present_files(chain: Chain) -> Iterator[ArchivedStep]:
                 last = next((one for was, one in chain.makers(version) if was == name), step)
                 if not _stands_in(chain, last, step):
                     yield step
+    # A copy, or a file that was moved by hand, becomes a result again through `mv`.
+    for name in names_in(chain.project.root, "", OWN_FOLDERS, lambda _: None):
+        yield from (step for _, step in chain.makers(chain.identity(name)))
     for link, steps in chain.linkers.items():
+        texts = {chain.link_text(place) for place, _ in chain.moves.later(link, None)}
+        yield from [step for step in steps if step.receipt.predicate.links[link] in texts][:1]
         if chain.stamp(link):
             yield from _latest_with_version(chain, steps, chain.version(link))
     # An empty output names no step, and the clock may have ordered the old ones wrongly.
@@ -65,7 +75,7 @@ def _behind_present_files(chain: Chain) -> Iterator[ArchivedStep]:
 def _stands_in(chain: Chain, later: ArchivedStep, step: ArchivedStep) -> bool:
     """Whether a later run that released the same bytes holds wherever this one does."""
     return (
-        later.follows(step)
+        chain.follows(later, step)
         and later.receipt.succeeded
         and (later.grant.approved_job, later.grant.definition)
         == (step.grant.approved_job, step.grant.definition)

@@ -2,52 +2,62 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
 
+from snakemake_tee.audit import selection
 from snakemake_tee.audit.archive import read_step
 from snakemake_tee.audit.chain import Chain
 from snakemake_tee.audit.history import Journal
 from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.names import folders_above
 from snakemake_tee.core.project import PUBLIC_KEY, Project
 from snakemake_tee.core.sealed import stamp_of
 from snakemake_tee.protocol.trust import Trust
 
 
-def copy_holding(folder: str | Path, default: Project) -> Project:
-    start = Path(os.path.abspath(folder))
-    return next(
-        (Project(up.resolve()) for up in (start, *start.parents) if (up / PUBLIC_KEY).exists()), default
-    )
+def _copy_at_or_above(place: str | Path) -> Project | None:
+    start = Path(os.path.abspath(place))
+    return next((Project(up.resolve()) for up in (start, *start.parents) if (up / PUBLIC_KEY).exists()), None)
+
+
+def copy_holding(place: str | Path, default: Project) -> Project:
+    return _copy_at_or_above(place) or default
 
 
 def unverified(
-    project: Project, trust: Trust, files: Sequence[str | Path]
+    project: Project, trust: Trust, files: Sequence[str | Path], sources: Sequence[str] = ()
 ) -> Iterator[tuple[str | Path, str]]:
-    """Each file is judged by its name in the copy where it lies."""
+    """Each file is judged by its name in the copy that holds it, or the one of `sources` that it came from.
+
+    Anyone can make a folder below those look like a project.
+    """
     copies: dict[Project, dict[str, str | Path]] = defaultdict(dict)
-    copy_of = cache(partial(copy_holding, default=project))
+    copy_of, folders = cache(_copy_at_or_above), {os.path.abspath(source) for source in sources}
     for file in files:
-        copy = copy_of(os.path.dirname(file))
+        path = os.path.abspath(file)
+        source = next((up for up in folders_above(path) if up in folders), None)
+        copy = (source and copy_of(source)) or copy_of(os.path.dirname(path)) or project
         copies[copy][copy.name(file)] = file
     for copy, named in copies.items():
         batches = {
             name: stamp.batch_id if (stamp := stamp_of(file)) else None for name, file in named.items()
         }
         likely = Journal(copy, trust).steps_behind(batches, partial(read_step, copy, trust.owner))
-        # The journal only saves time. Whatever fails with its steps alone is tried with all.
-        if doubtful := _failures(Chain(copy, trust, likely), list(named)):
-            failures = _failures(Chain(copy, trust), list(doubtful))
-            yield from ((named[name], cause) for name, cause in failures.items())
+        asked = set(map(copy.name, sources))
+        # The journal only saves time. If anything fails with its steps alone, all are tried.
+        if _failures(Chain(copy, trust, likely), named, asked):
+            failures = _failures(Chain(copy, trust), named, asked)
+            yield from ((named.get(name, name), error.cause) for name, error in failures.items())
 
 
-def _failures(chain: Chain, names: Sequence[str]) -> dict[str, str]:
-    causes = {}
+def _failures(chain: Chain, names: Collection[str], sources: Collection[str]) -> dict[str, TeeError]:
+    cut_logs, results = {}, dict[str, None]()
     for name in names:
         try:
             if not chain.is_log(name):
-                chain.check_file(name)
+                results[name] = None
         except TeeError as error:
-            causes[name] = error.cause
-    return causes
+            cut_logs[name] = error
+    return cut_logs | selection.problems(chain, results, sources)

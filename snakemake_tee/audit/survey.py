@@ -1,21 +1,19 @@
 """Accounts for all of a project: every input, every output, and every sealed file that is neither."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
+from snakemake_tee.audit import wholeness
 from snakemake_tee.audit.archive import ArchivedStep
 from snakemake_tee.audit.chain import Chain
-from snakemake_tee.audit.findings import RERUN, Finding, forged, judged, outdated, uncheckable
+from snakemake_tee.audit.findings import Finding, forged, judged, outdated, uncheckable
 from snakemake_tee.core.errors import TeeError, explanation
 from snakemake_tee.core.names import folders_above, lies_in
 from snakemake_tee.core.project import PUBLIC_KEY
-from snakemake_tee.core.sealed import FOLDER_MARKER, OWN_FOLDERS, is_sealed, names_in
+from snakemake_tee.core.sealed import FOLDER_MARKER, OWN_FOLDERS, PARTIAL_SUFFIX, is_sealed, names_in
 from snakemake_tee.protocol.approval import Approval
-
-
-def _made_at(step: ArchivedStep, output: str) -> list[str]:
-    return [name for name in (*step.versions, *step.receipt.predicate.links) if lies_in(name, [output])]
 
 
 class Survey:
@@ -25,6 +23,7 @@ class Survey:
         self.passed_over: dict[str, str] = {}
         """What was not checked because it is no result, and why it is none."""
         self._seen: set[str] = set()
+        self._moved_folders: set[tuple[ArchivedStep, str]] = set()
         granted = chain.journal.granted
         self._all_in_journal = bool(granted) and all(step.grant.batch_id in granted for step in chain.steps)
         for name in sorted(chain.input_names):
@@ -36,6 +35,11 @@ class Survey:
             for output in self._outputs():
                 if os.path.lexists(self._project.path(output)):
                     self._try(self._check_output, output, None)
+            for name in self._other_places():
+                if name not in self._seen and self._project.path(name).is_file():
+                    self._try(self._check_other_place, name)
+            for link in chain.linkers:
+                self._try(wholeness.check_moved_link, chain, link)
         self._check_the_rest()
 
     def _try(self, check: Callable[..., object], *arguments: object) -> None:
@@ -46,10 +50,18 @@ class Survey:
 
     def _check_file(self, name: str, job: str | None = None) -> ArchivedStep | None:
         self._seen.add(name)
-        return self._chain.check_file(name, job)
+        step = self._chain.check_file(name, job)
+        if step and (folder := wholeness.folder_of(self._chain, step, name)):
+            output, home = folder
+            if home != output and (step, home) not in self._moved_folders:
+                self._moved_folders.add((step, home))
+                self._check_moved_folder(step, output, home)
+        return step
 
     def _check_plan(self, approval: Approval) -> None:
-        ran = {step.grant.definition.key for step in self._chain.steps if step.receipt.succeeded}
+        ran: dict[str, list[ArchivedStep]] = defaultdict(list)
+        for step in (step for step in self._chain.steps if step.receipt.succeeded):
+            ran[step.grant.definition.key].append(step)
         for key, job in approval.jobs.items():
             if key not in ran:
                 cause = f"{job.definition.label} has no receipt, so this step was skipped"
@@ -57,6 +69,8 @@ class Survey:
                     uncheckable(cause, "Run the workflow, or copy `.tee` from where it ran.")
                 )
                 continue
+            if not job.definition.outputs:
+                self._try(self._chain.first_that_holds, ran[key])
             for output in job.definition.outputs:
                 if output not in job.temporary or self._project.path(output).exists():
                     self._try(self._check_output, output, key)
@@ -71,69 +85,105 @@ class Survey:
             above.update(*map(folders_above, free))
             yield from (name for name in free if not chain.journal.is_public(name))
 
+    def _other_places(self) -> list[str]:
+        """Where results were moved to, and those in a folder that a later job has a part of."""
+        chain = self._chain
+        made = (
+            name
+            for step in chain.steps
+            if step.receipt.succeeded
+            for name in step.versions
+            if lies_in(name, step.grant.definition.outputs)
+        )
+        names = sorted({*made, *chain.destinations, *chain.journal.moved} - self._seen)
+        return [name for name in names if not any(map(chain.journal.is_public, (name, *folders_above(name))))]
+
+    def _check_other_place(self, name: str) -> None:
+        if self._chain.origins(name):
+            self._check_other(name)
+        elif not self._is_snakemakes(name):
+            self._check_file(name)
+
+    def _files_at(self, place: str) -> list[str]:
+        names = list(names_in(self._project.path(place), place))
+        self._seen.update(names)
+        return [name for name in names if not self._is_snakemakes(name)]
+
+    def _is_snakemakes(self, name: str) -> bool:
+        """The empty file that it adds to a folder, or makes for touch()."""
+        chain = self._chain
+        if self._project.path(name).stat().st_size or chain.origins(name):
+            return False
+        names = (was for was, _ in chain.moves.earlier(name, chain.version(name)))
+        return _is_marker(name) or any(
+            not step.made_at(was) for was in names for step in chain.declarers.get(was, ())
+        )
+
     def _check_output(self, output: str, job: str | None) -> None:
         """Whatever is there must be all that one step made there, and nothing else."""
         chain = self._chain
         steps = [one for one in chain.declarers.get(output, ()) if job in (None, one.grant.definition.key)]
-        found = [name for name in names_in(self._project.path(output), output) if not _is_marker(name)]
-        self._seen.update(found)
-        # Snakemake makes an empty file for touch(), and a job may leave an empty folder.
-        idle = [step for step in steps if not _made_at(step, output)]
-        if idle:
-            found = [name for name in found if self._project.path(name).stat().st_size or chain.origins(name)]
+        everything = self._files_at(output)
         # Another job may have left an index in a folder.
-        makers = {
-            chain.check_file(name, None if self._is_left_by_another(name, steps) else job) for name in found
-        }
+        others = {name for name in everything if self._is_left_by_another(name, steps)}
+        for name in sorted(others):
+            self._check_file(name)
+        found = [name for name in everything if name not in others]
+        makers = {self._check_file(name, job) for name in found}
         own = [step for step in steps if step in makers]
         if len(own) > 1:
             raise outdated(f"{output} mixes the files of several runs")
         if not found and steps:
-            whole = [step for step in steps if not self._missing(step, output)]
+            whole = [step for step in steps if not wholeness.missing(chain, step, output)]
             own = [chain.first_that_holds(whole or steps[:1])]
-            if os.path.lexists(self._project.path(output)):
-                chain.check_is_latest(output, own[0])
+            chain.check_is_latest(output, own[0])
         elif not found and job:
             raise outdated(f"{output} was not an output when its job ran")
         for step in own:
-            self._check_whole(step, output)
+            self._check_whole(step, output, set(everything))
+            self._check_no_oddities(output)
 
-    def _is_left_by_another(self, name: str, steps: list[ArchivedStep]) -> bool:
+    def _is_left_by_another(self, name: str, steps: Sequence[ArchivedStep]) -> bool:
         origins = self._chain.origins(name)
         return bool(steps and origins) and all(
             was == name and not lies_in(name, step.grant.definition.outputs) for was, step in origins
         )
 
-    def _check_whole(self, step: ArchivedStep, output: str) -> None:
-        path, missing = self._project.path(output), self._missing(step, output)
-        if not os.path.lexists(path) and (missing or not _made_at(step, output)):
+    def _check_whole(self, step: ArchivedStep, output: str, checked: set[str]) -> None:
+        chain = self._chain
+        if not os.path.lexists(self._project.path(output)) and not step.made_at(output):
             raise uncheckable(f"{output} is missing", "Copy it here, or run the workflow.")
-        if missing and os.path.lexists(self._project.path(missing[0])):
-            raise forged(f"{missing[0]} is no longer a file, or the link that its job made")
-        if missing:
-            raise uncheckable(f"{missing[0]} is missing", f"Copy it here. Otherwise, {RERUN.lower()}")
+        wholeness.check_nothing_is_missing(chain, step, output, output)
         declared = (*step.grant.definition.outputs, *step.grant.definition.logs, ".tee")
         for name, version in step.versions.items():
             if lies_in(name, [output]):
-                for moved in self._chain.whereabouts(name, version):
+                for moved in chain.whereabouts(name, version):
                     self._check_file(moved)
-            elif not lies_in(name, declared) and self._chain.version(name):
+                if name not in checked and not _is_marker(name) and chain.version(name):
+                    self._check_file(name)
+            elif not lies_in(name, declared) and chain.version(name):
                 self._check_file(name)
 
-    def _missing(self, step: ArchivedStep, output: str) -> list[str]:
-        return [name for name in _made_at(step, output) if not self._is_there(name, step)]
-
-    def _is_there(self, name: str, step: ArchivedStep) -> bool:
-        """A link need not lead anywhere: its target may be in another copy, or where the project once lay."""
+    def _check_moved_folder(self, step: ArchivedStep, output: str, home: str) -> None:
         chain = self._chain
-        if version := step.versions.get(name):
-            return bool(chain.version(name) or chain.whereabouts(name, version))
-        texts = [chain.link_text(place) for place, _ in chain.moves.later(name, None)]
-        # A copy may have put the target's files in the link's place. Those are checked as files.
-        is_replaced = self._project.path(name).exists() and (
-            not texts[0] or self._project.path(name).is_file()
-        )
-        return step.receipt.predicate.links[name] in texts or is_replaced
+        for name in self._files_at(home):
+            if not chain.is_through_moved_link(name):
+                if real := chain.alias_of(name):
+                    raise forged(f"{name} is a link to {real} that no job made", "Remove it.")
+                chain.check_file(name)
+        wholeness.check_nothing_is_missing(chain, step, output, home)
+        self._check_no_oddities(home)
+
+    def _check_no_oddities(self, place: str) -> None:
+        """A pipe, a partial file or a link that leads nowhere as yet could feed whoever reads the folder."""
+        chain, top = self._chain, self._project.path(place)
+        for folder, _, files in os.walk(top):
+            for path in (os.path.join(folder, file) for file in files):
+                is_file, name = os.path.isfile(path), place + path.removeprefix(str(top))
+                if is_file and name.endswith(PARTIAL_SUFFIX) and not chain.origins(name):
+                    raise uncheckable(f"{name} is a partial file, which has no receipt", "Remove it.")
+                if not (is_file or lies_in(name, chain.linkers) or chain.is_through_moved_link(name)):
+                    raise forged(f"{name} is neither a file nor a link that its job made", "Remove it.")
 
     def _check_the_rest(self) -> None:
         """No sealed file goes unmentioned, so a result cannot hide by losing its receipt."""
@@ -151,6 +201,7 @@ class Survey:
 
     def _check_other(self, name: str) -> None:
         chain = self._chain
+        self._seen.add(name)
         if chain.is_log(name):
             return
         origins = chain.origins(name)
@@ -163,7 +214,7 @@ class Survey:
         elif not origins and self._is_spare_copy(name):
             self.passed_over[name] = f"it is only a copy of {chain.names_of(chain.version(name))[0]}"
         else:
-            chain.check_file(name)
+            self._check_file(name)
 
     def _is_spare_copy(self, name: str) -> bool:
         """Only a journal that knows every step shows that no lost one had an output here."""

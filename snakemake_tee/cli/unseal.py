@@ -3,11 +3,10 @@ import os
 import shlex
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from snakemake_tee.cli import terminal
-from snakemake_tee.core import atomic
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.sealed import FOLDER_MARKER
@@ -15,7 +14,7 @@ from snakemake_tee.core.text import count
 from snakemake_tee.owner import inventory, keystore, unsealing
 from snakemake_tee.owner.keys import OwnerKey
 from snakemake_tee.owner.opening import Keys, Opened, open_all, read_raw_key
-from snakemake_tee.owner.transfers import file_finder
+from snakemake_tee.owner.transfers import file_finder, filling
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -52,14 +51,14 @@ def run(options: Namespace) -> None:
                 "Crypt4GH files cannot be joined in one stream", "Name one file, or a folder as DEST."
             )
         files = open_all(keys, sources)
-        _warn_unless_verified(project, {file.path: file for file in files})
+        _warn_unless_verified(project, options.sources, {file.path: file for file in files})
         for file in files:
             unsealing.write(file, sys.stdout.buffer, recipients)
         return
     else:
         planned = unsealing.plan(keys, options.sources, options.destination, bool(recipients))
         planned = _without_strays(project, planned)
-        _warn_unless_verified(project, {transfer.source.path: opened for transfer, opened in planned})
+        _warn_unless_verified(project, options.sources, {one.source.path: opened for one, opened in planned})
         print(_unseal(planned, recipients))
     if project and project.contains(Path(options.destination)) and not recipients:
         terminal.note("Warning: the plain files lie inside the project. Move them before you copy it.")
@@ -73,11 +72,13 @@ def _read_recipients(files: Sequence[Path]) -> list[bytes]:
     return list(dict.fromkeys(map(crypt4gh.read_public_key, files)))
 
 
-def _unseal(planned: unsealing.Plan, recipients: Sequence[bytes]) -> str:
+def _unseal(
+    planned: unsealing.Plan, recipients: Sequence[bytes], hashes: Mapping[Path, str] | None = None
+) -> str:
     """Returns what to tell the user."""
     sizes = {transfer: opened.size if opened else 0 for transfer, opened in planned}
     with terminal.progress("Unsealing", sum(sizes.values())) as bar:
-        for transfer in unsealing.unseal(planned, recipients, bar.within_file):
+        for transfer in unsealing.unseal(planned, recipients, bar.within_file, hashes):
             bar.finish_file(sizes[transfer])
     if recipients:
         readers = count(len(recipients), "recipient")
@@ -110,14 +111,12 @@ def _bundle(
     identities = {
         Path(transfer.source.path): opened.identity if opened else None for transfer, opened in planned
     }
-    packer = Packer(project, own_trust(project), identities)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with atomic.assembling(folder) as partial:
-        partial.mkdir(mode=0o700)
+    packer = Packer(project, own_trust(project), sources, identities)
+    with filling(folder) as partial:
         find = file_finder()
         for transfer, _ in planned:
             transfer.target = find(str(partial / Path(transfer.target.path).relative_to(folder)))
-        summary = _unseal(planned, recipients)
+        summary = _unseal(planned, recipients, packer.versions)
         written = {Path(transfer.target.path): Path(transfer.source.path) for transfer, _ in planned}
         packer.finish(partial, written, key.signing_key)
     if Project(folder).approvals.exists():
@@ -133,17 +132,30 @@ def _without_strays(project: Project | None, planned: unsealing.Plan) -> unseali
         from snakemake_tee.core import policy
 
         settings = policy.load(project.root)
-        strays = {
-            transfer for transfer in strays if not settings.releases(project.name(transfer.source.path))
-        }
+        released = {one for one in strays if settings.releases(project.name(one.source.path))}
+        # A link could bring in any file of this machine.
+        outside = {one.source.path for one in released if not project.contains(Path(one.source.real))}
+        foreign = outside - _that_verify(project, sorted(outside)) if outside else outside
+        strays -= {one for one in released if one.source.path not in foreign}
     for source in sorted(transfer.source.path for transfer in strays):
         if os.path.basename(source) != FOLDER_MARKER:
             terminal.note(f"Warning: {source} is not sealed, and was left out.")
     return [(transfer, opened) for transfer, opened in planned if transfer not in strays]
 
 
+def _that_verify(project: Project, files: Sequence[str]) -> set[str]:
+    from snakemake_tee.audit.spot_checks import unverified
+    from snakemake_tee.owner.approvals import own_trust
+
+    with terminal.checking_on_the_side():
+        return {*files} - {str(path) for path, _ in unverified(project, own_trust(project), files)}
+    return set()
+
+
 @terminal.checking_on_the_side()
-def _warn_unless_verified(project: Project | None, files: dict[str | Path, Opened | None]) -> None:
+def _warn_unless_verified(
+    project: Project | None, sources: Sequence[str], files: dict[str | Path, Opened | None]
+) -> None:
     if not project:
         return
     known, name = inventory.versions(project), project.namer()
@@ -157,5 +169,5 @@ def _warn_unless_verified(project: Project | None, files: dict[str | Path, Opene
         from snakemake_tee.audit.spot_checks import unverified
         from snakemake_tee.owner.approvals import own_trust
 
-        for path, cause in unverified(project, own_trust(project), results):
+        for path, cause in unverified(project, own_trust(project), results, sources):
             terminal.note(f"Warning: {path} does not verify: {cause}")

@@ -94,10 +94,18 @@ def read(owner: bytes) -> dict[str, Entry]:
 
 
 def versions(project: Project) -> dict[str, OwnInput]:
-    """By identity. The last version of a file is current, and so is the last that was sealed in this copy."""
+    """By identity. The last version of a file is current, and so is the last that was sealed in this copy.
+
+    `mv` keeps the key id, and a file that it moved only in other copies is still current under its old name.
+    """
     inventory, copy = _load(project.owner), str(project.root)
+    moved_elsewhere = {entry.key_id for entry in inventory.files.values() if copy not in entry.copies}
     earlier = {
-        entry.identity: OwnInput(name, entry.size, copy in entry.copies)
+        entry.identity: OwnInput(
+            name,
+            entry.size,
+            copy in entry.copies or (entry.key_id in moved_elsewhere and name not in inventory.files),
+        )
         for name, entries in inventory.earlier.items()
         for entry in entries
     }

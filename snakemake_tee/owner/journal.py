@@ -1,4 +1,7 @@
-"""Which attempts got keys. It lies beside the secret key, so it shows a step that a project has lost."""
+"""Which attempts got keys, and where results were moved.
+
+It lies beside the secret key, so it shows a step or a move that a project has lost.
+"""
 
 import errno
 import json
@@ -8,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.names import lies_in
 from snakemake_tee.core.project import Project, secret_path
 from snakemake_tee.protocol.trust import Entry
 
@@ -36,13 +40,18 @@ def read(owner: bytes) -> list[Entry]:
             fields = json.loads(line)
             if fields["version"] != 1:
                 raise TeeError(f"{path} was written by a later version", "Upgrade snakemake-tee.")
-            entries.append(Entry(fields["copy"], fields["outputs"], fields["step"], fields["batch_id"]))
+            required = (fields[name] for name in ("copy", "outputs", "step", "batch_id"))
+            entries.append(Entry(*required)._replace(move=fields.get("move")))
     return entries
+
+
+def confidential_places(owner: bytes) -> set[str]:
+    return {name for entry in read(owner) if not entry.is_public for name in entry.outputs}
 
 
 def note_public(project: Project, outputs: Iterable[str]) -> None:
     """Public jobs will make these, so those that were once confidential need a receipt no longer."""
     if wanted := set(outputs):
-        confidential = {name for entry in read(project.owner) if entry.step for name in entry.outputs}
-        if freed := sorted(wanted & confidential):
+        freed = sorted(name for name in confidential_places(project.owner) if lies_in(name, wanted))
+        if freed:
             add(project.owner, Entry(str(project.root), freed))

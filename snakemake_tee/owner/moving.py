@@ -10,12 +10,14 @@ from pathlib import Path
 
 from snakemake_tee.core import atomic, native
 from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.names import lies_in
 from snakemake_tee.core.project import Project
-from snakemake_tee.core.sealed import check_name, files_in, is_sealed
-from snakemake_tee.owner import inventory, transfers
+from snakemake_tee.core.sealed import check_name, files_in, is_sealed, sha256_of
+from snakemake_tee.owner import inventory, journal, transfers
 from snakemake_tee.owner.keys import OwnerKey
 from snakemake_tee.owner.opening import Opened, open_all
 from snakemake_tee.protocol.moves import Move, Place
+from snakemake_tee.protocol.trust import Entry
 
 
 def move(project: Project, key: OwnerKey, sources: Sequence[str], destination: str) -> int:
@@ -31,16 +33,17 @@ def move(project: Project, key: OwnerKey, sources: Sequence[str], destination: s
             _check_move(source, target, taken=target in moves.values())
             moves[source] = target
             others += (
-                ((project.name(path), None), (project.name(target / path.relative_to(source)), None))
-                for path in _plain_files_and_links(source)
+                ((project.name(path), version), (project.name(target / path.relative_to(source)), version))
+                for path, version in _all_but_sealed_files(source)
             )
         sealed = [file for file in files_in(source) if is_sealed(file) and not file.is_symlink()]
-        if not sealed:
+        own = [one for one in open_all(key, sealed) if not _is_only_linked(project, one)]
+        if not own:
             raise TeeError(
                 f"{source}: there is no sealed file here",
                 "Check the path; plain files and links need only `mv`.",
             )
-        for opened in open_all(key, sealed):
+        for opened in own:
             bindings.append((opened, target / Path(opened.path).relative_to(source)))
             check_name(project.name(bindings[-1][1]))
 
@@ -52,7 +55,8 @@ def move(project: Project, key: OwnerKey, sources: Sequence[str], destination: s
         for (opened, target), header in zip(bindings, headers, strict=True)
     ]
     # Signed first, so that no kill leaves a file that `verify` cannot explain.
-    Move(files=[*places, *others]).save(project, key.signing_key)
+    signed = Move(files=[*places, *others])
+    signed.save(project, key.signing_key)
     for source, target in moves.items():
         _relocate(source, target)
     with inventory.updating(project) as changes:
@@ -63,18 +67,33 @@ def move(project: Project, key: OwnerKey, sources: Sequence[str], destination: s
                 if not project.path(opened.bound_to).exists():
                     changes.setdefault(opened.bound_to, None)
                 changes[name] = replace(entry, identity=identity, copies=[str(project.root)])
+    confidential = journal.confidential_places(project.owner)
+    results = [now for (was, _), (now, version) in signed.files if version and lies_in(was, confidential)]
+    if results:
+        journal.add(project.owner, Entry(str(project.root), results, move=signed.digest))
     return len(bindings)
+
+
+def _is_only_linked(project: Project, opened: Opened) -> bool:
+    """Whether a linked folder leads to it, while it belongs under another name."""
+    name = project.name(opened.path)
+    is_linked = project.path(name).resolve() != project.path(name)
+    return is_linked and name != opened.bound_to and project.same_place(name, opened.bound_to)
 
 
 def _binding(opened: Opened, name: str) -> dict[str, str]:
     return {"name": name, "key": opened.key.hex(), "key_id": opened.key_id.hex()}
 
 
-def _plain_files_and_links(source: Path) -> Iterator[Path]:
+def _all_but_sealed_files(source: Path) -> Iterator[tuple[Path, str | None]]:
+    """A plain file comes with its hash, so that the move vouches for no other that had its name."""
     for folder, folders, files in os.walk(source):
+        yield Path(folder), None
         for path in (Path(folder, name) for name in (*folders, *files)):
-            if path.is_symlink() or not (path.is_dir() or is_sealed(path)):
-                yield path
+            if path.is_symlink():
+                yield path, None
+            elif path.is_file() and not is_sealed(path):
+                yield path, sha256_of(path)
 
 
 def _check_move(source: Path, target: Path, taken: bool) -> None:

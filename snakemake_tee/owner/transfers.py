@@ -4,6 +4,7 @@ Paths are plain text here, since a transfer may have very many.
 """
 
 import os
+import shutil
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,7 +16,9 @@ from typing import Any
 
 from snakemake_tee.core import atomic
 from snakemake_tee.core.errors import TeeError, from_fault
-from snakemake_tee.core.sealed import names_in
+from snakemake_tee.core.sealed import PARTIAL_SUFFIX, names_in
+
+_FOLDER_SUFFIX = f".folder{PARTIAL_SUFFIX}"
 
 
 @dataclass(slots=True, eq=False)
@@ -146,12 +149,46 @@ def check_nothing_is_lost(transfers: Sequence[Transfer]) -> None:
 
 
 @contextmanager
+def _holding(folder: Path) -> Iterator[bool]:
+    """False if another command holds the folder."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        yield atomic.try_lock(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _remove_abandoned_folders(parent: Path) -> None:
+    for folder in parent.glob(f".*{_FOLDER_SUFFIX}"):
+        with suppress(OSError), _holding(folder) as abandoned:
+            if abandoned:
+                shutil.rmtree(folder)
+
+
+@contextmanager
+def filling(folder: Path) -> Iterator[Path]:
+    """A private folder that becomes `folder`. After a kill, the next transfer beside it removes it."""
+    partial = folder.with_name(atomic.partial_name(folder.name).replace(PARTIAL_SUFFIX, _FOLDER_SUFFIX))
+    _remove_abandoned_folders(folder.parent)
+    partial.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with _holding(partial) as held:
+        if not held:
+            raise atomic.busy(folder)
+        try:
+            yield partial
+            partial.rename(folder)
+        finally:
+            atomic.remove(partial)
+
+
+@contextmanager
 def leaving_nothing(transfers: Iterable[Transfer]) -> Iterator[None]:
     """Removes partial files, of killed commands too. A new empty DEST would make the next attempt nest."""
     folders = list(map(Path, {transfer.target.real.rpartition("/")[0] or "/" for transfer in transfers}))
     new = {up for folder in folders for up in (folder, *folder.parents) if not up.exists()}
     for folder in folders:
         atomic.remove_abandoned(folder)
+        _remove_abandoned_folders(folder)
     try:
         yield
     except BaseException:

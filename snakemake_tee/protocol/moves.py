@@ -12,7 +12,7 @@ from snakemake_tee.protocol.messages import Hex32, Message
 
 MOVE_TYPE = "application/vnd.snakemake-tee.move.v1+json"
 Place = tuple[str, Hex32 | None]
-"""A name, and the identity under it. A plain file or a link has none."""
+"""A name, and the version under it: an identity, or a plain file's hash. A folder or a link has none."""
 
 
 class Move(Message):
@@ -20,10 +20,13 @@ class Move(Message):
     files: list[tuple[Place, Place]]
     """Each before and after."""
 
+    @property
+    def digest(self) -> str:
+        return sha256(self.model_dump_json().encode()).hexdigest()
+
     def save(self, project: Project, key: Ed25519PrivateKey) -> None:
-        signed = self.model_dump_json().encode()
-        path = project.moves / f"{sha256(signed).hexdigest()}.json"
-        stored.write(path, "move", {"move": dsse.sign(MOVE_TYPE, signed, key)})
+        envelope = dsse.sign(MOVE_TYPE, self.model_dump_json().encode(), key)
+        stored.write(project.moves / f"{self.digest}.json", "move", {"move": envelope})
 
     @classmethod
     def verify(cls, envelope: dsse.Envelope, owner: bytes, what: str) -> Self:

@@ -9,13 +9,19 @@ from snakemake_tee.protocol.approval import Approval
 
 
 class Entry(NamedTuple):
-    """A line of the owner's journal: an attempt that got keys, or without `step`, a public job."""
+    """A line of the owner's journal: an attempt that got keys, a `mv`, or else a public job."""
 
     copy: str | None
     """The project's folder, or None for the cluster's, whose attempts are noted once they succeed."""
     outputs: Sequence[str]
     step: str | None = None
     batch_id: str | None = None
+    move: str | None = None
+    """The digest of the move that put results at `outputs`."""
+
+    @property
+    def is_public(self) -> bool:
+        return not (self.step or self.move)
 
 
 @dataclass(frozen=True)

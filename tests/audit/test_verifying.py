@@ -180,3 +180,34 @@ def test_the_owner_notices_a_whole_earlier_run_under_the_same_approval(finished)
     assert "out of date: joint is from step" in finished.owner.refused("verify", older)
     assert "Removed 3 superseded" in finished.cluster.tee("clean", "--superseded")
     assert "Verified 6 steps" in finished.audit()
+
+
+def test_the_owner_notices_a_result_that_the_broker_never_heard_of(finished):
+    finished.run("--forcerun", "summary", "call")
+    [journal] = (finished.owner.root / "config/snakemake-tee").glob("*.journal")
+    journal.write_text("\n".join(journal.read_text().split("\n")[:-2]))
+    assert "joint" in finished.owner.refused("verify", finished.cluster.project)
+
+
+def test_an_earlier_result_that_was_moved_does_not_stand_for_a_missing_one(finished):
+    project = finished.cluster.project
+    finished.owner.tee("mv", "joint", "archive", cwd=project)
+    finished.run("--forcerun", "call")
+    finished.audit()
+    (project / "joint").unlink()
+    assert "joint is from step" in finished.audit(ok=False)
+
+
+def test_a_job_without_outputs_must_have_run_as_approved(approved):
+    def approve(word):
+        rule = f'rule check:\n input: "data/a"\n log: "checked"\n shell: "grep {word} data/a > checked"'
+        approved.owner.write("Snakefile", rule)
+        approved.hand_over()
+        approved.approve()
+
+    approve("AAAA")
+    approved.run()
+    assert "Verified 1 step" in approved.audit()
+    approve("CCCC")
+    approved.run("--forceall", ok=False)
+    assert "check is not as approved" in approved.audit(ok=False)
