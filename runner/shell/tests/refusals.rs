@@ -75,6 +75,7 @@ fn what_only_the_run_shows_stops_it() {
         ("x=$(env no-such-tool)", "did not load"),
         ("name=kill; $name -l", "kill"),
         ("echo $((1 / 0))", "division"),
+        ("x=1; echo $((++x++ 2))", "the arithmetic"),
         ("sh -c 'echo \"a\\tb\"'", "dash and bash differ"),
         ("LC_ALL=xx_XX.UTF-8; touch a B; echo *", "locale"),
         ("LANG=C.UTF-8; x=é; echo ${#x}", "outside ASCII"),

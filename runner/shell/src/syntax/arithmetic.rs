@@ -111,7 +111,8 @@ impl<'a> Parser<'a> {
     fn operand(&mut self) -> Parsed<Expression<'a>> {
         if let Some(by) = self.step_before_name() {
             self.skip(2);
-            return Ok(Expression::Step { target: self.target()?, by, gives_old: false });
+            let step = Expression::Step { target: self.target()?, by, gives_old: false };
+            return if self.step().is_none() { Ok(step) } else { Err(self.malformed()) };
         }
         match self.rest.chars().next() {
             Some(sign @ ('+' | '-' | '!' | '~')) => {
