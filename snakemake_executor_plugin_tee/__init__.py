@@ -2,10 +2,14 @@
 
 from typing import Any
 
-from snakemake_tee.integration import executor
+from snakemake_tee.integration import contract, executor
 from snakemake_tee.integration.settings import ExecutorSettings, common_settings
+from snakemake_tee.integration.stacked_profiles import honour_all_profiles
 
 __all__ = ["Executor", "ExecutorSettings", "common_settings"]
+
+if contract.VERSION[:2] < contract.NEWEST:
+    honour_all_profiles()
 
 
 class Executor(executor.Executor):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from snakemake_tee import __version__
-from snakemake_tee.core.errors import TeeError, explanation
+from snakemake_tee.core.errors import TeeError, explanation, raised_by
 
 VERBS = {
     "init": "make this folder a project, with a new key",
@@ -33,6 +33,7 @@ VERBS = {
     "profiles": "install the Snakemake profiles",
     "example": "copy the example workflow",
 }
+_READING_WORKFLOWS = ("plan", "compare", "lock", "approve", "broker", "sweep")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -48,6 +49,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     }
     if not arguments or arguments[0] not in VERBS:
         parser.parse_args(arguments[:1])
+    if arguments[0] in _READING_WORKFLOWS:
+        for error in raised_by(import_module("snakemake_tee.integration.contract").check):
+            parser.exit(1, f"snakemake-tee: {error}\n")
     # Modules live until the end. Searching them for garbage, now and at exit, slows a short command.
     gc.disable()
     verb, verb_parser = import_module(f"{__name__}.{arguments[0]}"), parsers[arguments[0]]

@@ -15,7 +15,7 @@ from snakemake_tee.core.errors import TeeError, combined
 from snakemake_tee.core.jobs import Job
 from snakemake_tee.core.project import Project, secret_path
 from snakemake_tee.core.sealed import is_sealed
-from snakemake_tee.integration import checkpoints
+from snakemake_tee.integration import checkpoints, contract
 from snakemake_tee.integration.describing import describe, describe_all
 from snakemake_tee.node import workfolder
 from snakemake_tee.node.broker_client import BrokerClient
@@ -118,7 +118,11 @@ class Planner:
             notes.append(f"{undecided} more may be, once their inputs are known.")
         if not self.model.hardware:
             notes.append(f"No hardware protects them: {whose} root can read their data.")
-        return [" ".join([*notes, _KEY_PLACES[self.key_place]]), *self.plan.warnings]
+        return [
+            " ".join([*notes, _KEY_PLACES[self.key_place]]),
+            *filter(None, [contract.check()]),
+            *self.plan.warnings,
+        ]
 
     def decide(self, job: Any) -> tuple[Job, bool]:
         """A job as it is now, and whether it is confidential. Checkpoints add jobs and files."""

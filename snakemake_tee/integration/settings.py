@@ -6,6 +6,8 @@ from typing import Any, Optional
 from snakemake_interface_executor_plugins.settings import CommonSettings, ExecutorSettingsBase
 
 from snakemake_tee.backends import BUILT_IN, DEFAULT
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.integration import contract
 from snakemake_tee.integration.profile_guard import checked_backend
 
 # As a local executor the plugin gets every job. Snakemake would run a remote one's local rules itself.
@@ -47,6 +49,11 @@ class ExecutorSettings(ExecutorSettingsBase):
     )
 
     def __post_init__(self) -> None:
+        try:
+            contract.check()
+        except TeeError as error:
+            raise SystemExit(f"snakemake-tee: {error}") from None
+
         from snakemake_tee.integration.checkpoints import remember_finished_checkpoints
         from snakemake_tee.integration.host_reads import explain_reads_of_sealed_files
 

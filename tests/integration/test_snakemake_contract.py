@@ -1,26 +1,108 @@
-"""What the plugin assumes of Snakemake's private API. Check these before widening the version range."""
+"""What the plugin assumes of Snakemake's private API."""
 
-import inspect
+import shutil
 import subprocess
 import sys
-from importlib import import_module
+from pathlib import Path
 
-from lab import REPOSITORY
-from snakemake.executors import local
+import pytest
+import snakemake
+from lab import PROFILES, REPOSITORY
 
-
-def test_every_command_starts_at_one_call():
-    source = inspect.getsource(import_module("snakemake.shell"))
-    assert source.count("sp.Popen(") == 1
-    assert "import subprocess as sp" in source
+from snakemake_tee.integration import contract
 
 
-def test_the_local_executor_sends_every_job_through_the_methods_that_we_replace():
-    for method in (local.Executor.run_job, local.Executor.run_group_job):
-        assert "self.run_single_job(" in inspect.getsource(method)
-    assert inspect.getsource(local.Executor.run_single_job).count("self.cached_or_run") == 2
-    assert "self.spawn_job" in inspect.getsource(local.Executor.run_single_job)
-    assert "conda_env" in inspect.signature(local.run_wrapper).parameters
+def test_this_snakemake_has_the_parts_that_we_use():
+    assert list(contract.breaches()) == []
+
+
+def other_snakemake(lab, version, file="shell.py", old="", new=""):
+    """An edited copy of the installed one comes first on the path."""
+    copy = shutil.copytree(Path(snakemake.__file__).parent, lab.root / "other/snakemake")
+    with (copy / "__init__.py").open("a") as start:
+        start.write(f"\n__version__ = {version!r}\n")
+    text = (copy / file).read_text()
+    assert old in text
+    (copy / file).write_text(text.replace(old, new))
+    lab.prefix = ["env", f"PYTHONPATH={copy.parent}"]
+    lab.seal("in", b"text")
+    lab.rule("cat in > out")
+
+
+def test_a_newer_snakemake_with_those_parts_runs(lab):
+    other_snakemake(lab, "10.1.0")
+    assert "Snakemake 10.1.0 is newer than" in lab.run()
+    assert lab.unseal("out") == b"text"
+
+
+@pytest.mark.parametrize(
+    ("version", "change", "cause"),
+    [
+        ("9.17.3", (), "9.17.3 is too old"),
+        (
+            "9.99.0",
+            ("shell.py", "proc = sp.Popen(", "proc = __import__('subprocess').Popen("),
+            "`sp.Popen(` in",
+        ),
+        ("10.0.0", ("wrapper.py", "get_script", "fetch_script"), "cannot import name 'get_script'"),
+    ],
+)
+def test_an_unfit_snakemake_is_named_before_any_job(lab, version, change, cause):
+    other_snakemake(lab, version, *change)
+    for message in (lab.fail(), lab.refused("plan")):
+        assert cause in message and "pip install 'snakemake>=9.18.2" in message
+    assert lab.files() == {"in"}
+
+
+@pytest.fixture
+def oldest(lab):
+    """The oldest supported release, which `scripts/setup` unpacks beside the one in use."""
+    folder = Path(sys.prefix, "oldest-snakemake")
+    if not folder.exists():
+        pytest.skip("`scripts/setup test` has not unpacked the oldest Snakemake")
+    lab.env["PYTHONPATH"], lab.prefix = str(folder), ["env"]
+    assert lab.call("snakemake", "--version").stdout.decode().strip() == ".".join(map(str, contract.OLDEST))
+    lab.seal("in", b"text")
+    return lab
+
+
+def test_the_oldest_snakemake_has_the_parts_and_runs_every_kind_of_rule(oldest):
+    oldest.call(
+        "python", "-c", "from snakemake_tee.integration.contract import *; assert not list(breaches())"
+    )
+    oldest.write("third.py", "open(snakemake.output[0], 'w').write(open(snakemake.input[0]).read() + '!')")
+    oldest.write(
+        "Snakefile",
+        """
+        rule third:
+            input: "second"
+            output: "out"
+            script: "third.py"
+        rule second:
+            input: "first"
+            output: "second"
+            run: open(output[0], "w").write(open(input[0]).read().upper())
+        rule first:
+            input: "in"
+            output: "first"
+            shell: "cat {input} {input} > {output}"
+        """,
+    )
+    oldest.run()
+    assert oldest.unseal("out") == b"TEXTTEXT!"
+    oldest.tee("verify")
+
+
+def test_the_oldest_snakemake_drops_no_profile_of_ours(oldest):
+    oldest.rule("cat in > out")
+    oldest.write("mine/config.yaml", "cores: 1")
+    oldest.write("broken/config.yaml", "snakefile: missing")
+    oldest.call("snakemake", "--profile", "sandbox", "--profile=mine", *PROFILES[oldest.backend][2:])
+    assert oldest.unseal("out") == b"text"
+    planned = oldest.call("snakemake-tee", "plan", "--profile", "gramine-sgx", "--profile", "mine", ok=None)
+    assert b"gramine-sgx" in planned.stdout
+    # Other runs stay as that release would have them.
+    oldest.call("snakemake", "-n", "--profile", "broken", "--profile", "mine")
 
 
 def test_a_confidential_command_and_its_environment_equal_a_plain_runs(lab):

@@ -15,8 +15,8 @@ use tee_shell::Error;
 use crate::measured::{Measured, RAW};
 use crate::shell;
 
-/// Each new process is a copy of the runner at first, stacks included.
-const SHELL_STACK: usize = 1 << 20;
+/// Each new process is a copy of the runner at first, stacks included. The shell's limits fit in this.
+const SHELL_STACK: usize = 1280 << 10;
 
 pub fn run((Measured { owner, project, index, .. }, account): (Measured, Account)) -> Result<()> {
     let session = Session::begin(&owner, quote)?;
