@@ -155,6 +155,12 @@ class Chain:
     def is_own(self, version: str | None) -> bool:
         return self.moves.original(version) in self._current
 
+    def is_benchmark(self, name: str) -> bool:
+        """Snakemake writes it on the host, so no receipt names it, even inside a result."""
+        steps = (step for folder in folders_above(name) for step in self.declarers.get(folder, ()))
+        named = any(step.grant.definition.benchmark == name for step in steps)
+        return named and name not in self._named and not self.stamp(name) and not self.link_text(name)
+
     def is_log(self, name: str) -> bool:
         """Logs come from failed jobs too, and are no results. Raises if it is one that has been cut."""
         for was, step in self.origins(name):

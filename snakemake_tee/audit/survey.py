@@ -107,7 +107,9 @@ class Survey:
     def _files_at(self, place: str) -> list[str]:
         names = list(names_in(self._project.path(place), place))
         self._seen.update(names)
-        return [name for name in names if not self._is_snakemakes(name)]
+        benchmarks = dict.fromkeys(filter(self._chain.is_benchmark, names), "it is Snakemake's benchmark")
+        self.passed_over |= benchmarks
+        return [name for name in names if name not in benchmarks and not self._is_snakemakes(name)]
 
     def _is_snakemakes(self, name: str) -> bool:
         """The empty file that it adds to a folder, or makes for touch()."""
@@ -162,7 +164,11 @@ class Survey:
                 if name not in checked and not _is_marker(name) and chain.version(name):
                     self._check_file(name)
             elif not lies_in(name, declared) and chain.version(name):
-                self._check_file(name)
+                if chain.stamp(name) or _may_be_index(name, step):
+                    self._check_file(name)
+                else:
+                    # The job's own may have gone with its `shadow:`.
+                    self.passed_over[name] = "it is plain, and only has the name of a job's undeclared file"
 
     def _check_moved_folder(self, step: ArchivedStep, output: str, home: str) -> None:
         chain = self._chain
@@ -225,3 +231,12 @@ class Survey:
 
 def _is_marker(name: str) -> bool:
     return os.path.basename(name) == FOLDER_MARKER
+
+
+def _may_be_index(name: str, step: ArchivedStep) -> bool:
+    """Tools read such a file unasked, beside an output or an input."""
+    definition = step.grant.definition
+    stems = (
+        os.path.splitext(one.removesuffix(".gz"))[0] for one in (*definition.outputs, *definition.inputs)
+    )
+    return name.startswith(tuple(f"{stem}." for stem in stems))

@@ -73,6 +73,7 @@ class Job(NamedJob):
     """Files that join `by_products` only to be hidden, by its `shadow:`. It may not replace them."""
     stored: Mapping[str, str] = field(default_factory=dict)
     """For the local copy of each file of a storage plugin, its name in the Snakefile."""
+    benchmark: str | None = None
 
     def policy_name(self, name: str) -> str:
         return self.stored.get(name, name)

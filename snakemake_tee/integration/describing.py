@@ -73,6 +73,7 @@ def describe(project: Project, job: Any, as_pending: bool = False, early: bool =
         mem_mb=memory if isinstance(memory, int) else None,
         edmm=_edmm(job) if pending else None,
         attempt=job.attempt,
+        benchmark=project.name(job.benchmark) if job.benchmark else None,
     )
 
 

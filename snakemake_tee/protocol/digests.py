@@ -87,7 +87,7 @@ _JOB = _Form(
     "definition command config max_threads programs tools sealed public made_by upstream temporary",
     # The first two depend on which other files and jobs there are, and `tools` covers the third.
     without="folders may_read variables",
-    definition=_Form("rule wildcards inputs outputs logs released code params"),
+    definition=_Form("rule wildcards inputs outputs logs released code params", without="benchmark"),
     sealed=_Form("bound_to identity key_id size"),
     public=_Form("sha256 size"),
 )

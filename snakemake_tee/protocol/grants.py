@@ -5,9 +5,11 @@ from hashlib import sha256
 from typing import Literal, Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob, NamedJob
+from snakemake_tee.core.names import lies_in
 from snakemake_tee.protocol import dsse
 from snakemake_tee.protocol.messages import BrokerPlace, Evidence, Hex32, Message, Receipt
 
@@ -26,19 +28,27 @@ class Definition(Message, NamedJob):
     code: Hex32
     """Of the rule's unformatted command, or its script."""
     params: str
+    benchmark: str | None = None
+    """Snakemake's plain `benchmark:` file, if that lies inside an output."""
+
+    @model_serializer(mode="wrap")
+    def _as_earlier_releases_read_it(self, dump: SerializerFunctionWrapHandler) -> dict[str, object]:
+        return {name: value for name, value in dump(self).items() if value is not None}
 
     @classmethod
     def of(cls, spec: DescribedJob) -> Self:
         job = spec.job
+        outputs = [output.path for output in job.outputs if not output.log]
         return cls(
             rule=job.rule,
             wildcards=dict(job.wildcards),
             inputs=list(job.inputs),
-            outputs=[output.path for output in job.outputs if not output.log],
+            outputs=outputs,
             logs=job.logs,
             released=sorted(spec.released),
             code=sha256(spec.payload.source.encode()).hexdigest(),
             params=job.params_text,
+            benchmark=job.benchmark if job.benchmark and lies_in(job.benchmark, outputs) else None,
         )
 
     def difference(self, approved: "Definition") -> str | None:

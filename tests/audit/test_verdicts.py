@@ -271,3 +271,31 @@ def test_opening_one_result_reads_only_the_receipts_behind_it(done, monkeypatch)
     files = [done.project / "mid/a", done.project / "mid/a.bai"]
     assert not list(unverified(project, own_trust(project), files))
     assert read == [steps(done)[0] / "receipt.json"]
+
+
+def test_a_plain_file_in_the_place_of_an_undeclared_index_is_forged(done):
+    done.write("mid/a.bai", "index")
+    assert verdicts(done) == {FORGED}
+
+
+def test_snakemakes_own_and_public_jobs_plain_files_are_no_forgery(lab):
+    lab.seal("in", "text")
+    lab.write(
+        "Snakefile",
+        """
+        rule public:
+            output: "scratch"
+            shell: "echo public > scratch"
+        rule step:
+            input: "in"
+            output: directory("out")
+            benchmark: "out/times.tsv"
+            shadow: "minimal"
+            shell: "mkdir -p out; cp in out/x; f=scr; cp in ${{f}}atch"
+        """,
+    )
+    lab.run("step")
+    lab.run("public")
+    assert "Not checked: out/times.tsv" in lab.call("snakemake-tee", "verify").stderr
+    lab.write("out/planted.tsv", "text")
+    assert verdicts(lab) == {FORGED}
