@@ -27,6 +27,16 @@ class Output:
     ensure: Ensure | None = None
 
 
+@dataclass(frozen=True)
+class Shadow:
+    """`shadow:`. It holds only the rule's relative paths, which start at the job's folder."""
+
+    depth: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    """With the logs."""
+
+
 class NamedJob:
     """Whatever has a `rule` and `wildcards`."""
 
@@ -59,7 +69,7 @@ class Job(NamedJob):
     """Names its conda environment and modules, if they are in use."""
     features: frozenset[str] = frozenset()
     """What the rule uses that a backend may have to refuse, such as `run:`."""
-    shadow: str | None = None
+    shadow: Shadow | None = None
     pending: bool = True
     threads_requested: int | None = None
     threads: int = 1
@@ -69,8 +79,6 @@ class Job(NamedJob):
     attempt: int = 1
     by_products: frozenset[str] = frozenset()
     """What earlier runs of it left undeclared. It may replace these, and is not given them."""
-    shadowed: frozenset[str] = frozenset()
-    """Files that join `by_products` only to be hidden, by its `shadow:`. It may not replace them."""
     stored: Mapping[str, str] = field(default_factory=dict)
     """For the local copy of each file of a storage plugin, its name in the Snakefile."""
     benchmark: str | None = None

@@ -14,7 +14,7 @@ from snakemake.wrapper import get_script
 
 from snakemake_tee.backends.features import OTHER_SCRIPT, UNSENDABLE
 from snakemake_tee.core.errors import TeeError
-from snakemake_tee.core.jobs import UNDECIDED, Ensure, Job, Output
+from snakemake_tee.core.jobs import UNDECIDED, Ensure, Job, Output, Shadow
 from snakemake_tee.core.names import lies_in
 from snakemake_tee.core.project import Project
 from snakemake_tee.integration.foresight import attempt, is_pending, must_wait, tentatively
@@ -63,7 +63,7 @@ def describe(project: Project, job: Any, as_pending: bool = False, early: bool =
         params_text=values_text(project, list(job.params)) if pending else "[]",
         environment=_environment(job),
         features=frozenset(_features(job) if pending else ()),
-        shadow=job.rule.shadow_depth,
+        shadow=_shadow(job),
         stored={
             project.name(f): _stored_name(job, f) for f in (*job.input, *job.output, *job.log) if f.is_storage
         },
@@ -75,6 +75,14 @@ def describe(project: Project, job: Any, as_pending: bool = False, early: bool =
         attempt=job.attempt,
         benchmark=project.name(job.benchmark) if job.benchmark else None,
     )
+
+
+def _shadow(job: Any) -> Shadow | None:
+    def relative(*files: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(os.path.normpath(str(file)) for file in files if not os.path.isabs(file)))
+
+    depth = job.rule.shadow_depth
+    return Shadow(depth, relative(*job.input), relative(*job.output, *job.log)) if depth else None
 
 
 def _command(job: Any, early: bool) -> Any:

@@ -15,7 +15,6 @@ from snakemake_tee.core.names import lies_in
 from snakemake_tee.core.project import RECEIPT_FILE, Project
 from snakemake_tee.core.records import Record
 from snakemake_tee.core.sealed import is_sealed
-from snakemake_tee.planning import shadow
 from snakemake_tee.planning.discovery import INDEX_SUFFIXES, declared_files
 from snakemake_tee.protocol.messages import Receipt
 
@@ -42,7 +41,7 @@ def into_project(made: Products) -> None:
     names = [
         name
         for name in product_names(receipt)
-        if lies_in(name, declared) or is_kept_undeclared(project, spec.job, name)
+        if lies_in(name, declared) or is_kept_undeclared(spec.job, name)
     ]
     try:
         check_nothing_is_lost(project, spec, receipt, names)
@@ -61,10 +60,10 @@ def product_names(receipt: Receipt) -> list[str]:
     return sorted(names, key=lambda name: name.split("/"))
 
 
-def is_kept_undeclared(project: Project, job: Job, name: str) -> bool:
+def is_kept_undeclared(job: Job, name: str) -> bool:
     """Occlum knows no users, so Java takes `?` for the home folder, and leaves its caches there."""
     javas_home = os.path.normpath(f"{job.folder}/?")
-    return not lies_in(name, [javas_home]) and shadow.outlives(project, job, name)
+    return not lies_in(name, [javas_home])
 
 
 def check_nothing_is_lost(project: Project, spec: DescribedJob, receipt: Receipt, names: list[str]) -> None:
@@ -77,7 +76,7 @@ def check_nothing_is_lost(project: Project, spec: DescribedJob, receipt: Receipt
             continue
         if path.resolve() in inputs and not path.is_symlink():
             raise TeeError(f"{name}: the job changed this input", "Make the command work on a copy.")
-        replaceable = name in spec.job.by_products - spec.job.shadowed or name.endswith(INDEX_SUFFIXES)
+        replaceable = name in spec.job.by_products or name.endswith(INDEX_SUFFIXES)
         if not (replaceable and (is_sealed(path) or path.is_symlink())):
             raise TeeError(
                 f"{name}: the job changed this file, which is not one of its outputs",

@@ -10,9 +10,8 @@ from snakemake_tee.planning import discovery, shadow
 
 
 def specify(project: Project, policy: Policy, job: Job, payload: Payload, step: str) -> DescribedJob:
-    shadowed = frozenset(shadow.hidden_files(project, job, payload) - job.by_products)
-    job = replace(job, by_products=job.by_products | shadowed, shadowed=shadowed)
-    sealed, public = discovery.inputs_of(project, job)
+    unused = job.by_products | shadow.hidden_files(project, job, payload)
+    sealed, public = discovery.inputs_of(project, replace(job, by_products=unused))
     for name in job.stored.keys() & public:
         if policy.expects_sealed(job.stored[name]) and project.path(name).is_file():
             raise TeeError(

@@ -66,6 +66,8 @@ def write(
         "batch_id": batch_id.hex(),
         "batch_key": owner.batch_key(batch_id).hex(),
     }
+    if spec.job.shadow:
+        ticket["shadow"] = asdict(spec.job.shadow)
     recipient = X25519PublicKey.from_public_bytes(bytes.fromhex(evidence.encryption_key))
     encrypted = SUITE.encrypt(native.encode(ticket), recipient, info=evidence.report_data)
     return dsse.sign(TICKET_TYPE, encrypted, owner.signing_key)

@@ -11,6 +11,7 @@ mod job_folder;
 mod lines;
 mod receipt;
 mod session;
+mod shadow;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 mod ticket;
@@ -19,4 +20,5 @@ pub use commit::{Committed, Content, Ending, Product, commit};
 pub use fault::{At, Fault, Kind, Result};
 pub use job_folder::JobFolder;
 pub use session::{Session, Transport, open_ticket};
+pub use shadow::Shadow;
 pub use ticket::{Output, SealedInput, Ticket};

@@ -12,7 +12,7 @@ use tee_format::{Identity, Key, KeyId, RawHeader, SealedFile, Secret, wiping_sta
 use zeroize::{Zeroize, ZeroizeOnDrop};
 
 use crate::ensure::Ensure;
-use crate::{At, Fault, Kind, Result};
+use crate::{At, Fault, Kind, Result, Shadow};
 
 /// Paths are relative to the project, or absolute.
 #[derive(Deserialize)]
@@ -26,6 +26,8 @@ pub struct Ticket {
     pub folder: String,
     /// Texts to write, relative to `folder`, before the command starts. They are not kept.
     pub scripts: BTreeMap<String, String>,
+    #[serde(default)]
+    pub shadow: Option<Shadow>,
     pub inputs: Vec<SealedInput>,
     pub outputs: Vec<Output>,
     /// Where the command's standard output and error are kept.
@@ -75,6 +77,7 @@ impl Drop for Ticket {
             console,
             staging,
             batch_id,
+            shadow: _,
             inputs: _,
             outputs: _,
             batch_key: _,

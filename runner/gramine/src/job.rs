@@ -47,6 +47,10 @@ pub fn run((Measured { owner, project, index, .. }, account): (Measured, Account
 
     let mut ending = Ending { exit_status: ended.status, fault: ended.fault };
     ending.fault = stopped.try_recv().ok().or(ending.fault);
+    // A shell that was killed has left its logs in the shadow folder.
+    for (made, place) in ticket.shadow.iter().flat_map(|shadow| shadow.moves(&cwd)) {
+        kernel.try_moving(&made, &place);
+    }
     let made = kernel.made(&kept, |path| dropped.iter().any(|other| other == path));
     let console =
         kernel.console().map(|content| Product { name: ticket.console.clone(), content, attributes: None });
@@ -75,11 +79,20 @@ fn quote(report_data: &[u8]) -> Result<Option<Vec<u8>>> {
 fn start_command(ticket: &Ticket, cwd: PathBuf) -> io::Result<Receiver<Fault>> {
     let environment = ticket.environment.iter().map(|(name, value)| (name.into(), value.into())).collect();
     let (command, (errors, stopped)) = (ticket.command.clone(), channel());
+    let (shadow, scripts) = (ticket.shadow.clone(), ticket.scripts.clone());
     thread::Builder::new().stack_size(SHELL_STACK).spawn(move || {
-        tee_layer::as_first_process(|| {
-            shell::run(&command, environment, cwd).unwrap_or_else(|error| {
+        let run = |start| {
+            shell::run(&command, environment, start).unwrap_or_else(|error| {
                 _ = errors.send(shell_fault(&error));
                 shell::fail(&error)
+            })
+        };
+        tee_layer::as_first_process(|| {
+            let Some(shadow) = shadow else { return run(cwd) };
+            let status = shadow.enter(&cwd, &scripts).map(run);
+            status.and_then(|status| shadow.leave(&cwd).map(|()| status)).unwrap_or_else(|fault| {
+                _ = errors.send(fault);
+                1
             })
         });
         // Gramine crashes if a thread's stack goes away while another forks.

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
@@ -21,7 +21,7 @@ use nix::time::clock_getcpuclockid;
 use nix::unistd::{Pid, syncfs};
 use procfs::WithCurrentSystemInfo;
 use serde::{Deserialize, Serialize};
-use tee_enclave::{Result, Transport};
+use tee_enclave::{Result, Shadow, Transport};
 
 use crate::During;
 
@@ -43,12 +43,16 @@ pub struct Order {
     pub environment: BTreeMap<String, String>,
     pub scripts: BTreeMap<String, String>,
     pub folder: PathBuf,
+    pub shadow: Option<Shadow>,
+    /// Whether to wait until the folder's file system has all that the job wrote.
+    pub flush: bool,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Default, Deserialize, Serialize)]
 pub struct Report {
     pub exit_status: i32,
     pub left_stragglers: bool,
+    pub shadow_failure: Option<String>,
     pub usage: Usage,
 }
 
@@ -68,12 +72,23 @@ pub fn run() -> Result<()> {
     Transport::send(&"ready")?;
     let order: Order = Transport::receive()?;
     let folder = File::open(&order.folder)?;
-    let child = shell_command(order)?.spawn().during("start the shell")?.id();
-    let report = watch(Pid::from_raw(child as i32), STRAGGLER_PATIENCE, false)?;
-    // Push out what mapped files still hold. The mount answers in order, so its reply comes after that.
-    // A failed write needs no report from here: the mount has noted it.
-    _ = syncfs(&folder);
-    fstatvfs(&folder).during("flush the job's files")?;
+    write_scripts(&order).during("write the job's scripts")?;
+    let entered = order.shadow.as_ref().map(|shadow| shadow.enter(&order.folder, &order.scripts));
+    let report = match entered.unwrap_or(Ok(order.folder.clone())) {
+        Ok(start) => {
+            let child = shell_command(&order, &start)?.spawn().during("start the shell")?.id();
+            let report = watch(Pid::from_raw(child as i32), STRAGGLER_PATIENCE, false)?;
+            let failure = order.shadow.as_ref().and_then(|shadow| shadow.leave(&order.folder).err());
+            Report { shadow_failure: failure.map(|fault| fault.to_string()), ..report }
+        }
+        Err(fault) => Report { exit_status: 1, shadow_failure: Some(fault.to_string()), ..Report::default() },
+    };
+    if order.flush {
+        // Push out what mapped files still hold. The mount answers in order, so its reply comes after that.
+        // A failed write needs no report from here: the mount has noted it.
+        _ = syncfs(&folder);
+        fstatvfs(&folder).during("flush the job's files")?;
+    }
     Transport::send(&report)
 }
 
@@ -86,12 +101,16 @@ pub fn measure(mut command: impl Iterator<Item = OsString>) -> Result<()> {
     Transport::send(&watch(Pid::from_raw(child as i32), Duration::ZERO, true)?)
 }
 
-fn shell_command(order: Order) -> io::Result<Command> {
+fn write_scripts(order: &Order) -> io::Result<()> {
     for (path, text) in &order.scripts {
         let path = order.folder.join(path);
         fs::create_dir_all(path.parent().unwrap_or(&order.folder))?;
         fs::write(path, text)?;
     }
+    Ok(())
+}
+
+fn shell_command(order: &Order, start: &Path) -> io::Result<Command> {
     let mut shell = Command::new(&order.shell);
     if order.command.len() > LONGEST_ARGUMENT {
         let path = "/dev/shm/command.sh";
@@ -101,7 +120,7 @@ fn shell_command(order: Order) -> io::Result<Command> {
         shell.args(["-c", &order.command]);
     }
     let console = io::stderr().as_fd().try_clone_to_owned()?;
-    shell.current_dir(order.folder).env_clear().envs(order.environment).stdin(Stdio::null()).stdout(console);
+    shell.current_dir(start).env_clear().envs(&order.environment).stdin(Stdio::null()).stdout(console);
     Ok(shell)
 }
 
@@ -153,7 +172,7 @@ fn watch(child: Pid, patience: Duration, unaccounted: bool) -> Result<Report> {
         ..sampler.usage
     };
     // `wait` cannot describe a death by a real-time signal.
-    Ok(Report { exit_status: exit_status.unwrap_or(255), left_stragglers, usage })
+    Ok(Report { exit_status: exit_status.unwrap_or(255), left_stragglers, shadow_failure: None, usage })
 }
 
 struct Sampler {

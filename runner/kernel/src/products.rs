@@ -21,17 +21,23 @@ pub struct Made {
     pub attributes: (u32, SystemTime),
 }
 
+fn absolute(path: &Path) -> At<'_> {
+    At { pid: FIRST_PID, folder: AT_FDCWD, path: path.as_os_str().as_bytes() }
+}
+
 impl Kernel {
     pub fn console(&mut self) -> Result<Content> {
         self.shelf.finish(&self.console)
     }
 
+    /// Renames whatever is at `from`, as far as the job could have.
+    pub fn try_moving(&self, from: &Path, to: &Path) {
+        _ = self.rename(absolute(from), absolute(to), 0);
+    }
+
     /// All that is new or changed at or under `roots`, without what is `excluded` or lies under that.
     pub fn made(&mut self, roots: &[PathBuf], excluded: impl Fn(&Path) -> bool) -> Vec<Made> {
-        let find = |root: &PathBuf| {
-            let at = At { pid: FIRST_PID, folder: AT_FDCWD, path: root.as_os_str().as_bytes() };
-            Some((root.clone(), self.locate(at, false).ok()?.inode?))
-        };
+        let find = |root: &PathBuf| Some((root.clone(), self.locate(absolute(root), false).ok()?.inode?));
         let (mut unseen, mut found): (Vec<_>, _) = (roots.iter().filter_map(find).collect(), BTreeMap::new());
         while let Some((path, inode)) = unseen.pop() {
             if let Node::Folder(folder) = &inode.node {

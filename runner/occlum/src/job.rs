@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -26,8 +26,11 @@ pub fn run(image: Image) -> Result<()> {
     let ticket = &session.ticket;
     let staging = Staging::deserialize(&ticket.staging).ok().filter(|staging| staging.image == image.sha256);
     let staging = staging.ok_or(Fault::new(Kind::Message, "the ticket is for another image"))?;
-    let cwd = staging.project.join(&ticket.folder).components().collect();
+    let folder: PathBuf = staging.project.join(&ticket.folder).components().collect();
     let scratch = Scratch::new(staging, ticket).map_err(|fault| full_disk().unwrap_or(fault))?;
+    let cwd =
+        ticket.shadow.as_ref().map_or(Ok(folder.clone()), |shadow| shadow.enter(&folder, &ticket.scripts));
+    let cwd = cwd.map_err(|fault| full_disk().unwrap_or(fault))?;
     libos::limit_thread_stacks()?;
 
     let console_path = Path::new(PRIVATE).join("console");
@@ -51,6 +54,7 @@ pub fn run(image: Image) -> Result<()> {
         shell_fault(error)
     });
     let stopped = stopped.or_else(|| wait_for_stragglers().err());
+    let stopped = stopped.or(ticket.shadow.as_ref().and_then(|shadow| shadow.leave(&folder).err()));
     let mut ending = Ending { exit_status, fault: full_disk().or_else(marked_failure).or(stopped) };
     let mut products = scratch.products().unwrap_or_else(|fault| {
         ending.fault.get_or_insert(fault);

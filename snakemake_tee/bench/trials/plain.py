@@ -2,11 +2,11 @@
 
 import json
 import os
-import shlex
 import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any
 
@@ -80,6 +80,7 @@ def _view(project: Project, spec: DescribedJob, scratch: Path) -> tuple[dict[Out
         *(path.parent for path in outermost),
         *({project.path(name).parent for name in job.inputs} - {Path("/")}),
         *((folder / script).parent for script in payload.scripts),
+        *([folder / ".snakemake/shadow"] if job.shadow else []),
     ]
     software = [sys.prefix, payload.prefix, *payload.sources, *payload.environment.get("PATH", "").split(":")]
     mirrors = Mirrors(writable, scratch)
@@ -97,14 +98,16 @@ def _view(project: Project, spec: DescribedJob, scratch: Path) -> tuple[dict[Out
 
 
 def _order(project: Project, spec: DescribedJob) -> dict[str, object]:
-    """The supervisor flushes the file system of `folder`, which a plain run would not wait for."""
-    payload, folder = spec.payload, project.path(spec.job.folder)
+    payload, shadow = spec.payload, spec.job.shadow
     return {
         "shell": payload.shell,
-        "command": f"cd {shlex.quote(str(folder))} || exit; {payload.command}",
+        "command": payload.command,
         "environment": payload.environment,
-        "scripts": {str(folder / name): text for name, text in payload.scripts.items()},
-        "folder": "/dev",
+        "scripts": payload.scripts,
+        "folder": project.path(spec.job.folder),
+        "shadow": shadow and asdict(shadow),
+        # A plain run would not wait for that.
+        "flush": False,
     }
 
 
@@ -118,6 +121,8 @@ def _supervise(command: Sequence[str | Path], order: object, console: IO[bytes])
 def _failure(report: Any, missing: Sequence[str]) -> str | None:
     if not report:
         return "the command could not be started"
+    if report["shadow_failure"]:
+        return f"in the shadow folder, {report['shadow_failure']}"
     if report["exit_status"]:
         return f"the command ended with exit status {report['exit_status']}"
     if report["left_stragglers"]:

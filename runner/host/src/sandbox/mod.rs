@@ -91,8 +91,10 @@ pub fn run(launch: Launch) -> Result<()> {
             format!("the command left a process behind, which was idle for {idle} s"),
         )
     });
-    let ending =
-        Ending { exit_status: Some(report.exit_status), fault: fault.or(console.err()).or(stragglers) };
+    let shadow =
+        report.shadow_failure.map(|cause| Fault::new(Kind::Io, format!("in the shadow folder, {cause}")));
+    let fault = fault.or(console.err()).or(shadow).or(stragglers);
+    let ending = Ending { exit_status: Some(report.exit_status), fault };
     let committed = commit(ticket, &folder, &products, ending);
     session.finish(&committed)
 }
@@ -149,6 +151,8 @@ fn execute(
         environment: ticket.environment.clone(),
         scripts: ticket.scripts.clone(),
         folder: project.join(&ticket.folder).components().collect(),
+        shadow: ticket.shadow.clone(),
+        flush: true,
     };
     orders.write_all(format!("{}\n", json!(order)).as_bytes())?;
     let report = reports.next().and_then(|line| serde_json::from_str(&line.ok()?).ok());
