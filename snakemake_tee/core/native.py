@@ -6,6 +6,7 @@ import signal
 import subprocess
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import islice
 from typing import IO, Any
 
@@ -108,9 +109,13 @@ def ask(verb: str, request: object, subject: object = None) -> Any:
 
 def ask_about_each(verb: str, requests: Sequence[object]) -> list[Any]:
     """For a verb that takes a list, and answers with one."""
-    return [
-        answer for at in range(0, len(requests), _BATCH) for answer in ask(verb, requests[at : at + _BATCH])
-    ]
+    if len(requests) <= _BATCH:
+        return list(ask(verb, requests)) if requests else []
+    from concurrent.futures import ThreadPoolExecutor
+
+    batches = (requests[at : at + _BATCH] for at in range(0, len(requests), _BATCH))
+    with ThreadPoolExecutor(2) as pool:
+        return [answer for answers in pool.map(partial(ask, verb), batches) for answer in answers]
 
 
 def work_through(

@@ -19,6 +19,7 @@ from snakemake_tee.core.errors import TeeError, from_fault
 from snakemake_tee.core.sealed import PARTIAL_SUFFIX, names_in
 
 _FOLDER_SUFFIX = f".folder{PARTIAL_SUFFIX}"
+_TINY = 64 << 10
 
 
 @dataclass(slots=True, eq=False)
@@ -42,7 +43,13 @@ class Transfer:
         """For the Rust code."""
         folder, _, name = self.target.real.rpartition("/")
         partial = f"{folder}/{atomic.partial_name(name)}"
-        return {"target": self.target.real, "partial": partial, "keep_time": keep_time}
+        any_order = bool(keep_time and self.source.status and self.source.status.st_size <= _TINY)
+        return {
+            "target": self.target.real,
+            "partial": partial,
+            "keep_time": keep_time,
+            "any_order": any_order,
+        }
 
     def failure(self, kind: str, details: Any) -> TeeError:
         if kind == "changed":

@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::mem;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::libc::O_NOFOLLOW;
@@ -13,6 +14,9 @@ use tee_enclave::{At, Fault, Result, Transport};
 use tee_format::unseal_stream;
 
 use crate::files::{Binding, Opening, Progress, seal_into, threads_for, unseal_into};
+
+const MOST_THREADS: usize = 4;
+const FEWEST_A_THREAD: usize = 64;
 
 /// The inode, size, and times of modification and change: if they are the same, so is the content.
 type State = [i128; 4];
@@ -24,6 +28,8 @@ pub struct Destination {
     partial: PathBuf,
     /// Whether it gets its source's modification time.
     keep_time: bool,
+    /// It is small, and its time does not depend on when it is written.
+    any_order: bool,
 }
 
 #[derive(Deserialize)]
@@ -60,11 +66,40 @@ impl<E: Into<Fault>> From<E> for Outcome {
 type Attempt<T = Outcome> = std::result::Result<T, Outcome>;
 
 pub fn seal(files: Vec<Sealing>) -> Result<()> {
-    answer_until_failure(files.iter().map(seal_one))
+    answer_until_failure(attempts(&files, |file| file.destination.any_order, &seal_one))
 }
 
 pub fn unseal(files: Vec<(Opening, Destination)>) -> Result<()> {
-    answer_until_failure(files.iter().map(|(source, destination)| unseal_one(source, destination)))
+    answer_until_failure(attempts(&files, |file| file.1.any_order, &|file| unseal_one(&file.0, &file.1)))
+}
+
+/// In the files' order. Those that allow it are worked on side by side.
+fn attempts<'a, T: Sync>(
+    files: &'a [T],
+    any_order: fn(&T) -> bool,
+    work: &'a (impl Fn(&T) -> Attempt + Sync),
+) -> impl Iterator<Item = Attempt> + 'a {
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let until_failure = move |part: &[T]| {
+        let mut done: Vec<Attempt> = Vec::new();
+        for file in part {
+            if done.last().is_none_or(Attempt::is_ok) {
+                done.push(work(file));
+            }
+        }
+        done
+    };
+    files.chunk_by(move |one, next| any_order(one) && any_order(next)).flat_map(move |run| {
+        // Neighbours share a folder, which only one thread can change at a time.
+        let mut parts = run.chunks(run.len().div_ceil(threads).max(FEWEST_A_THREAD));
+        let own = parts.next().unwrap_or_default();
+        thread::scope(|scope| {
+            let others: Vec<_> = parts.map(|part| scope.spawn(move || until_failure(part))).collect();
+            let mut done = until_failure(own);
+            done.extend(others.into_iter().flat_map(|other| other.join().expect("a panic aborts")));
+            done
+        })
+    })
 }
 
 /// Answers are sent in lots, since waking their reader costs as much as a small file does.
