@@ -82,6 +82,8 @@ class Job(NamedJob):
     stored: Mapping[str, str] = field(default_factory=dict)
     """For the local copy of each file of a storage plugin, its name in the Snakefile."""
     benchmark: str | None = None
+    scratch: tuple[str, ...] = ()
+    """The paths outside the project that its params give it for temporary files."""
 
     def policy_name(self, name: str) -> str:
         return self.stored.get(name, name)

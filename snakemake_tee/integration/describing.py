@@ -13,6 +13,7 @@ from snakemake.sourcecache import SourceFile
 from snakemake.wrapper import get_script
 
 from snakemake_tee.backends.features import OTHER_SCRIPT, UNSENDABLE
+from snakemake_tee.backends.scratch import scratch_paths
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import UNDECIDED, Ensure, Job, Output, Shadow
 from snakemake_tee.core.names import lies_in
@@ -73,6 +74,7 @@ def describe(project: Project, job: Any, as_pending: bool = False, early: bool =
         mem_mb=memory if isinstance(memory, int) else None,
         edmm=_edmm(job) if pending else None,
         attempt=job.attempt,
+        scratch=_scratch(project, job) if pending else (),
         benchmark=project.name(job.benchmark) if job.benchmark else None,
     )
 
@@ -88,6 +90,11 @@ def _shadow(job: Any) -> Shadow | None:
 def _command(job: Any, early: bool) -> Any:
     """An undecided value does not suit a field such as `{params.ratio:.2f}`."""
     return (attempt(lambda: job.shellcmd) or UNDECIDED) if early and job.is_shell else job.shellcmd
+
+
+def _scratch(project: Project, job: Any) -> tuple[str, ...]:
+    params = ((name or "", text) for name, value in job.params._allitems() for text in _strings(value))
+    return tuple(path for path in dict.fromkeys(scratch_paths(params)) if os.path.isabs(project.name(path)))
 
 
 def _stored_name(job: Any, file: Any) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ class Products:
     """Its evidence, grant and signed receipt."""
     receipt: Receipt
     staged: Staged
+    folder_modes: Mapping[str, int]
 
 
 def into_project(made: Products) -> None:
@@ -47,11 +49,11 @@ def into_project(made: Products) -> None:
         check_nothing_is_lost(project, spec, receipt, names)
     except TeeError:
         logs = {spec.console, *record.logs} - spec.released
-        place(project, receipt, made.staged, [name for name in names if name in logs])
+        place(made, [name for name in names if name in logs])
         raise
     undeclared = (name for name in names if not lies_in(name, declared))
     record.by_products = [name for name in undeclared if not project.path(name).is_dir()]
-    place(project, receipt, made.staged, names)
+    place(made, names)
 
 
 def product_names(receipt: Receipt) -> list[str]:
@@ -84,8 +86,9 @@ def check_nothing_is_lost(project: Project, spec: DescribedJob, receipt: Receipt
             )
 
 
-def place(project: Project, receipt: Receipt, staged: Staged, names: list[str]) -> None:
+def place(made: Products, names: list[str]) -> None:
     """Nothing appears until all has been brought beside its place, and a new folder appears whole."""
+    project, receipt, staged = made.project, made.receipt, made.staged
     assembled: dict[PurePath, Path] = {}
     with ExitStack() as appearing:
         for name in names:
@@ -101,6 +104,9 @@ def place(project: Project, receipt: Receipt, staged: Staged, names: list[str]) 
 
             if is_folder:
                 target.mkdir()
+                if (mode := made.folder_modes.get(name)) is not None:
+                    # It has yet to be filled.
+                    target.chmod(mode | stat.S_IRWXU | target.stat().st_mode & stat.S_ISGID)
                 assembled[PurePath(name)] = target
             elif name in staged:
                 _move(staged[name], target)

@@ -91,7 +91,8 @@ class Step:
         failure = None if receipt.succeeded else self._failure(receipt, staged)
         try:
             archive = {"evidence": heard["evidence"], "grant": heard["grant"], "receipt": heard["receipt"]}
-            self._deliver(Products(self._project, self._spec, record, archive, receipt, staged))
+            modes = heard.get("folder_modes", {})
+            self._deliver(Products(self._project, self._spec, record, archive, receipt, staged, modes))
         except OSError:
             if not failure:
                 raise

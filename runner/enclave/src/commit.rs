@@ -63,6 +63,7 @@ pub struct Committed {
     pub(crate) ending: Ending,
     pub(crate) products: BTreeMap<String, Form>,
     pub(crate) staged: BTreeMap<String, Staged>,
+    pub(crate) folder_modes: BTreeMap<String, u32>,
 }
 
 /// After a failure, only the logs and the console are kept. Plaintext is released last of all.
@@ -91,7 +92,12 @@ pub fn commit(ticket: &Ticket, folder: &JobFolder, products: &[Product], mut end
         }
     }
 
-    let mut committed = Committed { ending, products: BTreeMap::new(), staged: BTreeMap::new() };
+    let mut committed = Committed {
+        ending,
+        products: BTreeMap::new(),
+        staged: BTreeMap::new(),
+        folder_modes: BTreeMap::new(),
+    };
     for (product, (form, location)) in done {
         if committed.ending.succeeded() || is_log(product) && !matches!(form, Form::Released { .. }) {
             let (mode, modified) = product.attributes.unzip();
@@ -99,6 +105,8 @@ pub fn commit(ticket: &Ticket, folder: &JobFolder, products: &[Product], mut end
             if let Some(location) = location {
                 let staged = Staged { location, mode, modified: modified.map(|time| time.as_secs_f64()) };
                 committed.staged.insert(product.name.clone(), staged);
+            } else if let (Form::Folder, Some(mode)) = (&form, mode) {
+                committed.folder_modes.insert(product.name.clone(), mode);
             }
             committed.products.insert(product.name.clone(), form);
         }

@@ -123,7 +123,9 @@ impl Session {
         let receipt = self
             .signing_key
             .with_pair(|pair| Envelope::sign(receipt::PAYLOAD_TYPE, statement.as_bytes(), pair));
-        Transport::send(&json!({ "receipt": receipt, "staged": committed.staged }))
+        Transport::send(
+            &json!({ "receipt": receipt, "staged": committed.staged, "folder_modes": committed.folder_modes }),
+        )
     }
 }
 

@@ -6,13 +6,14 @@ The runner's kernel builds the job's whole file system from it. `runner/kernel/s
 import json
 from collections.abc import Iterator, Mapping
 from hashlib import sha256
-from os.path import basename, dirname, join, normpath
+from os.path import basename, dirname, isdir, join, normpath
 from typing import Any
 
 from snakemake_tee.backends.gramine import blocks
 from snakemake_tee.backends.libos.files import LOADER
 from snakemake_tee.backends.libos.model import SHELL_PATHS, EnclaveJob, check_tools_hide_nothing
 from snakemake_tee.backends.model import Surroundings
+from snakemake_tee.backends.scratch import extra_areas
 from snakemake_tee.core.names import within
 from snakemake_tee.core.sealed import OWN_FOLDERS
 from snakemake_tee.core.tools import ToolFile
@@ -36,6 +37,8 @@ def index_of(job: EnclaveJob, sealed: Mapping[str, InputFacts], around: Surround
     areas = dict.fromkeys((*_SCRATCH, inside(spec.payload.environment.get("TMPDIR", "/tmp"))), False)
     areas |= {folder: True for folder in map(dirname, outputs) if not within(folder, [project])}
     areas[project] = True
+    # Only the node can tell which folders it has.
+    areas |= extra_areas(spec, project, areas, isdir if around.others is None else lambda _: None)
     folders = [inside(name) for name in spec.public_inputs if name not in job.public]
 
     files = [_entry(file) for file in _tool_files(job)]

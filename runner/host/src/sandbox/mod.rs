@@ -32,6 +32,9 @@ pub struct Launch {
     isolate: Vec<String>,
     /// Folders that the job may write, and whose contents are not kept.
     scratch: Vec<PathBuf>,
+    /// Others that it may write, where what it leaves is kept as in the project.
+    #[serde(default)]
+    kept: Vec<PathBuf>,
     /// Folders of programs, shown directly and read-only.
     software: Vec<PathBuf>,
     /// Folders that the job must not see.

@@ -38,6 +38,7 @@ impl Places {
         for folder in paths.map(|path| parent(path.as_ref())) {
             names.insert(real(&folder)?, Some(folder));
         }
+        names.extend(launch.kept.iter().map(|folder| (folder.clone(), Some(folder.clone()))));
         names.extend(launch.scratch.iter().map(|folder| (folder.clone(), None)));
         names.insert(launch.project.clone(), Some(PathBuf::new()));
 

@@ -45,7 +45,8 @@ impl Staging {
 
         let outputs = ticket.outputs.iter().map(|output| launch.project.join(&output.path));
         let parents = outputs.filter_map(|path| path.parent().map(Path::to_owned));
-        let others = launch.scratch.iter().chain(&launch.software).chain(&launch.hidden).cloned();
+        let others =
+            launch.scratch.iter().chain(&launch.kept).chain(&launch.software).chain(&launch.hidden).cloned();
         for folder in parents.chain(others).chain([launch.project.join(&ticket.folder)]) {
             staging.mirror(&folder).at(&folder)?;
         }

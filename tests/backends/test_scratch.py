@@ -1,0 +1,99 @@
+"""A job can write its home folder and the scratch paths in its params, in private."""
+
+import tempfile
+from pathlib import Path
+
+import pytest
+from lab import is_sealed
+
+from snakemake_tee.backends.scratch import scratch_paths
+
+
+@pytest.fixture
+def elsewhere():
+    """A folder outside /tmp, which every job can write anyway."""
+    with tempfile.TemporaryDirectory(dir=Path.home(), prefix=".snakemake-tee-test-") as name:
+        yield Path(name).resolve()
+
+
+def files_in(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_home_folder_is_writable_and_nothing_stays(any_lab, elsewhere):
+    lab = any_lab
+    lab.env["HOME"] = str(elsewhere)
+    lab.write("refs/genome", "public\n", elsewhere)
+    lab.write(".cache/old", "old\n", elsewhere)
+    lab.seal("in", "secret\n")
+    command = "mkdir -p ~/.cache/tool ~/.tool; cp in ~/.cache/tool/a; cp in ~/.tool/b; cp in ~/c; "
+    lab.rule(command + f"cat ~/.cache/tool/a ~/.tool/b ~/c {elsewhere}/refs/genome > out")
+    lab.run()
+    assert lab.unseal("out") == b"secret\n" * 3 + b"public\n"
+    assert files_in(elsewhere) == {"refs/genome", ".cache/old"}
+
+
+def test_a_project_and_undeclared_files_in_the_home_folder_stay_as_they_were(sandbox_lab, elsewhere):
+    lab = sandbox_lab
+    lab.env["HOME"] = str(elsewhere)
+    lab.write("work/library/module", "module\n", elsewhere)
+    lab.write(".toolrc", "settings\n", elsewhere)
+    (elsewhere / "dangling").symlink_to("nowhere")
+    lab.call("mv", lab.project, elsewhere / "work/project", cwd=lab.root)
+    lab.project = elsewhere / "work/project"
+    lab.seal("in", "secret\n")
+    lab.rule("cd ~/work; cat project/in ../.toolrc */module | tee ../.new > project/out; touch project/extra")
+    lab.run()
+    assert lab.unseal("out") == b"secret\nsettings\nmodule\n"
+    assert lab.files() == {"in", "out", "extra"} and not (elsewhere / ".new").exists()
+
+
+def test_scratch_paths_in_params_are_writable_and_no_plaintext_stays(any_lab, elsewhere):
+    lab = any_lab
+    (elsewhere / "there").mkdir()
+    (elsewhere / "jobs").mkdir()
+    lab.seal("in", "secret\n")
+    lab.rule(
+        "cp in {params.tmp}/a; mkdir -p {params.scratch}; cp in {params.scratch}/b; "
+        "cp in {params.scratch}.left; cat {params.tmp}/a {params.scratch}/b > out; rm -r {params.scratch}",
+        extra=f"params: tmp='{elsewhere}/there', scratch='{elsewhere}/jobs/s1/sort'",
+    )
+    lab.run()
+    assert lab.unseal("out") == b"secret\n" * 2
+    assert files_in(elsewhere) == {"jobs/s1/sort.left"} and is_sealed(elsewhere / "jobs/s1/sort.left")
+    lab.tee("verify")
+
+
+def test_another_path_in_params_is_not_silently_discarded(any_lab, elsewhere):
+    any_lab.seal("in", "secret\n")
+    any_lab.rule("cp in {params.results}/a; cp in out", extra=f"params: results='{elsewhere}'")
+    any_lab.fail()
+    assert not files_in(elsewhere)
+
+
+def test_what_counts_as_scratch():
+    params = {
+        "tmpdir": "/data/me/",
+        "extra": "--temp-dir /fast/a -Djava.io.tmpdir=/fast/b -T '/fast/s1.tmp' --ref /scratch/me/ref.fa",
+        "folder": "/local/Scratch",
+        "template": "/share/page.html",
+        "results": "/scratch/me/results",
+        "temp": "relative/tmp",
+    }
+    assert list(scratch_paths(params.items())) == [
+        "/data/me",
+        "/fast/a",
+        "/fast/b",
+        "/fast/s1.tmp",
+        "/local/Scratch",
+    ]
+
+
+def test_a_new_folder_keeps_its_mode(any_lab):
+    any_lab.seal("in", "secret\n")
+    any_lab.write(
+        "Snakefile",
+        "rule a:\n input: 'in'\n output: directory('d')\n shell: 'mkdir -m 750 d; mkdir -m 700 d/e'",
+    )
+    any_lab.run()
+    assert [(any_lab.project / name).stat().st_mode & 0o777 for name in ("d", "d/e")] == [0o750, 0o700]
