@@ -13,6 +13,7 @@ from snakemake_tee.toolset.activation import which
 from snakemake_tee.toolset.cache import hashes_of
 from snakemake_tee.toolset.commands import Analysis, analyse
 from snakemake_tee.toolset.finder import Needs
+from snakemake_tee.toolset.functions import named_functions
 from snakemake_tee.toolset.scripts import commands_in_python, commands_in_quotes, commands_passed_on
 
 _COMMAND = "its command"
@@ -55,6 +56,9 @@ def needs_of(rule: str, payload: Payload, folder: Path, shell: Shell = Shell.HOS
                 "Use the sandbox profile for this rule, or port the script.",
             )
 
+    functions = named_functions(payload)
+    if shell is not Shell.OWN:
+        texts |= {f"the function {name}": f"{name} {body}" for name, body in functions.items()}
     analyses: dict[str, Analysis] = {}
     while len(analyses) < len(texts):
         source = next(source for source in texts if source not in analyses)
@@ -63,9 +67,12 @@ def needs_of(rule: str, payload: Payload, folder: Path, shell: Shell = Shell.HOS
             if os.path.isfile(folder / name) and not is_sealed(folder / name):
                 texts.setdefault(name, (folder / name).read_text())
     refused = [error for source, found in analyses.items() for error in refusals(rule, found, source)]
-    needs_real_shell = bool(refused)
+    needs_real_shell = bool(refused or functions)
     if shell is not Shell.OWN:
         refused.clear()
+    elif called := [name for found in analyses.values() for name in found.commands if name in functions]:
+        cause = f"rule {rule} calls the exported shell function {called[0]}, which this enclave's shell lacks"
+        refused.append(TeeError(cause, "Define it in the command, or with `shell.prefix`."))
     if any("/dev/tty" in text for text in (*texts.values(), *python, *r_scripts)):
         refused.append(
             TeeError(f"rule {rule} uses /dev/tty, which is the host's terminal", "Use standard error.")
@@ -83,7 +90,9 @@ def needs_of(rule: str, payload: Payload, folder: Path, shell: Shell = Shell.HOS
         optional += (name for text in texts.values() for name in commands_passed_on(text, needs_real_shell))
     modules = [file.read_text(errors="replace") for file in python_modules(payload)] if python else []
     text = "\n".join([*texts.values(), *python, *r_scripts, *modules])
-    return Needs(command.commands, tuple(dict.fromkeys(optional)), text, bool(python), needs_real_shell)
+    required = tuple(name for name in command.commands if name not in functions)
+    optional += functions
+    return Needs(required, tuple(dict.fromkeys(optional)), text, bool(python), needs_real_shell)
 
 
 def programs_only(needs: Needs, environment: Mapping[str, str], folder: Path) -> ToolSet:

@@ -84,6 +84,22 @@ def test_a_run_rule_sees_other_rules_as_a_plain_one_does(both):
     assert b"{s}.bam {s}.bai\n" in same_as_plain(both)["facts"]
 
 
+def test_exported_functions_and_a_prefix_work_as_in_a_plain_run(both):
+    both.env["BASH_FUNC_sort%%"] = '() { command sort "$@" | backwards\n}'
+    both.env["BASH_FUNC_backwards%%"] = "() { tac\n}"
+    both.write(
+        "Snakefile",
+        """
+        shell.prefix("set -euo pipefail; title() {{ echo sorted; }}; ")
+        rule step:
+            input: "in"
+            output: "out/a"
+            shell: "(title; sort in; bash -c 'backwards < in') > {output}"
+        """,
+    )
+    assert same_as_plain(both)["a"] == b"sorted\nc 3\nb 2\na 1\nc 3\na 1\nb 2\n"
+
+
 @needs_commands("Rscript")
 def test_an_r_script(both):
     shutil.copy(WORKFLOW / "scripts/total.R", both.project)

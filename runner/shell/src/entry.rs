@@ -108,6 +108,10 @@ fn start(argv: &[OsString], config: Config, is_process: bool) -> Result<Outcome,
         system: config.system,
         files: config.files,
         rewrite: config.rewrite,
+        inherits_functions: config
+            .environment
+            .iter()
+            .any(|(name, _)| text::from_os(name).starts_with("BASH_FUNC_")),
         spawned: 0.into(),
         running: RefCell::default(),
         started: Instant::now(),

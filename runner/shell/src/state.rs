@@ -23,6 +23,8 @@ pub struct Shared {
     pub scheduler: Rc<Scheduler>,
     pub system: System,
     pub files: Rc<dyn Files>,
+    /// Only the real bash can import them.
+    pub inherits_functions: bool,
     pub rewrite: Option<Rewrite>,
     pub spawned: Cell<usize>,
     pub running: RefCell<BTreeSet<libc::pid_t>>,

@@ -16,6 +16,7 @@ from snakemake_tee.core.tools import Runtime, ToolSet
 from snakemake_tee.protocol.messages import PublicFile
 from snakemake_tee.toolset import for_job
 from snakemake_tee.toolset.commands import Analysis, analyse_all
+from snakemake_tee.toolset.functions import named_functions, variable_of
 
 _HOSTS_OWN = ("LD_", "BASH_")
 SHELL_PATHS = ("/bin/sh", "/bin/bash", "/usr/bin/sh", "/usr/bin/bash")
@@ -69,8 +70,10 @@ class LibosModel(Model, ABC):
             node_has_edmm=site.has_edmm,
             shared=self.shares_enclave,
         )
+        functions = named_functions(payload) if self.shell is for_job.Shell.OWN_OR_REAL else {}
         environment = {
             **{name: text for name, text in payload.environment.items() if not name.startswith(_HOSTS_OWN)},
+            **{variable_of(name): body for name, body in functions.items()},
             **tools.environment,
             "LD_LIBRARY_PATH": ":".join(self.library_path(tools)),
             "MALLOC_ARENA_MAX": str(sizing.malloc_arenas),

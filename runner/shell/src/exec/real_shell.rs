@@ -37,9 +37,7 @@ impl Shell {
 
     #[inline(never)]
     fn can_run(&self, argv: &[String]) -> Run<bool> {
-        if self.is_process
-            && std::env::vars_os().any(|(name, _)| text::from_os(name).starts_with("BASH_FUNC_"))
-        {
+        if self.shared.inherits_functions {
             return Ok(false);
         }
         // Reading anything but a file would take the script away from whoever runs it.
