@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from graphlib import TopologicalSorter
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -122,16 +121,14 @@ class Executor(local.Executor):
         if described is None:
             super().cached_or_run(job, run_func, *arguments)
             return
-        run, is_spawned, attempts = super().cached_or_run, run_func == self.spawn_job, count()
+        run = super().cached_or_run
 
         def attempt(start: Callable[..., object]) -> None:
-            # A spawned Snakemake prepares its job itself.
-            prepared = self.job_args_and_prepare(job) if next(attempts) and not is_spawned else arguments
             # Snakemake calls the function in its event loop's context, not in this one.
-            run(job, replacing_popen(start)(run_func), *prepared)
+            run(job, replacing_popen(start)(run_func), *arguments)
 
         with self._run.recorder.recording(described, confidential=False) as record:
-            self._public_jobs.run(job, described, attempt, is_spawned)
+            self._public_jobs.run(job, described, attempt, is_spawned=run_func == self.spawn_job)
             record.exit_status = 0
 
     def get_job_args(self, job: Any, **options: Any) -> str:

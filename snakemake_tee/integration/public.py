@@ -1,26 +1,25 @@
 """Runs a public job as Snakemake would, but fails it if it opens a sealed file, which it would misread."""
 
-import os
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from snakemake.io import is_flagged
+from snakemake.exceptions import WorkflowError
 
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import Job
 from snakemake_tee.core.policy import FILE_NAME, Policy
 from snakemake_tee.core.project import Project
 from snakemake_tee.core.text import printable
-from snakemake_tee.node.watching import WatchedCommand
+from snakemake_tee.integration.describing import script_name, source_of
+from snakemake_tee.node.privileges import privileged_program
+from snakemake_tee.node.watching import Report, WatchedCommand
+from snakemake_tee.toolset.scripts import commands_or_paths
 
 Attempt = Callable[[Callable[..., object]], None]
-"""Runs the job afresh, with this in place of `subprocess.Popen`."""
-
-
-class _NeedsPrivilegesError(Exception):
-    pass
+"""Runs the job, with this in place of `subprocess.Popen`."""
 
 
 class PublicJobs:
@@ -29,30 +28,15 @@ class PublicJobs:
         self._unwatched = set(policy.allow_ciphertext)
 
     def run(self, job: Any, described: Job, attempt: Attempt, is_spawned: bool) -> None:
+        if described.rule not in self._unwatched and (
+            program := privileged_program(_commands(job, described))
+        ):
+            self._leave_unwatched(described, program)
         if described.rule in self._unwatched:
             attempt(subprocess.Popen)
             return
         if job.is_run and not is_spawned:
             self._say_unseen("--force-use-threads runs `run:` blocks in Snakemake's own process")
-        if "container:" in described.features and not _can_start_again(job) and os.geteuid():
-            self._say_unseen(
-                f"rule {described.rule} cannot start twice, and its container may need privileges"
-            )
-            attempt(subprocess.Popen)
-            return
-        try:
-            self._watch(described, attempt)
-        except _NeedsPrivilegesError as need:
-            cause = f"rule {described.rule} starts {need}, which cannot gain its privileges in a watched job"
-            if not _can_start_again(job):
-                raise TeeError(
-                    cause, f"If it reads no sealed file, list it under `allow_ciphertext` in {FILE_NAME}."
-                ) from None
-            self._unwatched.add(described.rule)
-            self._say_unseen(f"{cause}, so it starts again unwatched")
-            attempt(subprocess.Popen)
-
-    def _watch(self, job: Job, attempt: Attempt) -> None:
         commands: list[WatchedCommand] = []
 
         def start(command: str, **options: Any) -> WatchedCommand:
@@ -63,13 +47,26 @@ class PublicJobs:
             attempt(start)
         finally:
             # A finding outranks the failure that it caused, and a success that ignored it.
-            for report in (command.report for command in commands if command.report):
-                if report.unseen:
-                    self._say_unseen(report.unseen)
-                if report.sealed:
-                    raise _misread(job, printable(self._project.name(report.sealed))) from None
-                if report.privileged:
-                    raise _NeedsPrivilegesError(printable(report.privileged))
+            for report in [command.report() for command in commands]:
+                self._judge(described, report)
+
+    def _judge(self, job: Job, report: Report) -> None:
+        if report.unseen:
+            self._say_unseen(report.unseen)
+        if report.sealed:
+            raise _misread(job, printable(self._project.name(report.sealed))) from None
+        if report.privileged:
+            # Starting it again unasked would repeat whatever it has done so far.
+            self._leave_unwatched(job, report.privileged)
+            raise TeeError(
+                f"{job.label} started {printable(report.privileged)}, which needs privileges that a watched "
+                "job cannot gain",
+                f"If it reads no sealed file, list the rule under `allow_ciphertext` in {FILE_NAME}.",
+            ) from None
+
+    def _leave_unwatched(self, job: Job, program: str) -> None:
+        self._unwatched.add(job.rule)
+        self._say_unseen(f"rule {job.rule} is not watched, since {program} needs privileges")
 
     def _say_unseen(self, reason: str) -> None:
         self._warn_once(
@@ -86,7 +83,13 @@ def _misread(job: Job, name: str) -> TeeError:
     )
 
 
-def _can_start_again(job: Any) -> bool:
-    """Not if a stream ties it to another job, or if it changes a file in place."""
-    is_tied = job.is_pipe or job.is_service or any(map(job.is_pipe_or_service_input, job.input))
-    return not is_tied and not any(is_flagged(file, "update") for file in job.output)
+def _commands(job: Any, described: Job) -> Iterator[str]:
+    """The words of its code that stand where a command would."""
+    if "container:" in described.features:
+        yield from ("apptainer", "singularity")
+    if described.command:
+        yield from commands_or_paths(described.command, is_shell=True)
+    elif job.is_run or job.is_script or job.is_wrapper:
+        # Snakemake itself explains a script that is missing.
+        with suppress(WorkflowError, TeeError, OSError):
+            yield from commands_or_paths(source_of(job)[0], (script_name(job) or "").endswith(".sh"))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import selectors
 import signal
 import subprocess
 import threading
@@ -13,10 +14,11 @@ from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.native import HOST
 from snakemake_tee.core.resources import program
 
+_PATIENCE_SECONDS = 5
+
 
 @dataclass(frozen=True)
 class Report:
-    status: int
     sealed: str | None = None
     """The sealed file for whose opening the command was stopped."""
     privileged: str | None = None
@@ -30,8 +32,8 @@ class WatchedCommand:
 
     def __init__(self, command: str, executable: str | None = None, **options: Any) -> None:
         ours, theirs = os.pipe()
-        self._channel = open(ours, "rb")  # noqa: SIM115 - `wait` closes it.
-        self.report: Report | None = None
+        self._channel = open(ours, "rb", buffering=0)  # noqa: SIM115 - `report` closes it.
+        self._status: int | None = None
         with open(theirs, "wb"):
             arguments = [str(program(HOST)), "watch", str(theirs), executable or "/bin/sh", "-c", command]
             options.update(shell=False, pass_fds=[theirs])
@@ -41,18 +43,25 @@ class WatchedCommand:
         self.pid: int = self._next_answer()
 
     def _next_answer(self) -> Any:
-        if line := self._channel.readline():
+        if (line := self._channel.readline()).strip():
             return json.loads(line)
         self._channel.close()
         raise TeeError(f"{HOST}, which watches a public job, ended before it", "Run again.")
 
     def wait(self) -> int:
-        with self._channel:
-            self.report = Report(**self._next_answer())
-        return self.report.status
+        self._status = status = int(self._next_answer())
+        return status
+
+    def report(self) -> Report:
+        """It gives processes that the command left behind a little time to end."""
+        with self._channel, selectors.DefaultSelector() as selector:
+            selector.register(self._channel, selectors.EVENT_READ)
+            if self._status is not None and selector.select(_PATIENCE_SECONDS):
+                return Report(**self._next_answer())
+        return Report(unseen="a command left a process running")
 
     def kill(self, number: int = signal.SIGKILL) -> None:
-        if not self.report:
+        if self._status is None:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, number)
 

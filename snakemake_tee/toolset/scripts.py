@@ -64,10 +64,16 @@ def commands_passed_on(script: str, is_unparsed: bool) -> list[str]:
     return sorted({*commands_in_quotes(script), *_BARE_WORD.findall(" ".join(quoted))})
 
 
-def _commands_in(texts: Iterable[str]) -> list[str]:
-    words = (
-        _COMMAND_WORD.match(text, start.end()) for text in texts for start in _COMMAND_START.finditer(text)
+def commands_or_paths(code: str, is_shell: bool) -> list[str]:
+    """Roughly, for any language, and with relative paths such as `./tool`."""
+    texts = (
+        [code] if is_shell else [token[1:-1] for token in _QUOTE_OR_COMMENT.findall(code) if token[0] != "#"]
     )
+    return _commands_in(texts, re.compile(rf"(?:\.\.?/)*{_COMMAND_WORD.pattern}"))
+
+
+def _commands_in(texts: Iterable[str], shape: re.Pattern[str] = _COMMAND_WORD) -> list[str]:
+    words = (shape.match(text, start.end()) for text in texts for start in _COMMAND_START.finditer(text))
     return sorted({word[0] for word in words if word})
 
 

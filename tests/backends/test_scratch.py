@@ -1,5 +1,6 @@
 """A job can write its home folder and the scratch paths in its params, in private."""
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -71,12 +72,62 @@ def test_another_path_in_params_is_not_silently_discarded(any_lab, elsewhere):
     assert not files_in(elsewhere)
 
 
+def test_results_in_the_home_folder_do_not_vanish(any_lab, elsewhere):
+    lab = any_lab
+    lab.env["HOME"] = str(elsewhere)
+    (elsewhere / "old").mkdir()
+    lab.seal("in", "secret\n")
+    lab.rule("mkdir -p ~/old; cp in ~/old/a; cp in out")
+    lab.fail()
+    lab.rule(
+        "mkdir -p {params.new} ~/.cache; cp in {params.new}/a; "
+        "cp in ~/.cache/b; cp in {params.tmp}.1; cp in out",
+        extra=f"params: new='{elsewhere}/new/deep', tmp='{elsewhere}/sort'",
+    )
+    lab.run()
+    assert files_in(elsewhere) == {"new/deep/a"} and lab.unseal(elsewhere / "new/deep/a") == b"secret\n"
+
+
+def test_the_home_folder_never_shows_an_inputs_ciphertext(any_lab, elsewhere):
+    lab = any_lab
+    lab.env["HOME"] = str(elsewhere)
+    lab.seal("in", "secret\n")
+    lab.tee("seal", lab.raw / "in", elsewhere / "store/deep/linked")
+    (lab.project / "linked").symlink_to(elsewhere / "store/deep/linked")
+    (elsewhere / "latest").symlink_to(lab.project / "in")
+    (elsewhere / os.fsdecode(b"r\xe9sum\xe9")).mkdir()
+    lab.rule("cat {input} > out", ["in", "linked"])
+    lab.run()
+    assert lab.unseal("out") == b"secret\n" * 2
+
+
+def test_a_temporary_folder_inside_an_output_cuts_nothing_out(any_lab):
+    any_lab.seal("in", "secret\n")
+    command = "mkdir -p d/chr2; cp in d/a; cp in d/chr2/b"
+    any_lab.write("Snakefile", f"rule a:\n input: 'in'\n output: directory('d')\n shell: {command!r}")
+    any_lab.run("--default-resources", f"tmpdir='{any_lab.project}/d/chr2'")
+    assert any_lab.unseal("d/chr2/b") == b"secret\n"
+
+
+@pytest.mark.parametrize("link", [".snakemake", ".snakemake/shadow"])
+def test_a_shadow_rule_runs_although_snakemakes_folder_is_a_link(any_lab, elsewhere, link):
+    (any_lab.project / link).parent.mkdir(exist_ok=True)
+    (any_lab.project / link).symlink_to(elsewhere)
+    any_lab.seal("in", "secret\n")
+    any_lab.rule("cp in stray; cp stray out", extra="shadow: 'shallow'")
+    any_lab.run()
+    assert any_lab.unseal("out") == b"secret\n" and not list(elsewhere.rglob("stray"))
+
+
 def test_what_counts_as_scratch():
     params = {
         "tmpdir": "/data/me/",
         "extra": "--temp-dir /fast/a -Djava.io.tmpdir=/fast/b -T '/fast/s1.tmp' --ref /scratch/me/ref.fa",
         "folder": "/local/Scratch",
         "template": "/share/page.html",
+        "genes": "/data/TMPRSS2",
+        "attempt": "/data/temporal_lobe",
+        "star": "--outTmpDir /fast/star",
         "results": "/scratch/me/results",
         "temp": "relative/tmp",
     }
@@ -86,6 +137,7 @@ def test_what_counts_as_scratch():
         "/fast/b",
         "/fast/s1.tmp",
         "/local/Scratch",
+        "/fast/star",
     ]
 
 

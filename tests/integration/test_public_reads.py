@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from lab import wait_until
@@ -30,8 +31,8 @@ def listed(lab):
 
 def watch(command, folder, **options):
     watched = WatchedCommand(command, "/bin/bash", cwd=folder, **options)
-    watched.wait()
-    return watched.report
+    status = watched.wait()
+    return SimpleNamespace(status=status, **vars(watched.report()))
 
 
 def test_the_error_names_the_input_and_declaring_it_gives_the_right_result(listed):
@@ -103,6 +104,8 @@ def test_every_way_of_opening_is_seen(listed):
         f"cd /; cat {project}/data/../data/s1.txt",
         ": <> data/s1.txt",
         "grep -r reads data",
+        "cd data; cat /proc/self/cwd/s1.txt",
+        "echo link > >(sleep 0.3; xargs cat)",
         "(setsid sh -c 'sleep 0.2; cat link' &); sleep 60",
         "bwrap --dev-bind / / --tmpfs /mnt --bind data /mnt/d --symlink /mnt/d/s1.txt /mnt/l cat /mnt/l",
         f"{python} \"import ctypes; ctypes.CDLL(None).syscall(437, -100, b'link', bytes(24), 24)\"",
@@ -110,7 +113,7 @@ def test_every_way_of_opening_is_seen(listed):
     ]
     for command in commands:
         report = watch(command, project)
-        assert report.status and report.sealed.endswith("/s1.txt"), command
+        assert (report.sealed or "").endswith("/s1.txt"), command
     wait_until(lambda: not listed.processes())
 
 
@@ -141,7 +144,8 @@ def test_a_watched_command_inherits_and_ends_as_a_plain_one(tmp_path):
 
 
 def test_what_a_job_leaves_running_can_still_open_files(tmp_path):
-    assert watch("(until [ -e go ]; do sleep 0.05; done; cat go > late; touch done) &", tmp_path).status == 0
+    report = watch("(until [ -e go ]; do sleep 0.05; done; cat go > late; touch done) &", tmp_path)
+    assert (report.status, report.unseen) == (0, "a command left a process running")
     (tmp_path / "next").write_text("still here")
     (tmp_path / "next").rename(tmp_path / "go")
     wait_until((tmp_path / "done").exists)
@@ -153,7 +157,7 @@ def test_a_job_can_clean_up_after_ctrl_c(tmp_path):
     watched = WatchedCommand(command, "/bin/bash", cwd=tmp_path, start_new_session=True)
     wait_until(lambda: (tmp_path / "ready").exists() and (tmp_path / "ready").read_text())
     os.killpg(os.getpgid(watched.pid), signal.SIGINT)
-    assert watched.wait() == 3
+    assert watched.wait() == 3 and not watched.report().sealed
     assert (tmp_path / "cleaned").read_text() == "yes\n"
 
 
@@ -199,14 +203,14 @@ def unprivileged(lab):
 def test_a_job_that_needs_privileges_gets_them_and_the_run_says_that_it_is_unwatched(unprivileged, body):
     command = "echo once >> out; ../privileged -u >> out"
     unprivileged.write("Snakefile", f"rule step:\n output: 'out'\n {body.format(command)}\n")
-    assert "/privileged, which cannot gain its privileges in a watched job, so" in unprivileged.run()
+    assert "rule step is not watched, since ../privileged needs privileges" in unprivileged.run()
     assert (unprivileged.project / "out").read_text() == "once\n12345\n"
 
 
 @needs_root
-def test_a_job_that_cannot_start_twice_is_told_how_to_get_privileges(unprivileged):
-    unprivileged.write("Snakefile", "rule step:\n output: update('out')\n shell: '../privileged -u > out'\n")
-    assert "list it under `allow_ciphertext`" in unprivileged.fail()
+def test_a_job_that_needs_privileges_unforeseen_is_told_how_to_get_them(unprivileged):
+    unprivileged.rule("name=privileged; ../$name -u > out", [])
+    assert "list the rule under `allow_ciphertext`" in unprivileged.fail()
     unprivileged.write("tee.yaml", "allow_ciphertext: [step]")
     unprivileged.run()
     assert (unprivileged.project / "out").read_text() == "12345\n"

@@ -26,7 +26,7 @@ pub fn run((Measured { owner, project, index, .. }, account): (Measured, Account
     let areas =
         |is_kept| index.areas.iter().filter(move |area| *area.1 == is_kept).map(|area| PathBuf::from(area.0));
     let outputs = ticket.outputs.iter().map(|output| project.join(&output.path));
-    let kept: Vec<_> = areas(true).chain(outputs).collect();
+    let kept: Vec<_> = areas(true).chain(index.spared.iter().map(PathBuf::from)).chain(outputs).collect();
     let dropped: Vec<_> = areas(false).chain([cwd.join(".snakemake")]).collect();
 
     let start = cwd.to_string_lossy();

@@ -45,6 +45,12 @@ pub struct Index {
     pub loader: String,
     /// The folders that the job can change, and whether what it leaves there is kept.
     pub areas: BTreeMap<String, bool>,
+    /// Folders within an area that stay read-only.
+    #[serde(default)]
+    pub guarded: Vec<String>,
+    /// Paths within an area that is not kept, which need not exist, and are kept after all.
+    #[serde(default)]
+    pub spared: Vec<String>,
     pub folders: Vec<String>,
     /// The project's files that the job was not given, with their sizes.
     pub withheld: BTreeMap<String, u64>,
@@ -118,6 +124,7 @@ impl Kernel {
             retired: Vec::new(),
             doubt: None,
         };
+        index.guarded.iter().try_for_each(|path| kernel.make_folders(path).map(drop))?;
         for area in index.areas.keys() {
             kernel.make_folders(area)?.is_fixed.set(false);
         }

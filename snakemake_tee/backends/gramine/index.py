@@ -4,8 +4,10 @@ The runner's kernel builds the job's whole file system from it. `runner/kernel/s
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from hashlib import sha256
+from os import listdir
 from os.path import basename, dirname, isdir, join, normpath
 from typing import Any
 
@@ -13,7 +15,7 @@ from snakemake_tee.backends.gramine import blocks
 from snakemake_tee.backends.libos.files import LOADER
 from snakemake_tee.backends.libos.model import SHELL_PATHS, EnclaveJob, check_tools_hide_nothing
 from snakemake_tee.backends.model import Surroundings
-from snakemake_tee.backends.scratch import extra_areas
+from snakemake_tee.backends.scratch import extra_areas, home_of, named_in_home
 from snakemake_tee.core.names import within
 from snakemake_tee.core.sealed import OWN_FOLDERS
 from snakemake_tee.core.tools import ToolFile
@@ -34,11 +36,20 @@ def index_of(job: EnclaveJob, sealed: Mapping[str, InputFacts], around: Surround
     public = {inside(name): file for name, file in job.public.items()}
     check_tools_hide_nothing(tools, public, [*map(inside, sealed), *outputs])
 
-    areas = dict.fromkeys((*_SCRATCH, inside(spec.payload.environment.get("TMPDIR", "/tmp"))), False)
+    # The cluster chooses TMPDIR, and must not be able to cut a part out of a folder that the job makes.
+    scratch = (*_SCRATCH, inside(spec.payload.environment.get("TMPDIR", "/tmp")))
+    areas = {folder: within(folder, outputs) for folder in scratch}
     areas |= {folder: True for folder in map(dirname, outputs) if not within(folder, [project])}
     areas[project] = True
     # Only the node can tell which folders it has.
-    areas |= extra_areas(spec, project, areas, isdir if around.others is None else lambda _: None)
+    is_on_node = around.others is None
+    extra = extra_areas(spec, areas, isdir if is_on_node else lambda _: None)
+    areas |= extra
+    guarded, spared = set[str](), set[str]()
+    if (home := home_of(spec)) in extra:
+        given = (*areas, *public, *map(inside, sealed), *(file.path for file in tools.files))
+        guarded = _users_folders(home, given, is_on_node) - areas.keys()
+        spared = named_in_home(spec) - guarded - areas.keys()
     folders = [inside(name) for name in spec.public_inputs if name not in job.public]
 
     files = [_entry(file) for file in _tool_files(job)]
@@ -56,6 +67,8 @@ def index_of(job: EnclaveJob, sealed: Mapping[str, InputFacts], around: Surround
     return {
         "loader": join(tools.library_folders[0], LOADER),
         "areas": areas,
+        "guarded": sorted(guarded),
+        "spared": sorted(spared),
         "folders": sorted({*folders, *map(dirname, outputs)}),
         "withheld": {path: size for path, size in sorted(withheld.items()) if not within(path, own)},
         "listed": {"folder": project, "hidden": sorted(hidden)} if around.others is None else None,
@@ -69,6 +82,15 @@ def index_of(job: EnclaveJob, sealed: Mapping[str, InputFacts], around: Surround
             for path in sorted({inside(name), inside(facts.bound_to)})
         ],
     }
+
+
+def _users_folders(home: str, given: Iterable[str], is_on_node: bool) -> set[str]:
+    """Those of the home folder that are not hidden. What a job wrote there must not vanish unnoticed."""
+    parts = (path.removeprefix(f"{home}/").partition("/") for path in given if path.startswith(f"{home}/"))
+    names = {name for name, slash, _ in parts if slash}
+    with suppress(OSError):
+        names.update(name for name in (listdir(home) if is_on_node else ()) if isdir(join(home, name)))
+    return {join(home, name) for name in names if name.isprintable() and not name.startswith(".")}
 
 
 def _tool_files(job: EnclaveJob) -> Iterator[ToolFile]:

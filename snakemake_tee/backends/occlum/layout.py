@@ -136,7 +136,7 @@ def draw_staging(job: EnclaveJob) -> dict[str, object]:
         "dropped": [
             folder
             for folder in (f"{cwd}/.snakemake", temporary)
-            if not any(within(inside(name), [folder]) for name in outputs)
+            if not any(within(inside(name), [folder]) or within(folder, [inside(name)]) for name in outputs)
         ],
         "folders": sorted(folders),
         "public": public,

@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -12,7 +12,7 @@ from snakemake_tee.backends import namespaces
 from snakemake_tee.backends.launcher import Launch, Launcher
 from snakemake_tee.backends.model import GrantedJob
 from snakemake_tee.backends.probes import Probe, free_memory
-from snakemake_tee.backends.scratch import extra_areas
+from snakemake_tee.backends.scratch import extra_areas, home_of, named_in_home
 from snakemake_tee.core import native
 from snakemake_tee.core.errors import TeeError, raised_by
 from snakemake_tee.core.jobs import DescribedJob
@@ -24,7 +24,7 @@ from snakemake_tee.toolset.commands import analyse
 from snakemake_tee.toolset.for_job import python_modules
 
 _NOT_FOUND = 127
-# Each takes a mount.
+# Each entry of a refilled folder takes a mount.
 _MOST_SHOWN = 500
 
 
@@ -55,15 +55,13 @@ class SandboxLauncher(Launcher):
 
     def launch(self, granted: GrantedJob, folder: Path) -> Launch:
         spec = granted.described
-        scratch = _real_folders("/tmp", "/var/tmp", spec.payload.environment.get("TMPDIR", "/tmp"))
-        names = (*spec.sealed_inputs, *(output.path for output in spec.job.outputs))
-        data = _real_folders(self.project.root, *scratch, *(self.project.path(name).parent for name in names))
-        extra = {
-            real: is_kept
-            for path, is_kept in extra_areas(spec, str(self.project.root), (), os.path.isdir).items()
-            if not within(str(real := Path(path).resolve()), map(str, data)) and real != real.parent
-        }
-        shown = self._shown_again(extra, data)
+        scratch, extra = self._writable(spec)
+        home = Path(home_of(spec)).resolve()
+        # Staging starts every folder empty. With FUSE, only the user's own folders must stay read-only.
+        refilled = [folder for folder in extra if self._in_memory or folder == home]
+        # The real shadow folder may be a link to another disk.
+        absent = [self.project.path(spec.job.folder) / ".snakemake/shadow"] if spec.job.shadow else []
+        absent += map(self.project.path, spec.job.by_products)
         software, loose_files = self._software(spec, [*scratch, *extra])
         request = {
             "owner": self.project.owner.hex(),
@@ -72,33 +70,34 @@ class SandboxLauncher(Launcher):
             "isolate": [*namespaces.isolation(), "--tmpfs", "/run"],
             "scratch": [*scratch, *(folder for folder, is_kept in extra.items() if not is_kept)],
             "kept": [folder for folder, is_kept in extra.items() if is_kept],
-            "software": [*software, *(path for path in shown if path.is_dir() and not path.is_symlink())],
+            "spared": [home / Path(path).name for path in named_in_home(spec)] if home in extra else [],
+            "refilled": [{"folder": folder, "hidden_too": self._in_memory} for folder in refilled],
+            "software": software,
             "hidden": _real_folders(key_folder()),
-            "by_products": [
-                path.parent.resolve() / path.name for path in map(self.project.path, spec.job.by_products)
-            ],
-            "public_inputs": [
-                *spec.public_inputs,
-                *loose_files,
-                *(path for path in shown if path.is_file() or path.is_symlink()),
-            ],
+            "by_products": [path.parent.resolve() / path.name for path in absent],
+            "public_inputs": [*spec.public_inputs, *loose_files],
             "staging_bytes": free_memory() if self._in_memory else None,
         }
         details = {"files": "memory" if self._in_memory else "fuse"}
         return Launch([program(native.HOST), "sandbox"], [request], details)
 
-    def _shown_again(self, extra: dict[Path, bool], data: list[Path]) -> list[Path]:
-        """Staging starts a folder empty, so what these hold is put back, read-only. It drops crowded ones."""
-        shown = []
-        for folder in list(extra) if self._in_memory else ():
-            entries = list(
-                islice(_entries_beside(folder, {*extra, *data, folder / ".cache"}), _MOST_SHOWN + 1)
-            )
-            if len(entries) > _MOST_SHOWN:
-                del extra[folder]
-            else:
-                shown += entries
-        return shown
+    def _writable(self, spec: DescribedJob) -> tuple[list[Path], dict[Path, bool]]:
+        """The usual scratch folders, and further ones with whether each is kept."""
+        outputs = [self.project.path(output.path) for output in spec.job.outputs]
+        inputs = list(map(self.project.path, spec.sealed_inputs))
+        usual: list[str | Path] = ["/tmp", "/var/tmp", spec.payload.environment.get("TMPDIR", "/tmp")]
+        own = self.project.path(spec.job.folder) / ".snakemake"
+        usual += [own] if spec.job.shadow and own.is_symlink() and not self._in_memory else []
+        made = [str(path.resolve()) for path in outputs]
+        scratch = [folder for folder in _real_folders(*usual) if not within(str(folder), made)]
+        holding = {path.parent for path in (*outputs, *inputs, *map(Path.resolve, inputs))}
+        covered = list(map(str, _real_folders(self.project.root, *scratch, *holding)))
+        extra = {Path(path).resolve(): kept for path, kept in extra_areas(spec, (), os.path.isdir).items()}
+        return scratch, {
+            folder: kept
+            for folder, kept in extra.items()
+            if folder != folder.parent and not within(str(folder), covered) and not _is_crowded(folder)
+        }
 
     def _software(self, spec: DescribedJob, scratch: list[Path]) -> tuple[list[Path], list[Path]]:
         """Installations, which are shown as they are, and the programs in folders that may also hold data."""
@@ -123,14 +122,11 @@ class SandboxLauncher(Launcher):
         return folders, sorted(file for file in files if file.is_file() and not is_sealed(file))
 
 
-def _entries_beside(folder: Path, places: set[Path]) -> Iterator[Path]:
-    """The fewest paths that cover all that `folder` holds, but for `places`."""
-    above = {up for place in places for up in place.parents}
-    for entry in folder.iterdir() if os.access(folder, os.R_OK) else ():
-        if entry in above:
-            yield from _entries_beside(entry, places) if entry not in places else ()
-        elif entry not in places and os.path.exists(entry):
-            yield entry
+def _is_crowded(folder: Path) -> bool:
+    """Or unreadable."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        return any(islice(entries, _MOST_SHOWN, None))
+    return True
 
 
 def _check_fuse() -> None:

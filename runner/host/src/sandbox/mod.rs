@@ -2,6 +2,7 @@
 
 mod namespace;
 mod places;
+mod refilling;
 mod staging;
 pub mod view;
 
@@ -35,6 +36,11 @@ pub struct Launch {
     /// Others that it may write, where what it leaves is kept as in the project.
     #[serde(default)]
     kept: Vec<PathBuf>,
+    /// Paths within `scratch`, which need not exist, where what it leaves is kept after all.
+    #[serde(default)]
+    spared: Vec<PathBuf>,
+    #[serde(default)]
+    refilled: Vec<refilling::Refilled>,
     /// Folders of programs, shown directly and read-only.
     software: Vec<PathBuf>,
     /// Folders that the job must not see.
@@ -113,6 +119,7 @@ fn bubblewrap(launch: &Launch, places: &Places, mount_point: &Path, binds: &[Pat
     for window in places.windows() {
         command.arg("--bind").arg(mirrored(mount_point, window)).arg(window);
     }
+    refilling::add_mounts(&mut command, &launch.refilled, places, mount_point);
     for path in launch.software.iter().filter(|path| places.covers(path)).chain(binds) {
         command.arg("--ro-bind").arg(path).arg(path);
     }

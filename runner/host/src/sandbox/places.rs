@@ -12,6 +12,7 @@ use super::Launch;
 pub struct Places {
     /// By real path: the name that the workflow uses, or `None` where nothing is kept.
     names: BTreeMap<PathBuf, Option<PathBuf>>,
+    folders: Vec<PathBuf>,
     windows: Vec<PathBuf>,
 }
 
@@ -52,12 +53,21 @@ impl Places {
             }
         }
 
+        let folders = names.keys().cloned().collect();
+        for path in &launch.spared {
+            names.entry(path.clone()).or_insert(Some(path.clone()));
+        }
         names.insert(real(ticket.folder.as_ref())?.join(".snakemake"), None);
         for path in ticket.outputs.iter().map(|output| Path::new(&output.path)) {
             let name = path.file_name().unwrap_or_default();
             names.insert(real(&parent(path))?.join(name), Some(path.into()));
         }
-        Ok(Self { names, windows })
+        Ok(Self { names, folders, windows })
+    }
+
+    /// Every folder that the job may write, each before those within it.
+    pub fn folders(&self) -> impl Iterator<Item = &Path> {
+        self.folders.iter().map(PathBuf::as_path)
     }
 
     /// The outermost folders that the workspace replaces.

@@ -11,7 +11,7 @@ use tee_format::unseal_stream;
 use walkdir::WalkDir;
 
 use super::places::{Made, Places, text};
-use super::{Launch, Workspace, mirrored, namespace};
+use super::{Launch, Workspace, mirrored, namespace, refilling};
 
 /// Tells a staged file from one that the job changed or put in its place.
 type Fingerprint = (u64, u64, i64, i64);
@@ -60,10 +60,13 @@ impl Staging {
         for name in &launch.public_inputs {
             let real = staging.mirror(&launch.project.join(name)).at(name)?;
             if places.covers(&real) && !real.is_dir() {
-                File::create(mirrored(root, &real))?;
-                staging.binds.push(real);
+                // Whatever is there already may be an input's plaintext.
+                if File::create_new(mirrored(root, &real)).is_ok() {
+                    staging.binds.push(real);
+                }
             }
         }
+        refilling::make_mount_points(&launch.refilled, places, root)?;
         staging.copy_folder_status()?;
         staging.staged = staging.entries()?.map(|(path, metadata)| (path, fingerprint(&metadata))).collect();
         Ok(staging)
@@ -99,7 +102,7 @@ impl Staging {
     /// Comes last, since filling a folder changes its time. The root stays private.
     fn copy_folder_status(&self) -> std::io::Result<()> {
         for (copy, _) in self.entries()?.skip(1).filter(|(_, metadata)| metadata.is_dir()) {
-            let original = fs::metadata(self.real_path(&copy))?;
+            let Ok(original) = fs::metadata(self.real_path(&copy)) else { continue };
             File::open(&copy)?.set_modified(original.modified()?)?;
             fs::set_permissions(&copy, original.permissions())?;
         }

@@ -101,6 +101,11 @@ pub fn examine(held: &seccomp_notif) -> Option<Finding> {
 /// A handle that opens nothing, to the file that the process means. In a container it has another root.
 fn locate(process: &Path, folder: &str, path: &Path) -> io::Result<File> {
     let handle = |path: &Path| fcntl::open(path, OFlag::O_PATH, Mode::empty());
+    for (start, own) in [("/proc/self", ""), ("/proc/thread-self", ""), ("/dev/fd", "fd")] {
+        if let Ok(rest) = path.strip_prefix(start) {
+            return Ok(handle(&process.join(own).join(rest))?.into());
+        }
+    }
     let folder = process.join(folder);
     let (whole, through_proc) = match path.strip_prefix("/") {
         Ok(below_root) => (path.into(), process.join("root").join(below_root)),

@@ -29,16 +29,12 @@ use crate::During;
 use calls::Finding;
 use listener::Listener;
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 struct Report {
-    /// As Python gives it: negative for a signal.
-    status: Option<i32>,
     sealed: Option<String>,
     privileged: Option<String>,
     /// Why some or all of the job's reads went unseen.
     unseen: Option<String>,
-    #[serde(skip)]
-    command: Option<Pid>,
 }
 
 impl Report {
@@ -47,20 +43,21 @@ impl Report {
     }
 }
 
-static REPORT: Mutex<Report> =
-    Mutex::new(Report { status: None, sealed: None, privileged: None, unseen: None, command: None });
+static REPORT: Mutex<Report> = Mutex::new(Report { sealed: None, privileged: None, unseen: None });
 static IDLE_THREADS: AtomicUsize = AtomicUsize::new(0);
 
 fn report() -> MutexGuard<'static, Report> {
     REPORT.lock().expect("a panic aborts")
 }
 
-/// The arguments are a descriptor, on which it gives the command's id and then a report, and the command.
+/// The arguments are a descriptor and the command.
+///
+/// On the descriptor it gives the command's id, then its status, and after its last process a report.
 pub fn run(mut arguments: impl Iterator<Item = OsString>) -> Result<()> {
     let number: RawFd = arguments.next().unwrap_or_default().to_string_lossy().parse().during("report")?;
     // SAFETY: the parent passed this descriptor for this use alone.
-    let channel = unsafe { File::from_raw_fd(number) };
-    fcntl(&channel, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).during("report")?;
+    let channel: &File = Box::leak(Box::new(unsafe { File::from_raw_fd(number) }));
+    fcntl(channel, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).during("report")?;
     prctl::set_child_subreaper(true).during("adopt the job's processes")?;
     let mut command = Command::new(arguments.next().unwrap_or_default());
     // SAFETY: the hook does nothing. It rules out `posix_spawn`, which would leave two signals ignored.
@@ -68,39 +65,35 @@ pub fn run(mut arguments: impl Iterator<Item = OsString>) -> Result<()> {
 
     // A filter binds one thread and what it starts, so the threads that answer must come from another.
     let (listeners, listener) = mpsc::channel();
-    thread::spawn(move || listener.recv().map(|listener| add_thread(Arc::new(listener))));
+    thread::spawn(move || listener.recv().map(|listener| add_thread(Arc::new(listener), channel)));
     let watched = thread::scope(|scope| {
         let filtered = scope.spawn(|| {
             _ = listeners.send(Listener::install()?);
-            io::Result::Ok(see_through(&mut command, &channel))
+            io::Result::Ok(see_through(&mut command, channel))
         });
         filtered.join().expect("a panic aborts")
     });
     watched.unwrap_or_else(|error| {
         report().unseen = Some(format!("the kernel refuses a seccomp listener: {error}"));
-        see_through(&mut command, &channel)
+        see_through(&mut command, channel)
     })
 }
 
 /// Returns only after the last process that the command left behind, which could open nothing without us.
 fn see_through(command: &mut Command, mut channel: &File) -> Result<()> {
     let child = Pid::from_raw(command.spawn().during("start the command")?.id() as i32);
-    report().command = Some(child);
-    if report().is_stopped() {
-        _ = kill(child, Signal::SIGKILL);
-    }
     step_aside()?;
     _ = writeln!(channel, "{child}");
     while let Some((ended, status)) = wait() {
-        let mut report = report();
-        if ended == child && report.status.is_none() {
-            report.status = status.code().or(status.signal().map(|signal| -signal));
-            if report.is_stopped() {
-                kill_the_rest();
-            }
-            _ = writeln!(channel, "{}", serde_json::json!(*report));
+        if ended == child {
+            // As Python gives it.
+            _ = writeln!(channel, "{}", status.signal().map_or(status.code().unwrap_or(1), |signal| -signal));
+        }
+        if report().is_stopped() {
+            kill_children();
         }
     }
+    _ = writeln!(channel, "{}", serde_json::json!(*report()));
     Ok(())
 }
 
@@ -123,31 +116,26 @@ fn wait() -> Option<(Pid, ExitStatus)> {
 }
 
 /// The children of each process that ends become ours.
-fn kill_the_rest() {
-    loop {
-        let processes = procfs::process::all_processes().into_iter().flatten().flatten();
-        for stat in processes.filter_map(|process| process.stat().ok()) {
-            if stat.ppid == getpid().as_raw() {
-                _ = kill(Pid::from_raw(stat.pid), Signal::SIGKILL);
-            }
-        }
-        if wait().is_none() {
-            return;
+fn kill_children() {
+    let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+    for stat in processes.filter_map(|process| process.stat().ok()) {
+        if stat.ppid == getpid().as_raw() {
+            _ = kill(Pid::from_raw(stat.pid), Signal::SIGKILL);
         }
     }
 }
 
 /// One thread is always free, since looking at a file may wait for a FUSE daemon that the job started.
-fn add_thread(listener: Arc<Listener>) {
+fn add_thread(listener: Arc<Listener>, channel: &'static File) {
     IDLE_THREADS.fetch_add(1, Ordering::SeqCst);
     let started = thread::Builder::new().spawn(move || {
         loop {
             let Ok(call) = listener.receive() else { continue };
             if IDLE_THREADS.fetch_sub(1, Ordering::SeqCst) == 1 {
-                add_thread(listener.clone());
+                add_thread(listener.clone(), channel);
             }
             let finding = calls::examine(&call).filter(|_| listener.is_waiting(&call));
-            let may_go_on = finding.is_none_or(note);
+            let may_go_on = finding.is_none_or(|finding| note(finding, channel));
             IDLE_THREADS.fetch_add(1, Ordering::SeqCst);
             if may_go_on {
                 listener.let_through(&call);
@@ -160,20 +148,19 @@ fn add_thread(listener: Arc<Listener>) {
 }
 
 /// Says whether the call may go on. One that may not waits until its process is killed.
-fn note(finding: Finding) -> bool {
+fn note(finding: Finding, mut channel: &File) -> bool {
     let text = |path: PathBuf| path.to_string_lossy().into_owned();
     let mut report = report();
-    if report.status.is_some() {
-        return true;
-    }
     match finding {
-        Finding::Sealed(path) => _ = report.sealed.get_or_insert(text(path)),
-        Finding::Privileged(path) => _ = report.privileged.get_or_insert(text(path)),
         Finding::Hidden(program) => {
             report.unseen.get_or_insert(format!("the kernel does not let us look into `{program}`"));
             return true;
         }
+        // Once nobody listens, the job is over, and what it left running is no longer its part.
+        _ if channel.write_all(b" ").is_err() => return true,
+        Finding::Sealed(path) => _ = report.sealed.get_or_insert(text(path)),
+        Finding::Privileged(path) => _ = report.privileged.get_or_insert(text(path)),
     }
-    _ = report.command.map(|command| kill(command, Signal::SIGKILL));
+    kill_children();
     false
 }
