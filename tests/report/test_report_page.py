@@ -61,7 +61,8 @@ def test_a_real_run_and_then_a_forged_result(lab, page):
     states = {row["rule"]: row["verification"] for row in rows}
     assert states == {"make": "public", "copy": "verified", "use": "unverified"}
     text = (lab.project / "page.html").read_text()
-    assert '<dd class="bad">Fails</dd>' in text and "<li>forged: no authentic receipt" in text
+    assert '<dd class="bad">Fails</dd>' in text
+    assert "<li>forged or damaged: forged: no authentic receipt" in text
 
 
 def test_names_stay_text_and_a_long_run_can_be_searched(page, tmp_path):
