@@ -48,8 +48,7 @@ impl Shell {
     }
 
     fn physical(&self, path: &str) -> String {
-        let real = self.is_on_linux().then(|| self.path(path).canonicalize().ok()).flatten();
-        real.map_or_else(|| self.absolute(path), text::from_os)
+        self.path(path).canonicalize().map_or_else(|_| self.absolute(path), text::from_os)
     }
 
     fn absolute(&self, path: &str) -> String {

@@ -1,5 +1,5 @@
 //! Plain uses of tools that the shell does itself: `cat`, which saves a process, and under Occlum `head` for
-//! its place in a shared file, `touch`, and `mv` of a folder.
+//! its place in a shared file, and `touch`.
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -7,25 +7,22 @@ use std::path::PathBuf;
 
 use super::Flags;
 use crate::error::{Run, Unwind};
-use crate::files::{Kind, OpenMode};
+use crate::files::OpenMode;
 use crate::io::{FILE_BLOCK, Input, Stream};
 use crate::state::Shell;
-use crate::text;
 
 impl Shell {
     /// Gives `None` if the real tool should run.
     pub async fn run_stand_in(&mut self, argv: &[String]) -> Run<Option<i32>> {
         let name = argv[0].strip_prefix("/usr/bin/").or(argv[0].strip_prefix("/bin/")).unwrap_or(&argv[0]);
-        let plain = |known| {
-            let is_option = |word: &String| word.len() > 1 && word.starts_with('-');
-            Flags::parse(argv, known, self.line).ok().filter(|flags| !flags.operands.iter().any(is_option))
-        };
-        let ended = match (name, plain(if name == "mv" { "fT" } else { "" })) {
+        let is_option = |word: &String| word.len() > 1 && word.starts_with('-');
+        let plain =
+            Flags::parse(argv, "", self.line).ok().filter(|flags| !flags.operands.iter().any(is_option));
+        let ended = match (name, plain) {
             ("cat", Some(flags)) if self.is_small(flags.operands) => self.cat(flags.operands).await.map(Some),
             _ if self.is_on_linux() => self.run_small_tool(name, argv).await,
             ("head", _) => self.head(argv).await,
             ("touch", _) => self.touch(argv).await.map(Some),
-            ("mv", Some(flags)) => self.move_folders(&flags).await,
             _ => Ok(None),
         };
         // A broken pipe ends the tool that this stands in for, not the shell.
@@ -129,32 +126,5 @@ impl Shell {
             }
         }
         Ok(status)
-    }
-
-    async fn move_folders(&mut self, flags: &Flags<'_>) -> Run<Option<i32>> {
-        let Some((target, sources)) = flags.operands.split_last() else { return Ok(None) };
-        let (mut folders, mut files) = (vec![], vec![]);
-        for source in sources {
-            if self.is_folder(source)? { folders.push(source) } else { files.push(source.clone()) }
-        }
-        let into = !flags.has('T') && self.is_folder(target)?;
-        if folders.is_empty() || !into && sources.len() > 1 {
-            return Ok(None);
-        }
-        let mut status = 0;
-        for folder in folders {
-            let to = if into { format!("{target}/{}", text::base_name(folder)) } else { target.clone() };
-            let moved = std::fs::rename(self.path(folder), self.path(&to));
-            status |= i32::from(self.attempt(moved, "move", folder).await?.is_none());
-        }
-        if !files.is_empty() {
-            let argv = [vec!["mv".into(), "-f".into()], files, vec![target.clone()]].concat();
-            status |= self.run_tool(argv, self.descriptors.clone(), false).await?;
-        }
-        Ok(Some(status))
-    }
-
-    fn is_folder(&self, name: &str) -> Run<bool> {
-        Ok(self.metadata(name)?.is_some_and(|found| found.kind == Kind::Folder))
     }
 }

@@ -150,6 +150,7 @@ impl Shell {
             _ if self.is_on_linux() => {
                 return Ok(self.real_path(operand).is_some_and(|path| test_file(operator, &path)));
             }
+            "-h" | "-L" => return Ok(!operand.is_empty() && self.path(operand).is_symlink()),
             _ => {}
         }
         let stream = descriptor_named(operand).map(|number| self.descriptors.get(&number));
