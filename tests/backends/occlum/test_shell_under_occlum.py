@@ -55,3 +55,26 @@ def test_commands_that_pipelines_use(jobs, command, tmp_path):
         policy=LARGE if "sort -o" in command else MEDIUM if "ref/" in command else SMALL,
     )
     assert jobs.read("out") == (plain / "out").read_bytes()
+
+
+LINKED = "mkdir -p a/b; echo x > a/f; ln -s a/b deep; ln -s a/f file; ln -s absent dangling"
+LINK_CASES = {
+    "tests": "for n in deep deep/ file dangling a none; do [ -L $n ] && [[ -h $n ]] && echo $n; done",
+    "physical": "cd deep; pwd; pwd -P; cd ..; cd -P deep/..; pwd",
+    "tools": "cd deep; /bin/pwd; realpath . ../f; cat ../f; sh -c 'pwd -P'",
+    "chdir": "env -C deep/.. realpath .; perl -MCwd -e 'opendir D, q(deep); chdir D; print getcwd'",
+    "move": "mv deep moved; readlink moved; mv a /tmp/$$-a; cat /tmp/$$-a/f; mv /tmp/$$-a c; ls c",
+    # Each scratch numbers its inodes from the start, so some of these pairs have the same number.
+    "copy": "for n in {1..20}; do echo $n > /tmp/$$-$n; echo old > a/$n; done; "
+    "for n in {1..20}; do cp /tmp/$$-* a/b; cp /tmp/$$-$n a/$n; done; "
+    "cp -a a /tmp/$$.a; cp -r /tmp/$$.a c; cat c/{1..20}; rm -r /tmp/$$[-.]*",
+    "same": "cp a/f file || cp -r a deep || mv file a/f || cat a/f",
+}
+
+
+@pytest.mark.parametrize("case", LINK_CASES)
+def test_links_and_working_folders(jobs, case, tmp_path):
+    command = f'{LINKED}; ({LINK_CASES[case]}; true) | sed "s|$PWD|.|" > out; rm -f deep file dangling moved'
+    subprocess.run(["bash", "-c", f"set -euo pipefail; {command}"], cwd=tmp_path, env=ENVIRONMENT, check=True)
+    jobs.run(f"{command}\nexit; /bin/pwd; cp; env; ls; mv; perl; readlink; realpath", jobs.sealed[:1])
+    assert jobs.read("out") == (tmp_path / "out").read_bytes()

@@ -15,6 +15,7 @@ macro_rules! real {
 }
 
 mod descriptors;
+mod folder;
 mod identity;
 #[allow(dead_code)]
 #[path = "../marks.rs"]
