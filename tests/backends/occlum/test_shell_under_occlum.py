@@ -68,6 +68,7 @@ LINK_CASES = {
     "copy": "for n in {1..20}; do echo $n > /tmp/$$-$n; echo old > a/$n; done; "
     "for n in {1..20}; do cp /tmp/$$-* a/b; cp /tmp/$$-$n a/$n; done; "
     "cp -a a /tmp/$$.a; cp -r /tmp/$$.a c; cat c/{1..20}; rm -r /tmp/$$[-.]*",
+    "descriptors": "zcat <(gzip < a/f); gzip < a/f | gzip -dc /dev/stdin; gzip < a/f > a/0; gzip -dc a/0",
     "same": "cp a/f file || cp -r a deep || mv file a/f || cat a/f",
 }
 
@@ -76,5 +77,5 @@ LINK_CASES = {
 def test_links_and_working_folders(jobs, case, tmp_path):
     command = f'{LINKED}; ({LINK_CASES[case]}; true) | sed "s|$PWD|.|" > out; rm -f deep file dangling moved'
     subprocess.run(["bash", "-c", f"set -euo pipefail; {command}"], cwd=tmp_path, env=ENVIRONMENT, check=True)
-    jobs.run(f"{command}\nexit; /bin/pwd; cp; env; ls; mv; perl; readlink; realpath", jobs.sealed[:1])
+    jobs.run(f"{command}\nexit; /bin/pwd; cp; env; ls; mv; perl; readlink; realpath; zcat", jobs.sealed[:1])
     assert jobs.read("out") == (tmp_path / "out").read_bytes()

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW, stat as Status, syscall};
 
-use crate::descriptors::reopen;
+use crate::descriptors::{path_of, reopen};
 
 /// The inode number of each scratch's top folder.
 const TOP_INODE: u64 = 2;
@@ -51,7 +51,7 @@ fn real_place(folder: c_int, name: &Path, is_link: bool) -> Option<PathBuf> {
     let mut path = match folder {
         _ if name.is_absolute() => PathBuf::new(),
         AT_FDCWD => std::env::current_dir().ok()?,
-        _ => std::fs::read_link(format!("/proc/self/fd/{folder}")).ok()?,
+        _ => path_of(folder)?,
     };
     path.extend(name);
     if is_link { path.parent()? } else { &path }.canonicalize().ok()
@@ -99,7 +99,9 @@ unsafe fn of_descriptor(fd: c_int, found: *mut Status) -> c_int {
 }
 
 unsafe fn of_path(path: *const c_char, found: *mut Status) -> c_int {
-    unsafe { reopen(path, |fd| of_descriptor(fd, found), |path| in_folder(AT_FDCWD, path, found, 0)) }
+    unsafe {
+        reopen(AT_FDCWD, path, |fd| of_descriptor(fd, found), |path| in_folder(AT_FDCWD, path, found, 0))
+    }
 }
 
 unsafe fn of_link(path: *const c_char, found: *mut Status) -> c_int {
