@@ -3,6 +3,7 @@ import signal
 import pytest
 from lab import PROFILES, Lab
 from needs import pytest_configure, pytest_runtest_makereport  # noqa: F401
+from reruns import done  # noqa: F401
 from stages import approved, finished, saved  # noqa: F401
 
 # A background job ignores Ctrl-C, and so would every command that the tests start from it.

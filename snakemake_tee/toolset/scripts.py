@@ -12,6 +12,7 @@ from snakemake_tee.core.errors import TeeError
 
 _COMMAND_START = re.compile(r"(?:^|[|;&(`\n]|\b(?:then|do|else|xargs|exec|time)\s)\s*(?:\w+=\S*\s+)*")
 _COMMAND_WORD = re.compile(r"[\w/][\w./+-]*(?=$|[\s|;&)`])")
+_COMMAND_OR_PATH = re.compile(rf"(?:\.\.?/)*{_COMMAND_WORD.pattern}")
 _QUOTE_OR_COMMENT = re.compile(r"""#.*|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 _STARTS_ARGUMENTS = re.compile(r"\b(?:flock|parallel|setsid|stdbuf)\s|Command[\s=]|-program[\s=]")
 _BARE_WORD = re.compile(r"(?<![\w./$-])[A-Za-z][\w+-]*(?![\w./=+-])")
@@ -51,9 +52,11 @@ def commands_in_python(source: str) -> list[str]:
 
 def commands_in_quotes(source: str) -> list[str]:
     """The same for R and Perl, roughly."""
-    return _commands_in(
-        token[1:-1] for token in _QUOTE_OR_COMMENT.findall(source) if not token.startswith("#")
-    )
+    return _commands_in(_strings_in(source))
+
+
+def _strings_in(code: str) -> list[str]:
+    return [token[1:-1] for token in _QUOTE_OR_COMMENT.findall(code) if not token.startswith("#")]
 
 
 def commands_passed_on(script: str, is_unparsed: bool) -> list[str]:
@@ -66,10 +69,7 @@ def commands_passed_on(script: str, is_unparsed: bool) -> list[str]:
 
 def commands_or_paths(code: str, is_shell: bool) -> list[str]:
     """Roughly, for any language, and with relative paths such as `./tool`."""
-    texts = (
-        [code] if is_shell else [token[1:-1] for token in _QUOTE_OR_COMMENT.findall(code) if token[0] != "#"]
-    )
-    return _commands_in(texts, re.compile(rf"(?:\.\.?/)*{_COMMAND_WORD.pattern}"))
+    return _commands_in([code] if is_shell else _strings_in(code), _COMMAND_OR_PATH)
 
 
 def _commands_in(texts: Iterable[str], shape: re.Pattern[str] = _COMMAND_WORD) -> list[str]:

@@ -6,7 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from lab import Lab
+from lab import Lab, copy
+from reruns import steps
 
 from snakemake_tee import cli
 from snakemake_tee.audit import chain
@@ -27,11 +28,6 @@ rule make:
         "mkdir res/all; ln -s ../../data res/all/data; "
         "mkdir res/parts; if grep -qv none setting; then cp data/a res/parts/x; cp data/b res/parts/y; fi"
 """
-
-
-def copy(source, target):
-    subprocess.run(["rm", "-rf", target], check=True)
-    subprocess.run(["cp", "-a", source, target], check=True)
 
 
 def run_with(lab, setting, **options):
@@ -55,16 +51,6 @@ def twice_run(tmp_path_factory):
     assert "Verified 1 step" in lab.tee("verify")
     copy(lab.root, root / "saved")
     return lab
-
-
-@pytest.fixture
-def done(twice_run):
-    copy(twice_run.root.with_name("saved"), twice_run.root)
-    return twice_run
-
-
-def steps(lab):
-    return sorted(lab.project.glob(".tee/steps/*"))
 
 
 def remove(path):

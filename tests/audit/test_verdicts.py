@@ -5,10 +5,10 @@ import os
 import random
 import re
 import shutil
-import subprocess
 
 import pytest
-from lab import Lab, flip_byte
+from lab import Lab, copy, flip_byte
+from reruns import steps
 
 from snakemake_tee.audit import archive
 from snakemake_tee.audit.spot_checks import unverified
@@ -31,11 +31,6 @@ rule first:
 """
 
 
-def copy(source, target):
-    shutil.rmtree(target, ignore_errors=True)
-    subprocess.run(["cp", "-a", source, target], check=True)
-
-
 @pytest.fixture(scope="module")
 def twice_run(tmp_path_factory):
     """`first` has run once and `last` twice. `earlier` is the project between the two."""
@@ -51,16 +46,6 @@ def twice_run(tmp_path_factory):
     lab.run("--forcerun", "last")
     copy(lab.root, root / "saved")
     return lab
-
-
-@pytest.fixture
-def done(twice_run):
-    copy(twice_run.root.with_name("saved"), twice_run.root)
-    return twice_run
-
-
-def steps(lab):
-    return sorted(lab.project.glob(".tee/steps/*"))
 
 
 def verdicts(lab, *arguments, **options):

@@ -1,11 +1,10 @@
 """Each `shadow:` mode against plain Snakemake."""
 
 import json
-import os
 
 import pytest
+from shadows import DEPTHS, assert_like_plain
 
-DEPTHS = ("minimal", "copy-minimal", "shallow", "full")
 LOOK = (
     "for name in in data data/in data/sub ref.txt notes.txt ../../../in {input}; do "
     "if [ -L $name ]; then echo link; elif [ -d $name ]; then echo folder; "
@@ -53,19 +52,8 @@ SCRIPT = """
 """
 
 
-def results(project, read):
-    paths = [*(project / "out").rglob("*"), project / "changed", project / "far/x/in"]
-    files = (path for path in paths if not path.is_dir() and path.stat().st_size)
-    return {
-        str(path.relative_to(project)): os.readlink(path) if path.is_symlink() else read(path)
-        for path in files
-    }
-
-
 def test_each_mode_shows_and_keeps_what_snakemake_does(any_lab):
     lab = any_lab
-    for name in ("in", "data/in", "data/sub/absolute"):
-        lab.seal(name, f"text of {name}\n")
     for name, text in {
         "ref.txt": "public\n",
         "notes.txt": "",
@@ -73,16 +61,7 @@ def test_each_mode_shows_and_keeps_what_snakemake_does(any_lab):
         "look.py": SCRIPT,
     }.items():
         lab.write(name, text)
-    plain = lab.plain_copy()
-    for project in (lab.project, plain):
-        (project / "far").symlink_to(lab.write(f"{project.name}-disk/keep", "", lab.root).parent)
-    lab.call("snakemake", "-c1", "--scheduler", "greedy", cwd=plain)
-    lab.run()
-    expected = results(plain, lambda path: path.read_bytes())
-    assert results(lab.project, lab.unseal) == expected
-    assert len({expected[f"out/{depth}/seen"] for depth in DEPTHS}) == len(DEPTHS)
-    assert set(os.listdir(lab.project)) == {".tee", *os.listdir(plain)}
-    assert lab.unseal("in") == b"text of in\n" and not os.listdir(lab.project / ".snakemake/shadow")
+    assert_like_plain(lab)
     lab.tee("verify")
 
 

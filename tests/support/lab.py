@@ -155,6 +155,12 @@ def is_sealed(path):
     return path.read_bytes()[:8] == b"GRAFS_PF"
 
 
+def copy(source, target):
+    """In place of whatever is there, with links and times."""
+    subprocess.run(["rm", "-rf", target], check=True)
+    subprocess.run(["cp", "-a", source, target], check=True)
+
+
 def flip_byte(path, offset):
     with path.open("r+b") as file:
         byte = os.pread(file.fileno(), 1, offset)[0]

@@ -1,8 +1,7 @@
 """Fixtures: a remote run at two stages, restored for each test."""
 
-import subprocess
-
 import pytest
+from lab import copy
 from parties import Parties
 
 
@@ -11,14 +10,13 @@ def saved(tmp_path_factory):
     """The parties after approval, and after a run. Approvals name the cluster's folder, so it cannot move."""
     root = tmp_path_factory.mktemp("remote")
     parties = Parties(root / "live").with_small_workflow()
-    subprocess.run(["cp", "-a", root / "live", root / "approved"], check=True)
+    copy(root / "live", root / "approved")
     parties.run()
-    subprocess.run(["cp", "-a", root / "live", root / "finished"], check=True)
+    copy(root / "live", root / "finished")
     trust = parties.trust
 
     def restore(stage):
-        subprocess.run(["rm", "-rf", root / "live"], check=True)
-        subprocess.run(["cp", "-a", root / stage, root / "live"], check=True)
+        copy(root / stage, root / "live")
         parties.trust = trust
         return parties
 
