@@ -8,7 +8,7 @@ pub const NESTING: usize = 64;
 /// Functions, sourced files and shells within one another.
 pub const CALLS: usize = 64;
 /// Everything that is running within something else, through all calls. In a release build a level takes
-/// about 2 KiB, and checking a script at the deepest one 350 KiB more. Under Gramine the shell has 1 MiB.
+/// about 2 KiB, and checking a script at the deepest one 350 KiB more. Under Gramine it has 1.25 MiB.
 pub const RUNNING_DEPTH: usize = 256;
 pub const BACKGROUND_JOBS: usize = 10_000;
 pub const BRACE_WORDS: u64 = 2_000_000;
