@@ -26,6 +26,7 @@ QUICK = [
     *("--slurm-init-seconds-before-status-checks=1", "--slurm-no-requeue", "--slurm-keep-successful-logs"),
 ]
 VARIANTS = "results/variants/filtered.vcf.gz"
+each_backend = pytest.mark.parametrize("backend", [None, "gramine"], ids=["sandbox", "gramine"])
 
 
 @pytest.fixture(scope="module")
@@ -189,8 +190,9 @@ def test_a_node_that_dies_costs_one_retry(slurm, tmp_path):
     assert not list(scratch.glob("*/*"))
 
 
-def test_a_group_with_a_late_file_a_pipe_a_shadow_and_python_code(slurm, tmp_path):
-    lab = on_submit_host(Lab(tmp_path), slurm)
+@each_backend
+def test_a_group_with_a_late_file_a_pipe_a_shadow_and_python_code(slurm, tmp_path, backend):
+    lab = on_submit_host(Lab(tmp_path, backend), slurm)
     lab.tee("init")
     lab.seal("in", "b\n")
     lab.seal("late/undeclared", "a\n")
@@ -229,8 +231,26 @@ def test_a_group_with_a_late_file_a_pipe_a_shadow_and_python_code(slurm, tmp_pat
     assert runners(records(lab)) == [["feed", "order", "upper"]]
 
 
-def test_a_fused_chain_is_one_slurm_job_that_keeps_what_it_finished(slurm, tmp_path):
-    lab = on_submit_host(Lab(tmp_path), slurm)
+@each_backend
+def test_endless_streams_from_a_public_and_a_confidential_writer(slurm, tmp_path, backend):
+    lab = on_submit_host(Lab(tmp_path, backend), slurm)
+    lab.tee("init")
+    lab.seal("in", "AC\n")
+    write(
+        lab,
+        rule("public", "", "pipe('p')", "yes GT > p || test $? = 141"),
+        rule("secret", "in", "pipe('s')", "yes $(cat in) > s || test $? = 141"),
+        rule("reader", "p s", "'out'", "head -qn 1 p s > out"),
+    )
+    lab.call(*submit(lab, "--retries=0"))
+    assert lab.unseal("out") == b"GT\nAC\n" and lab.files() == {"in", "out"}
+    assert runners(records(lab)) == [["secret", "reader"]] and len(slurm.jobs(lab.project)) == 1
+    lab.tee("verify")
+
+
+@each_backend
+def test_a_fused_chain_is_one_slurm_job_that_keeps_what_it_finished(slurm, tmp_path, backend):
+    lab = on_submit_host(Lab(tmp_path, backend), slurm)
     lab.tee("init")
     lab.seal("in", "AC\n")
     write(
@@ -248,8 +268,9 @@ def test_a_fused_chain_is_one_slurm_job_that_keeps_what_it_finished(slurm, tmp_p
     lab.tee("verify")
 
 
-def test_a_retry_of_a_group_submits_only_what_had_not_finished(slurm, tmp_path):
-    lab = on_submit_host(Lab(tmp_path), slurm)
+@each_backend
+def test_a_retry_of_a_group_submits_only_what_had_not_finished(slurm, tmp_path, backend):
+    lab = on_submit_host(Lab(tmp_path, backend), slurm)
     lab.tee("init")
     lab.seal("in", "AC\n")
     memory = "resources: mem_mb=lambda wildcards, attempt: 100 * attempt"
