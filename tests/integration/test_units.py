@@ -253,6 +253,18 @@ def test_each_rule_keeps_its_own_threads_and_script_with_default_resources(seale
     assert sealed.unseal("out") == b"2\n1\n1" and runners(sealed.records()) == [ALL]
 
 
+def test_a_pipes_reader_that_looks_at_its_default_resources_keeps_them(one):
+    """It is due while its writer is still pending, and so is unlike any other job that waits."""
+    write(
+        one,
+        rule("first", "in", "'a'", "cp in a", "resources: mem_mb=500", GROUP),
+        rule("writer", "a", "pipe('p')", "cat a > p", GROUP),
+        rule("reader", "p", "'out'", "cat p > out; echo {resources.mem_mb} >> out", GROUP),
+    )
+    one.run("--default-resources", "mem_mb=attempt * 300")
+    assert one.unseal("out") == b"GT\nAC\n300\n"
+
+
 def test_plan_shows_the_units_and_what_each_saves(one):
     chain(one)
     arguments = ["plan", FUSE, *PROFILES[one.backend]]
