@@ -22,7 +22,7 @@ from snakemake_tee.core.errors import TeeError
 # Every tool's failure is ignored, so only the runner can notice.
 COMMAND = """
     set +e +o pipefail
-    for n in 1 2 3; do grep "$n" in | tee -a all | sort -n > part$n & done; wait
+    for n in 1 2 3; do grep --line-buffered "$n" in | tee -a all | sort -n > part$n & done; wait
     cp part1 scratch; sleep 0.05; cat part2 >> scratch; sleep 0.05; tac part3 | dd of=scratch conv=notrunc
     ls part? | xargs -n1 md5sum | tee /tmp/sums > out
     wc -c all >> out; sleep 0.05; cat <(md5sum scratch) /tmp/sums >> out; true

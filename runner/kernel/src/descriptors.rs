@@ -62,6 +62,7 @@ impl Kernel {
 
     pub(crate) fn close(&mut self, pid: u32, number: i32) -> Outcome {
         self.recall(|lease| lease.pid == pid && lease.number == number)?;
+        self.process(pid).recall_loan(number);
         let entry = self.process(pid).descriptors.remove(&number).or_errno(EBADF)?;
         if !entry.description.has(O_PATH) {
             self.release_locks(pid, &entry.description.inode);
@@ -132,6 +133,7 @@ impl Kernel {
             (F_GETPIPE_SZ, Node::Pipe(queue)) => done(queue.capacity.get()),
             (F_SETPIPE_SZ, Node::Pipe(queue)) => {
                 require((0..=1 << 20).contains(&argument), EPERM)?;
+                queue.recall_both();
                 queue.capacity.set((argument as usize).max(PIPE_BUF).next_power_of_two());
                 done(queue.capacity.get())
             }
@@ -153,7 +155,10 @@ impl Kernel {
                         self.recall_offset(&description)?;
                         self.size(&description.inode)?.saturating_sub(description.offset.get())
                     }
-                    (_, Some(end)) => end.queue.length.get() as u64,
+                    (_, Some(end)) => {
+                        end.queue.recall_both();
+                        end.queue.length.get() as u64
+                    }
                     _ => return refuse(ENOTTY),
                 };
                 Ok(done(0)?.with(2, (waiting.min(i32::MAX as u64) as i32).to_le_bytes()))

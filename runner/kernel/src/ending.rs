@@ -6,7 +6,8 @@ use tee_enclave::{Fault, Kind, Result};
 
 use crate::Kernel;
 use crate::mappings::SHARED_MEMORY;
-use crate::processes::Stage;
+use crate::processes::{Process, Stage};
+use crate::server::lost_process;
 
 /// After the command has ended, how long what it left behind may all wait, and how long it may be silent.
 const IDLE_STRAGGLERS: Duration = Duration::from_secs(5);
@@ -36,6 +37,7 @@ impl Kernel {
         // What a failed job has written to its logs is still worth having.
         while self.recall(|_| true).is_err() {}
         for process in self.processes.values_mut() {
+            process.recall_loans();
             process.descriptors.clear();
             if let Stage::Running(real) = process.stage {
                 // SAFETY: it takes no pointer.
@@ -59,6 +61,9 @@ impl Kernel {
 
     /// `waits` tells whether a process is waiting for an answer.
     pub(crate) fn check_patience(&self, waits: impl Fn(u32) -> bool) -> Result<()> {
+        if self.processes.values().any(Process::is_cut_off) {
+            return Err(lost_process());
+        }
         let mut unshared =
             self.processes.values().filter(|process| matches!(process.stage, Stage::Running(_)));
         if unshared

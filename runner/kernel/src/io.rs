@@ -14,9 +14,12 @@ use crate::request::{OrErrno, Outcome, Request, Stop, done, refuse, require};
 /// Far more than any disk holds, and less than the sealed format's limit.
 const LARGEST_FILE: u64 = 1 << 50;
 
+fn may_block(description: &Description, request: &Request) -> bool {
+    !description.has(O_NONBLOCK) && request.int(3) & MSG_DONTWAIT == 0
+}
+
 fn blocked(description: &Description, request: &Request) -> Stop {
-    let is_impatient = description.has(O_NONBLOCK) || request.int(3) & MSG_DONTWAIT != 0;
-    if is_impatient { Stop::Errno(EAGAIN) } else { Stop::Wait }
+    if may_block(description, request) { Stop::Wait } else { Stop::Errno(EAGAIN) }
 }
 
 impl Kernel {
@@ -76,12 +79,14 @@ impl Kernel {
         Ok(done(bytes.len())?.with(0, bytes))
     }
 
-    fn receive(&mut self, request: &Request, description: &Description, count: usize) -> Outcome {
+    fn receive(&mut self, request: &mut Request, description: &Description, count: usize) -> Outcome {
         let input = description.input.borrow();
         let Some(end) = input.as_ref().filter(|_| count > 0) else {
             return if description.is_unconnected() { refuse(ENOTCONN) } else { done(0) };
         };
         self.check_direction(&end.queue, false)?;
+        end.queue.take_back(false, request);
+        end.queue.await_other_end(false, request, [1, count], may_block(description, request))?;
         if end.queue.is_empty() {
             return if end.finds_end() { done(0) } else { Err(blocked(description, request)) };
         }
@@ -91,7 +96,7 @@ impl Kernel {
         let (control, flags) = self.accept_rights(request, rights);
         let mut answer = done(bytes.len())?.with(0, bytes).with(1, control);
         answer.words[2] = (flags | if is_cut { MSG_TRUNC } else { 0 }) as u64;
-        Ok(answer)
+        Ok(self.lend(request, description, count, answer))
     }
 
     pub(crate) fn write(&mut self, request: &mut Request) -> Outcome {
@@ -171,15 +176,18 @@ impl Kernel {
         };
         let queue = &end.queue;
         require(!queue.keeps_bounds || total <= queue.capacity.get(), EMSGSIZE)?;
-        let count = (total - request.written).min(queue.room());
-        let is_whole = total <= PIPE_BUF || queue.keeps_bounds;
+        let (left, is_whole) = (total - request.written, total <= PIPE_BUF || queue.keeps_bounds);
+        queue.take_back(true, request);
+        let least = if is_whole { left } else { 1 };
+        queue.await_other_end(true, request, [least, left], may_block(description, request))?;
+        let count = left.min(queue.room());
         if if is_whole { count == total && (total > 0 || queue.keeps_bounds) } else { count > 0 } {
             let rights = if request.written == 0 { self.offered_rights(request)? } else { Vec::new() };
             queue.push(&request.blob(0)[request.written..][..count], rights);
             request.written += count;
         }
         match blocked(description, request) {
-            _ if request.written == total => done(total),
+            _ if request.written == total => Ok(self.lend(request, description, total, done(total)?)),
             Stop::Errno(_) if request.written > 0 => done(request.written),
             stop => Err(stop),
         }
@@ -192,6 +200,7 @@ impl Kernel {
             return refuse(EINVAL);
         };
         self.check_direction(&input.queue, false)?;
+        [input, output].iter().for_each(|end| end.queue.recall_both());
         let bytes = input.queue.peek((request.word(2) as usize).min(output.queue.room()));
         if !bytes.is_empty() {
             output.queue.push(&bytes, Vec::new());

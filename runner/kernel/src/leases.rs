@@ -8,24 +8,16 @@ use std::rc::Rc;
 use libc::*;
 use tee_enclave::Fault;
 use tee_format::Error;
-use tee_layer::wire::{CHUNK, Message, call, hint};
+use tee_layer::wire::{CHUNK, Message, call};
 
 use crate::Kernel;
 use crate::description::Description;
 use crate::inode::Inode;
-use crate::processes::Stage;
 use crate::request::{Outcome, Request};
-use crate::server::{Connection, lost_process};
 
 /// What a call costs, in bytes that could have been moved in that time.
 const CALL_COST: usize = 16 << 10;
 const MOST_RECALLS: u32 = 8;
-
-pub enum Helper {
-    None,
-    Asked,
-    Ready(Connection),
-}
 
 pub struct Lease {
     pub pid: u32,
@@ -58,21 +50,6 @@ impl Usage {
 }
 
 impl Kernel {
-    /// False until the process's helper has greeted the kernel. `hints` may ask for one.
-    pub(crate) fn has_helper(&mut self, pid: u32, hints: &mut u64) -> bool {
-        let process = self.process(pid);
-        if let (Helper::None, Stage::Running(_)) = (&process.helper, &process.stage) {
-            process.helper = Helper::Asked;
-            *hints |= hint::START_HELPER;
-        }
-        matches!(process.helper, Helper::Ready(_))
-    }
-
-    pub(crate) fn ask_helper(&mut self, pid: u32, request: &Message) -> Result<Message, Fault> {
-        let Helper::Ready(connection) = &mut self.process(pid).helper else { return Err(lost_process()) };
-        request.send(connection).and_then(|()| Message::receive(connection)).map_err(|_| lost_process())
-    }
-
     /// Call this after a read or write, which has recalled whatever conflicts with reading. It gives hints.
     pub(crate) fn count_use(
         &mut self,

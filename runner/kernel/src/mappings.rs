@@ -8,8 +8,8 @@ use libc::*;
 use tee_layer::wire::{CHUNK, Message, call, hint};
 
 use crate::Kernel;
+use crate::helpers::Helper;
 use crate::inode::{Inode, Node};
-use crate::leases::Helper;
 use crate::pseudo::Device;
 use crate::request::{Outcome, Request, Stop, done, refuse, require, unsupported};
 

@@ -32,6 +32,7 @@ impl Kernel {
     fn events(&self, description: &Description) -> (i16, u64) {
         let (input, output) = (description.input.borrow(), description.output.borrow());
         let ends = || input.iter().chain(&*output);
+        ends().for_each(|end| end.queue.recall_both());
         let changes = ends().map(|end| end.queue.changes.get()).sum();
         match &*description.state.borrow() {
             State::Socket(socket) => match &socket.backlog {

@@ -12,8 +12,8 @@ use tee_layer::wire::{FIRST_PID, Message, failure};
 use crate::Kernel;
 use crate::description::{Description, State};
 use crate::descriptors::Entry;
+use crate::helpers::Helper;
 use crate::inode::{Inode, Node};
-use crate::leases::Helper;
 use crate::mappings::SHARED_MEMORY;
 use crate::pseudo::Device;
 use crate::request::{OrErrno, Outcome, Request, done, require, unsupported};
@@ -203,10 +203,8 @@ impl Kernel {
         self.long_calls.retain(|_, caller| caller.0 != pid);
         let process = self.process(pid);
         process.unshared_since = None;
-        if let Helper::Ready(connection) = std::mem::replace(&mut process.helper, Helper::None) {
-            self.retired.push(connection);
-        }
-        Ok(())
+        process.recall_loans();
+        Ok(self.retire_helper(pid)?)
     }
 
     pub(crate) fn fail(&mut self, request: &Request) -> Outcome {

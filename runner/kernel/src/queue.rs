@@ -8,6 +8,7 @@ use libc::*;
 use tee_enclave::Fault;
 
 use crate::description::Description;
+use crate::loans::Credit;
 use crate::streams::Losses;
 
 const PIPE_SIZE: usize = 64 << 10;
@@ -37,6 +38,8 @@ pub struct Queue {
     /// The job at one end has ended. This is the fault of an open that would wait for it.
     pub forsaken: OnceCell<Fault>,
     pub losses: Losses,
+    /// For reading and for writing. While a loan is out, `length` may be behind what tools have done.
+    pub credits: [Credit; 2],
     /// Counts what an edge-triggered `epoll` must hear of.
     pub changes: Cell<u64>,
 }
@@ -156,6 +159,10 @@ impl End {
 impl Drop for End {
     fn drop(&mut self) {
         let queue = &self.queue;
+        if !self.writes {
+            // The writer's next write may have to fail.
+            queue.recall(true);
+        }
         queue.open[usize::from(self.writes)].update(|count| count - 1);
         queue.changes.update(|count| count + 1);
         if queue.open.iter().all(|count| count.get() == 0) {

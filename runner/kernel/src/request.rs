@@ -7,6 +7,7 @@ use tee_enclave::{Fault, Kind};
 use tee_layer::wire::Message;
 
 use crate::description::Description;
+use crate::loans;
 
 /// Why a call has no result.
 pub enum Stop {
@@ -61,11 +62,16 @@ pub struct Request {
     /// What the call works on. It stays open while the call waits, even if another thread closes it.
     pub held: Option<Rc<Description>>,
     pub deadline: Option<Instant>,
+    /// A signal has come, so it must not wait.
+    pub is_cancelled: bool,
+    /// The serial number of the last loan that was made before it came.
+    pub latest_loan: u64,
 }
 
 impl Request {
     pub fn new(message: Message) -> Self {
-        Self { pid: message.pid, message, written: 0, held: None, deadline: None }
+        let (pid, latest_loan) = (message.pid, loans::latest_serial());
+        Self { pid, message, written: 0, held: None, deadline: None, is_cancelled: false, latest_loan }
     }
 
     pub fn word(&self, index: usize) -> u64 {

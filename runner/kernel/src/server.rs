@@ -11,7 +11,7 @@ use libc::{EINTR, EIO, EMFILE, ENFILE, ENOMEM, POLLIN, pollfd};
 use tee_enclave::{Fault, Kind, Result};
 use tee_layer::wire::{Message, SOCKET, Stream, call, role};
 
-use crate::leases::Helper;
+use crate::helpers::{Helper, Line};
 use crate::processes::{Process, Stage};
 use crate::request::{Outcome, Request, Stop};
 use crate::{Ended, Kernel};
@@ -60,8 +60,8 @@ enum Peer {
 struct Client {
     connection: Connection,
     peer: Peer,
-    /// The call that waits, and whether a signal may end it.
-    parked: Option<(Request, bool)>,
+    /// The call that waits.
+    parked: Option<Request>,
     /// Waiting calls are tried in this order.
     turn: u64,
 }
@@ -147,7 +147,7 @@ impl Server {
         let mut kernel = self.jobs.kernels.remove(&job)?;
         let ended = kernel.wind_up();
         self.clients.retain(|client| !matches!(client.peer, Peer::Program { job: own, .. } if own == job));
-        for (request, _) in self.clients.iter_mut().filter_map(|client| client.parked.as_mut()) {
+        for request in self.clients.iter_mut().filter_map(|client| client.parked.as_mut()) {
             request.held.take_if(|_| kernel.processes.contains_key(&request.pid));
         }
         Some((job, kernel, ended))
@@ -173,7 +173,7 @@ impl Server {
             self.clients
                 .extend(kernel.retired.drain(..).map(|connection| Client::new(connection, Peer::Retired)));
             let parked = || self.clients.iter().filter_map(|client| client.parked.as_ref());
-            if let Err(fault) = kernel.check_patience(|pid| parked().any(|(request, _)| request.pid == pid)) {
+            if let Err(fault) = kernel.check_patience(|pid| parked().any(|request| request.pid == pid)) {
                 kernel.stop(fault);
             }
         }
@@ -199,7 +199,7 @@ impl Server {
         let mut list: Vec<_> = descriptors.chain(others).map(entry).collect();
         let notices = self.jobs.kernels.values().filter_map(|kernel| Some(kernel.notice.as_ref()?.0));
         let deadline =
-            self.clients.iter().filter_map(|client| client.parked.as_ref()?.0.deadline).chain(notices).min();
+            self.clients.iter().filter_map(|client| client.parked.as_ref()?.deadline).chain(notices).min();
         let limit =
             deadline.map_or(TICK, |deadline| deadline.saturating_duration_since(Instant::now()).min(TICK));
         // SAFETY: the pointer and the length describe `list`.
@@ -233,13 +233,7 @@ impl Server {
         match (message.call, client.peer) {
             (call::HELLO, Peer::Unknown) => self.greet(index, &message),
             (_, Peer::Unknown) => jobs.stop(Peer::Unknown, lost_process()),
-            (call::CANCEL, _) => match client.parked.take_if(|(_, is_interruptible)| *is_interruptible) {
-                Some((request, _)) if request.written > 0 => {
-                    client.reply(&Message::answer(request.written as i64), jobs)
-                }
-                Some(_) => client.reply(&Message::answer(-i64::from(EINTR)), jobs),
-                None => {}
-            },
+            (call::CANCEL, _) => client.parked.iter_mut().for_each(|request| request.is_cancelled = true),
             _ => {
                 if let Some(kernel) = client.job(message.pid, jobs).and_then(|job| jobs.kernels.get_mut(&job))
                 {
@@ -274,7 +268,7 @@ impl Server {
             *stage = Stage::Starting;
         }
         if role == role::HELPER {
-            process.helper = Helper::Ready(self.clients.remove(index).connection);
+            process.helper = Helper::Ready(Line::new(self.clients.remove(index).connection));
         }
     }
 
@@ -283,7 +277,7 @@ impl Server {
         self.clients.sort_by_key(|client| client.turn);
         let mut has_moved = false;
         for client in &mut self.clients {
-            if let Some((request, _)) = client.parked.take() {
+            if let Some(request) = client.parked.take() {
                 has_moved |= self.jobs.is_retired(client.peer) || client.attempt(request, &mut self.jobs);
             }
         }
@@ -319,7 +313,8 @@ impl Client {
             // Its job is over. This makes a shell give up, so that its thread can serve another.
             None => Err(Stop::Errno(EIO)),
         };
-        let answer = match outcome {
+        let is_interrupted = request.is_cancelled && matches!(outcome, Err(Stop::Wait));
+        let answer = match if is_interrupted { Err(Stop::Errno(EINTR)) } else { outcome } {
             Ok(answer) => answer,
             Err(Stop::Errno(_)) if request.written > 0 => Message::answer(request.written as i64),
             Err(Stop::Errno(errno)) => Message::answer(-i64::from(errno)),
@@ -327,7 +322,7 @@ impl Client {
                 let has_moved = request.written != written || request.held.is_some() != was_holding;
                 // A time limit that has passed must not keep the server awake.
                 request.deadline.take_if(|_| !matches!(stop, Stop::Wait));
-                self.parked = Some((request, matches!(stop, Stop::Wait)));
+                self.parked = Some(request);
                 return has_moved;
             }
         };

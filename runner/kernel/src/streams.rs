@@ -138,6 +138,9 @@ impl Inlet {
     /// Closes its end, once the host's writer has and the reader has done. True if it did.
     pub fn close_if_done(&mut self) -> bool {
         let queue = &self.pipe.0;
+        if self.is_dry {
+            queue.recall(false);
+        }
         let is_done = self.is_dry && (queue.is_empty() && !self.is_unmet() || self.is_left());
         if is_done {
             (self.end, self.poured, self.is_dry, self.served) = (None, 0, false, queue.count_ends(false).1);

@@ -1,4 +1,4 @@
-//! A thread through which the kernel reaches this process's leases and mappings, whatever the tool is doing.
+//! A thread through which the kernel reaches this process's leases, loans and mappings, whatever the tool is doing.
 //!
 //! It starts when the kernel first asks for it, so a process that moves little data has none.
 
@@ -14,7 +14,7 @@ use crate::sync::gate;
 use crate::sys::Descriptor;
 use crate::threads::{OWN_THREAD, Thread};
 use crate::wire::{Message, call, failure, role};
-use crate::{leases, link};
+use crate::{leases, link, loans};
 
 static IS_STARTED: AtomicBool = AtomicBool::new(false);
 static CONNECTION: AtomicU64 = AtomicU64::new(0);
@@ -50,6 +50,7 @@ extern "C" fn main(_: &'static mut Thread) -> ! {
         let answer = match request.call {
             call::GRANT => Message::answer(leases::grant(&mut request).is_some().into()),
             call::RECALL => leases::recall(first),
+            call::RECALL_LOAN => loans::recall(first, second),
             call::PULL => {
                 Message::answer(0).with(0, Address(first).bytes(second as usize).unwrap_or_default())
             }

@@ -19,6 +19,7 @@ mod helper;
 mod leases;
 mod link;
 mod loader;
+mod loans;
 mod mappings;
 mod memory;
 mod polling;

@@ -12,7 +12,7 @@ use crate::sync::Lock;
 use crate::sys::{self, Descriptor, Errno, Result, gramine_call};
 use crate::threads::{self, Thread};
 use crate::wire::{Message, call, failure, hint, role};
-use crate::{leases, link, mappings, signals, stowing};
+use crate::{leases, link, loans, mappings, signals, stowing};
 
 /// The one program that Gramine starts. The manifest lists it.
 const LAYER: &core::ffi::CStr = c"/.tee/layer";
@@ -85,6 +85,7 @@ fn fork(thread: &mut Thread, pid: u32, clone: [u64; 5]) -> bool {
     thread.caught.store(0, Relaxed);
     threads::forget_others(thread);
     leases::forget_all();
+    loans::forget_all();
     crate::helper::forget();
     SHARED_AT_FORK.with(|state| *state = Some(mappings::shared_state()));
     begin(thread, pid, connection);

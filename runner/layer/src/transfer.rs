@@ -1,4 +1,4 @@
-//! Reading and writing: by a lease if the process has one, else through the kernel.
+//! Reading and writing: by a lease or a loan if the process has one, else through the kernel.
 #![allow(non_upper_case_globals)]
 
 use alloc::vec::Vec;
@@ -9,7 +9,7 @@ use crate::memory::Address;
 use crate::sys::{Errno, Result};
 use crate::threads::Thread;
 use crate::wire::{CHUNK, CURRENT, Message, call, hint};
-use crate::{forwarding, leases, link, signals};
+use crate::{forwarding, leases, link, loans, signals};
 
 /// What all the ways to read or write come to.
 struct Transfer {
@@ -87,6 +87,20 @@ impl Transfer {
         let (flags, thread) = (self.flags as u64, &raw const *thread as u64);
         Message::new(call, &[self.descriptor, second as u64, self.offset, flags, room as u64, thread])
     }
+
+    /// A borrowed thread has its parent's memory, but not its descriptors.
+    fn may_use_loan(&self, thread: &Thread) -> bool {
+        self.offset == CURRENT && self.flags == 0 && self.header.is_none() && thread.borrowed.is_none()
+    }
+
+    fn ask(&self, thread: &Thread, request: Message) -> Result<Message> {
+        if !self.may_use_loan(thread) {
+            return link::ask(thread, request);
+        }
+        let writes = request.call == call::WRITE;
+        link::ask(thread, loans::send_back(self.descriptor, request))
+            .inspect(|answer| loans::accept(self.descriptor, writes, answer))
+    }
 }
 
 /// What was moved before an error counts, and the error comes with the next call.
@@ -109,16 +123,18 @@ pub fn read_at(thread: &Thread, descriptor: u64, bytes: &mut [u8], offset: u64) 
 }
 
 fn receive(thread: &Thread, mut transfer: Transfer, header_address: Address) -> Result {
-    let mut done = 0;
+    let (mut done, is_lendable) = (0, transfer.buffers.len() == 1 && transfer.may_use_loan(thread));
     loop {
         let (address, length) = transfer.buffers.last().copied().unwrap_or((Address(0), 0));
         let room = address.room(length)?;
         let leased = leases::using(thread, transfer.descriptor, |lease| lease.read(room, transfer.offset));
         let (count, goes_on) = match leased {
             Some(count) => (count, count == length),
+            None if is_lendable && loans::read(transfer.descriptor, room) => (length, false),
             None => {
                 let wanted = transfer.left().min(CHUNK);
-                let answer = match link::ask(thread, transfer.request(thread, call::READ, transfer.left())) {
+                let answer = match transfer.ask(thread, transfer.request(thread, call::READ, transfer.left()))
+                {
                     Ok(answer) => answer,
                     Err(error) => return partly(done, error),
                 };
@@ -165,6 +181,9 @@ fn send(thread: &Thread, mut transfer: Transfer) -> Result {
     {
         return Ok(count as u64);
     }
+    if transfer.may_use_loan(thread) && loans::write(transfer.descriptor, &parts) {
+        return Ok(transfer.left() as u64);
+    }
     let mut done = 0;
     loop {
         let length = transfer.left().min(CHUNK);
@@ -175,7 +194,7 @@ fn send(thread: &Thread, mut transfer: Transfer) -> Result {
         if let Some(header) = transfer.header.take() {
             request = request.with(1, Address(header.msg_control as u64).bytes(header.msg_controllen)?);
         }
-        let count = match link::ask(thread, request) {
+        let count = match transfer.ask(thread, request) {
             Ok(answer) => answer.words[0] as usize,
             Err(error) => {
                 if error == Errno(EPIPE) && transfer.flags & MSG_NOSIGNAL == 0 {

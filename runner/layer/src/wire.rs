@@ -72,6 +72,8 @@ pub mod call {
     pub const PULL: i64 = 932;
     /// `address`; `bytes`.
     pub const PUSH: i64 = 933;
+    /// `descriptor, serial number`. Answer: the loan.
+    pub const RECALL_LOAN: i64 = 934;
 }
 
 /// What a connection is for.
@@ -186,6 +188,27 @@ impl Message {
         blobs.iter_mut().try_for_each(|blob| read_exact(stream, blob))?;
         let words = core::array::from_fn(|index| u64::from_le_bytes(header.as_chunks().0[1 + index]));
         Ok(Self { call: half(0).into(), pid: half(1), words, blobs })
+    }
+}
+
+/// Part of a pipe, on its way to a process in the answer to a read or write, or on its way back.
+pub struct Loan<'message> {
+    pub serial: u64,
+    /// How many bytes may be read or written, or how many were.
+    pub count: usize,
+    /// Those that may be read, or those that were written.
+    pub bytes: &'message [u8],
+}
+
+impl<'message> Loan<'message> {
+    pub fn put_in(&self, message: Message) -> Message {
+        message.with(2, [&self.serial.to_le_bytes(), &self.count.to_le_bytes(), self.bytes].concat())
+    }
+
+    pub fn within(message: &'message Message) -> Option<Self> {
+        let (serial, rest) = message.blobs[2].split_first_chunk()?;
+        let (count, bytes) = rest.split_first_chunk()?;
+        Some(Self { serial: u64::from_le_bytes(*serial), count: usize::from_le_bytes(*count), bytes })
     }
 }
 

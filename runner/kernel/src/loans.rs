@@ -1,0 +1,179 @@
+//! Lets a process make many small reads or writes of a pipe for one call to the kernel.
+//!
+//! A reader is lent a copy of the next bytes, which stay in the pipe, and a writer is lent room. The loan
+//! comes back with the next call. Any other call whose result could depend on it recalls it or waits for it,
+//! so a pipe holds and shows exactly what it would without loans.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use tee_layer::wire::{CHUNK, Loan, Message, call};
+
+use crate::Kernel;
+use crate::description::Description;
+use crate::helpers::{Helper, Line};
+use crate::inode::Node;
+use crate::processes::Process;
+use crate::queue::Queue;
+use crate::request::{Outcome, Request, Stop};
+
+/// How long a loan may keep the other end waiting.
+const TERM: Duration = Duration::from_millis(20);
+/// A first loan takes so many calls. That doubles whenever one is recalled before loans have paid off.
+const EARNING_CALLS: u32 = 32;
+const PAYING_CALLS: u32 = 64;
+const MOST_SETBACKS: u32 = 7;
+
+static LATEST: AtomicU64 = AtomicU64::new(0);
+
+pub fn latest_serial() -> u64 {
+    LATEST.load(Relaxed)
+}
+
+struct Outstanding {
+    serial: u64,
+    holder: Rc<Line>,
+    descriptor: i32,
+    size: usize,
+    due: Instant,
+}
+
+/// Of the readers of one pipe, or of its writers.
+#[derive(Default)]
+pub struct Credit {
+    loan: RefCell<Option<Outstanding>>,
+    /// Since the last recall.
+    calls: Cell<u32>,
+    setbacks: Cell<u32>,
+}
+
+impl Credit {
+    fn calls_beyond_earning(&self) -> Option<u32> {
+        self.calls.get().checked_sub(EARNING_CALLS << self.setbacks.get())
+    }
+
+    fn set_back(&self) {
+        let has_paid = self.calls_beyond_earning().is_some_and(|calls| calls >= PAYING_CALLS);
+        self.setbacks.update(|count| if has_paid { 0 } else { (count + 1).min(MOST_SETBACKS) });
+        self.calls.set(0);
+    }
+}
+
+impl Queue {
+    fn credit(&self, writes: bool) -> &Credit {
+        &self.credits[usize::from(writes)]
+    }
+
+    /// If the holder does not answer, its line is cut, and that fails its job.
+    pub fn recall(&self, writes: bool) {
+        let Some(loan) = self.credit(writes).loan.take() else { return };
+        self.credit(writes).set_back();
+        let answer =
+            loan.holder.ask(&Message::new(call::RECALL_LOAN, &[loan.descriptor as u64, loan.serial]));
+        self.settle(writes, &loan, answer.as_ref().ok().and_then(Loan::within));
+    }
+
+    pub fn recall_both(&self) {
+        self.recall(false);
+        self.recall(true);
+    }
+
+    /// Call this first in a read or write, which may have brought the loan.
+    pub fn take_back(&self, writes: bool, request: &Request) {
+        let brought = Loan::within(&request.message);
+        let is_brought =
+            |loan: &mut Outstanding| brought.as_ref().is_some_and(|one| one.serial == loan.serial);
+        let loan = self.credit(writes).loan.borrow_mut().take_if(is_brought);
+        match loan {
+            Some(loan) => self.settle(writes, &loan, brought),
+            None => self.recall(writes),
+        }
+    }
+
+    fn settle(&self, writes: bool, loan: &Outstanding, back: Option<Loan>) {
+        match back.filter(|back| back.serial == loan.serial && back.count <= loan.size) {
+            Some(Loan { count: 0, .. }) => {}
+            Some(Loan { count, bytes, .. }) if writes && bytes.len() == count => self.push(bytes, Vec::new()),
+            Some(Loan { count, .. }) if !writes => drop(self.consume(count)),
+            _ => loan.holder.cut(),
+        }
+    }
+
+    /// For a call that wants `most` bytes, or room for them, and could go on with `least`. The other end's
+    /// loan may hide some.
+    pub fn await_other_end(
+        &self,
+        writes: bool,
+        request: &mut Request,
+        [least, most]: [usize; 2],
+        may_block: bool,
+    ) -> Outcome<()> {
+        request.deadline = None;
+        let known = if writes { self.room() } else { self.length.get() };
+        let loan = self.credit(!writes).loan.borrow().as_ref().map(|loan| (loan.serial, loan.due));
+        let Some((serial, due)) = loan else { return Ok(()) };
+        // What is done under a loan that is younger than the call may as well come after it.
+        if known >= if serial > request.latest_loan { least } else { most } {
+            return Ok(());
+        }
+        if may_block && !request.is_cancelled && Instant::now() < due {
+            request.deadline = Some(due);
+            return Err(Stop::Wait);
+        }
+        self.recall(!writes);
+        Ok(())
+    }
+}
+
+impl Process {
+    /// Call this before a descriptor goes.
+    pub fn recall_loan(&self, descriptor: i32) {
+        let (Helper::Ready(line), Some(entry)) = (&self.helper, self.descriptors.get(&descriptor)) else {
+            return;
+        };
+        let (Node::Pipe(queue), writes) = (&entry.description.inode.node, entry.description.writes()) else {
+            return;
+        };
+        if queue.credit(writes).loan.borrow().as_ref().is_some_and(|loan| Rc::ptr_eq(&loan.holder, line)) {
+            queue.recall(writes);
+        }
+    }
+
+    pub fn recall_loans(&self) {
+        self.descriptors.keys().for_each(|&descriptor| self.recall_loan(descriptor));
+    }
+}
+
+impl Kernel {
+    /// Adds a loan to the answer of a read or write of `count` bytes, if the caller has earned one.
+    pub(crate) fn lend(
+        &mut self,
+        request: &Request,
+        description: &Description,
+        count: usize,
+        answer: Message,
+    ) -> Message {
+        let Node::Pipe(queue) = &description.inode.node else { return answer };
+        let (pid, descriptor, writes) = (request.pid, request.int(0), description.writes());
+        let credit = queue.credit(writes);
+        credit.calls.update(|calls| calls.saturating_add(1));
+        // With half of the pipe each, both ends can work at once.
+        let share = (queue.capacity.get().min(CHUNK) / 2).saturating_sub(count);
+        let size = share.min(if writes { queue.room() } else { queue.length.get() });
+        let is_current =
+            self.any_description(pid, descriptor).is_ok_and(|found| std::ptr::eq(&*found, description));
+        let is_useful = (1..=size).contains(&count) && description.reads() != writes;
+        if !(is_current && is_useful && credit.calls_beyond_earning().is_some()) {
+            return answer;
+        }
+        let mut hints = 0;
+        self.has_helper(pid, &mut hints);
+        let Helper::Ready(holder) = &self.process(pid).helper else { return answer.hinting(hints) };
+        let (serial, due) = (LATEST.fetch_add(1, Relaxed) + 1, Instant::now() + TERM);
+        credit.loan.replace(Some(Outstanding { serial, holder: holder.clone(), descriptor, size, due }));
+        let bytes = if writes { Vec::new() } else { queue.peek(size) };
+        Loan { serial, count: size, bytes: &bytes }.put_in(answer)
+    }
+}
