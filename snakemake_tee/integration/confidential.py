@@ -19,6 +19,7 @@ from snakemake_tee.integration.describing import source_of
 from snakemake_tee.integration.inline import run_as_script
 from snakemake_tee.integration.interception import Starter, payload_of, replacing_popen
 from snakemake_tee.integration.overlay import Overlay
+from snakemake_tee.integration.parsed_values import with_code
 from snakemake_tee.node.run import Run
 
 
@@ -81,9 +82,6 @@ def run_intercepted(job: Any, arguments: Sequence[Any], start: Starter, is_on_no
     if job.shadow_dir:
         shutil.rmtree(job.shadow_dir)
         job.shadow_dir = None
-    if job.is_run:
-        named["job_rule"] = Overlay(job.rule, script=True, run_func=partial(run_as_script, job.rule))
-        named["container_img"] = None
     failures: list[TeeError] = []
 
     @contextmanager
@@ -104,6 +102,9 @@ def run_intercepted(job: Any, arguments: Sequence[Any], start: Starter, is_on_no
         process: Any = start(replace(payload, environment={**payload.environment, **NO_BYTECODE}))
         return Overlay(process, wait=noting_failure()(process.wait))
 
+    if job.is_run:
+        run_func = partial(run_as_script, job.rule.run_func, noting_failure()(partial(with_code, job)))
+        named |= {"job_rule": Overlay(job.rule, script=True, run_func=run_func), "container_img": None}
     try:
         with replacing_popen(popen):
             run_wrapper(**named)

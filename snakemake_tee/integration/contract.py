@@ -41,7 +41,12 @@ _PARTS: dict[str, dict[str, int | None]] = {
         "self.checkpoints.created_output": None,
         "IncompleteCheckpointException(": 1,
     },
-    "workflow:Workflow": {"self._async_runners = ": 1, "executor=self._async_executor": 1},
+    "workflow:Workflow": {
+        "self._async_runners = ": 1,
+        "executor=self._async_executor": 1,
+        "self.vanilla_globals = ": 1,
+    },
+    "api:WorkflowApi": {"workflow.check()": None},
     "jobs:JobFactory": {"async def new(": None, "self.cache[key] = obj": None},
     "rules:Rule": {"def expand_params(self, wildcards,": 1, "def expand_resources(": 1},
     "jobs": dict.fromkeys(("check_template_output(", "self._non_derived_params", "self._resources")),

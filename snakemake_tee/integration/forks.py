@@ -12,7 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from logging import StreamHandler
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, Pipe
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from snakemake.exceptions import format_exception_to_string
@@ -100,6 +100,36 @@ class Origin(Generic[Subject]):
             os.close(descriptors[0])
 
 
+def in_a_copy(workflow: Any, work: Callable[[], Result]) -> Result:
+    """Runs the workflow's Python once, and forgets all that it changed or printed."""
+
+    def answer() -> None:
+        threading.Thread(target=_end_with, args=[parent], daemon=True).start()
+        _inherited = _renew_threads(workflow)
+        for descriptor in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        try:
+            theirs.send(work())
+        except TeeError as error:
+            theirs.send(TeeError(error.cause, error.remedy))
+
+    parent, (ours, theirs) = os.getpid(), Pipe(duplex=False)
+    with ours:
+        with theirs:
+            child = _in_child(answer)
+        try:
+            result: Result | TeeError = ours.recv()
+        except EOFError:
+            result = TeeError(
+                "a job's input or params function failed when it was called apart from all other jobs'",
+                "Snakemake calls it so for a `run:` block. It must not depend on what another has stored.",
+            )
+    os.waitpid(child, 0)
+    if isinstance(result, TeeError):
+        raise result
+    return result
+
+
 def _end_with(parent: int) -> None:
     """A fork that is busy in the workflow's code would not notice that its connection has closed."""
     while os.getppid() == parent:
@@ -117,10 +147,15 @@ def _in_child(work: Callable[[], None]) -> int:
         os._exit(0)
 
 
-def _serve(connection: Connection, subject: object, workflow: Any) -> None:
-    # Threads do not survive a fork. The parent's event loops are left open, since closing would alter them.
-    _inherited, workflow._async_runners = workflow._async_runners, {}
+def _renew_threads(workflow: Any) -> object:
+    """They do not survive a fork. Hold on to the parent's event loops, since closing would alter them."""
+    inherited, workflow._async_runners = workflow._async_runners, {}
     workflow._async_executor = ThreadPoolExecutor()
+    return inherited
+
+
+def _serve(connection: Connection, subject: object, workflow: Any) -> None:
+    _inherited = _renew_threads(workflow)
     with tempfile.TemporaryFile("a+", 1, "utf-8", errors="backslashreplace") as output, suppress(EOFError):
         os.dup2(output.fileno(), 1)
         os.dup2(output.fileno(), 2)

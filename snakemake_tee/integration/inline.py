@@ -12,9 +12,9 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import PurePath
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
@@ -56,6 +56,8 @@ class Code:
     """Repeats the Snakefile's statements that change an imported module, such as `random.seed(1)`."""
     values: dict[str, Any]
     folders: tuple[str, ...]
+    assigned: frozenset[str]
+    """Those of the values that some function assigns, in whole or in part."""
 
     @cached_property
     def texts(self) -> list[str]:
@@ -71,25 +73,27 @@ class Code:
         return {name: value for name, value in sorted(self.values.items()) if isinstance(value, kinds)}
 
 
-def run_as_script(rule: Any, *values: Any) -> None:
+def run_as_script(function: Any, with_code: Callable[[Callable[[Code], str]], str], *values: Any) -> None:
     """Takes the place of the rule's function in Snakemake's `run_wrapper`."""
-    function, code = rule.run_func, code_of(rule)
     named = inspect.signature(function).bind(*values).arguments
-    state = (shell._process_prefix, shell._process_suffix, shell._process_args)
-    arguments = named | dict.fromkeys(_DEPLOYMENT)
-    text = _SCRIPT.format(
-        version=sys.version_info[:2],
-        folders=[*code.folders, *get_snakemake_searchpaths()],
-        pickled=pickled(
-            (function, code.values, code.set_up, state, arguments), set(re.findall(r"\w+", code.source))
-        ),
-    )
+    text = with_code(partial(_script, function, named | dict.fromkeys(_DEPLOYMENT)))
     os.makedirs(".snakemake/scripts", exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=".snakemake/scripts", suffix=".run.py") as file:
         file.write(text)
         file.flush()
         context = {name: named[name] for name in (*_DEPLOYMENT, "conda_base_path", "resources", "threads")}
         shell("{python} {script:q}", python=sys.executable, script=file.name, is_shell=True, **context)
+
+
+def _script(function: Any, arguments: dict[str, Any], code: Code) -> str:
+    state = (shell._process_prefix, shell._process_suffix, shell._process_args)
+    return _SCRIPT.format(
+        version=sys.version_info[:2],
+        folders=[*code.folders, *get_snakemake_searchpaths()],
+        pickled=pickled(
+            (function, code.values, code.set_up, state, arguments), set(re.findall(r"\w+", code.source))
+        ),
+    )
 
 
 @cache
@@ -104,6 +108,11 @@ def obstacle(rule: Any) -> str | None:
 
 @cache
 def code_of(rule: Any) -> Code:
+    """With the values of its first use. `parsed_values.with_code` has those that a job gets."""
+    return read_code(rule)
+
+
+def read_code(rule: Any) -> Code:
     function, workflow = rule.run_func, rule.workflow
     known, statements = function.__globals__, list(_statements(workflow))
     settings = list(map(ast.unparse, module_state.settings(statements, known)))
@@ -128,7 +137,21 @@ def code_of(rule: Any) -> Code:
         for path in map(os.path.abspath, sys.path)
         if f"{path}/".startswith(within) and not path.startswith((sys.prefix, sys.base_prefix))
     ]
-    return Code("\n".join([*settings, *source]), defined["set_up"], values, tuple(dict.fromkeys(folders)))
+    assigned = frozenset(values.keys() & _assigned_by_functions(*statements))
+    text = "\n".join([*settings, *source])
+    return Code(text, defined["set_up"], values, tuple(dict.fromkeys(folders)), assigned)
+
+
+@cache
+def _assigned_by_functions(*statements: ast.stmt) -> set[str]:
+    nodes = (node for statement in statements for node in ast.walk(statement))
+    found = set[str]()
+    for node in (inner for one in nodes if isinstance(one, ast.FunctionDef) for inner in ast.walk(one)):
+        if isinstance(node, ast.Global):
+            found.update(node.names)
+        elif isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
+            found.add(re.split(r"[.\[]", ast.unparse(node))[0])
+    return found
 
 
 def _statements(workflow: Any) -> Iterator[ast.stmt]:
@@ -183,11 +206,14 @@ class _Pickler(cloudpickle.Pickler):
 
 
 def _can_travel(value: object) -> bool:
+    return pickle_of(value) is not None
+
+
+def pickle_of(value: object) -> bytes | None:
     try:
-        pickled(value)
+        return pickled(value)
     except Exception:  # An object's own reducer can raise anything.
-        return False
-    return True
+        return None
 
 
 def pickled(value: object, mentioned: Collection[str] = ()) -> bytes:

@@ -17,9 +17,9 @@ from snakemake_tee.integration.confidential import captured_payload, unprepared_
 from snakemake_tee.integration.describing import describe, source_of
 from snakemake_tee.integration.dispatch import Planner
 from snakemake_tee.integration.foresight import THREADS, must_wait, tentatively
-from snakemake_tee.integration.inline import code_of
 from snakemake_tee.integration.input_sizes import STAND_IN, Resources, foreseen, resources_for
 from snakemake_tee.integration.overlay import Overlay
+from snakemake_tee.integration.parsed_values import with_code
 from snakemake_tee.planning.plan import with_undecided_masked
 from snakemake_tee.planning.specifying import specify
 from snakemake_tee.planning.stand_ins import UNKNOWN
@@ -197,8 +197,9 @@ class JobBuilder:
                 payload, environment={name: payload.environment[name] for name in sorted(names)}
             )
         project = self._planner.project
-        if job.is_run or (payload.scripts and "config" in payload.source):
-            values = code_of(job.rule).data if job.is_run else job.rule.run_func.__globals__["config"]
-            payload = replace(payload, config=values_text(project, values))
+        if job.is_run:
+            payload = replace(payload, config=with_code(job, lambda code: values_text(project, code.data)))
+        elif payload.scripts and "config" in payload.source:
+            payload = replace(payload, config=values_text(project, job.rule.run_func.__globals__["config"]))
         described = replace(describe(project, job, as_pending=True), keyless=job in self._keyless)
         return specify(project, self._planner.policy, described, payload, step="")

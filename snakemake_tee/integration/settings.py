@@ -67,9 +67,11 @@ class ExecutorSettings(ExecutorSettingsBase):
 
         from snakemake_tee.integration.checkpoints import remember_finished_checkpoints
         from snakemake_tee.integration.host_reads import explain_reads_of_sealed_files
+        from snakemake_tee.integration.parsed_values import remember_parsed_values
 
         explain_reads_of_sealed_files()
         remember_finished_checkpoints()
+        remember_parsed_values()
         # Snakemake builds the settings before it first asks whether the executor is a local one.
         common_settings.non_local_exec = self.slurm
         common_settings.pass_envvar_declarations_to_cmd = not self.slurm

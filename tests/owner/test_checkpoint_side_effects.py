@@ -22,6 +22,7 @@ REFUSED = {
     "variable": "uses the environment variable MY_THREADS, which",
     "script": "uses `config`, which",
     "run": "uses `held`, which",
+    "run_apart": "uses `held`, which",
     "caught": "starts another program after a checkpoint",
     "stat": "looks for `extra`, from a public job before say",
 }
@@ -29,6 +30,7 @@ SNAKEFILE = """
 import contextlib, os, types
 from os import stat
 config["text"], TEXT, held, cache = "own", "own", types.SimpleNamespace(text="own"), {}
+others = []
 def said(wildcards):
     global TEXT
     case, path = wildcards.case, checkpoints.say.get(case=wildcards.case).output[0]
@@ -41,7 +43,7 @@ def said(wildcards):
         shell.prefix(text)
     if case == "variable":
         os.environ["MY_THREADS"] = text
-    if case == "run":
+    if case == "run" or (case == "run_apart" and not others):
         held.text = text
     with contextlib.suppress(Exception):
         if case == "caught":
@@ -50,7 +52,7 @@ def said(wildcards):
             stat("extra")
     return path
 rule all:
-    input: expand("{by}/{case}", zip, by=%r, case=%r)
+    input: expand("{by}/{case}", zip, by=%r, case=%r), lambda _: others.append(1) or []
 rule fetch:
     output: "fetched", "extra"
     shell: "printf x | tee {output}"
@@ -76,7 +78,7 @@ rule by_run:
 def test_a_result_reaches_a_job_only_as_a_functions_value(tmp_path):
     parties, kinds = Parties(tmp_path), ["shell", "script", "run"]
     cases = [*REFUSED, *["good"] * 3]
-    by = [case if case in kinds else "shell" for case in REFUSED] + kinds
+    by = [next((kind for kind in kinds if case.startswith(kind)), "shell") for case in REFUSED] + kinds
     parties.owner.write("script.py", "open(snakemake.output[0], 'w').write(snakemake.config['text'])")
     study(parties, SNAKEFILE % (by, cases), release=["said"], checksums={"fetched": sha256(b"x").hexdigest()})
     parties.approve()

@@ -1,0 +1,143 @@
+"""The Snakefile's values as a plain run gives them to a `run:` block.
+
+Snakemake reads the Snakefile again for each such job, and calls only that job's functions. What `onstart` or
+another job's functions have changed in this process must therefore not reach it.
+"""
+
+import pickle
+import threading
+from collections.abc import Callable, Iterable
+from copy import copy
+from dataclasses import dataclass
+from functools import cache, partial
+from types import FunctionType, ModuleType
+from typing import Any, TypeVar
+
+import snakemake.api  # noqa: F401 - snakemake.workflow cannot be imported before it.
+from snakemake.shell import shell
+from snakemake.workflow import Workflow
+
+from snakemake_tee.core.errors import TeeError
+from snakemake_tee.integration.foresight import attempt
+from snakemake_tee.integration.forks import in_a_copy
+from snakemake_tee.integration.inline import Code, code_of, pickle_of, pickled, read_code
+
+Result = TypeVar("Result")
+_SHELL = ("_process_prefix", "_process_suffix", "_process_args")
+# A fork would inherit the locks of another thread that is pickling.
+_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class _Parsed:
+    """The globals of a Snakefile or module."""
+
+    bindings: dict[str, Any]
+    pickles: dict[str, bytes]
+    """Of those that can change in place."""
+    together: bytes
+    """The same in one pickle, in which they still share their parts."""
+    shell: list[Any]
+
+    def changed(self, known: dict[str, Any], names: Iterable[str]) -> list[str]:
+        return [
+            name
+            for name in names
+            if known.get(name) is not self.bindings.get(name)
+            or (name in self.pickles and pickle_of(known.get(name)) != self.pickles[name])
+        ]
+
+    def restore(self, known: dict[str, Any]) -> None:
+        for name in known.keys() - self.bindings.keys():
+            del known[name]
+        known.update(self.bindings)
+        altered, copies = self.changed(known, self.pickles), pickle.loads(self.together)
+        known.update((name, copies[name]) for name in altered)
+        for name, value in zip(_SHELL, self.shell, strict=True):
+            setattr(shell, name, value)
+
+
+_parsed: dict[int, _Parsed] = {}
+_new_values: dict[Any, list[str]] = {}
+
+
+@cache
+def remember_parsed_values() -> None:
+    """Call it before Snakemake reads the Snakefile."""
+    check = Workflow.check
+
+    def checking(workflow: Any) -> None:
+        check(workflow)
+        _parsed.clear()
+        for rule in workflow.rules:
+            if rule.is_run:
+                _as_parsed(rule)
+
+    Workflow.check = checking
+
+
+def with_code(job: Any, look: Callable[[Code], Result]) -> Result:
+    """Calls `look` while the Snakefile's values are as the job must get them. It may do so in a fork."""
+    rule = job.rule
+    if rule.is_template_engine or rule.workflow.use_threads:
+        # Snakemake runs these in its own process.
+        return look(read_code(rule))
+    with _lock:
+        code, parsed, _new_values[rule] = code_of(rule), _as_parsed(rule), []
+        if not (
+            code.assigned
+            or parsed.changed(rule.run_func.__globals__, code.values)
+            or parsed.shell != _shell_settings()
+        ):
+            return look(code)
+        result, _new_values[rule] = in_a_copy(rule.workflow, partial(_replayed, job, parsed, look))
+        return result
+
+
+def new_values(rule: Any) -> list[str]:
+    """The names to which its last job's own functions gave a value that this process does not show."""
+    return _new_values.get(rule, [])
+
+
+def _replayed(job: Any, parsed: _Parsed, look: Callable[[Code], Result]) -> tuple[Result, list[str]]:
+    rule, known = job.rule, job.rule.run_func.__globals__
+
+    def used() -> dict[str, bytes | None]:
+        return {name: pickle_of(value) for name, value in read_code(rule).values.items()}
+
+    def after_own_functions() -> dict[str, bytes | None]:
+        rule.expand_input(job.wildcards_dict)
+        attempt(partial(rule.expand_resources, job.wildcards_dict, job.input, job.attempt))
+        rule.expand_params(job.wildcards_dict, job.input, job.output, job)
+        return used()
+
+    live = used()
+    parsed.restore(known)
+    # The first call may share other parts of an equal value than the later ones, which a pickle shows.
+    restored, _, earlier, last = used(), *(after_own_functions() for _ in range(3))
+    for name in (name for name in last if last[name] != earlier.get(name)):
+        raise TeeError(
+            f"rule {rule.name} uses `{name}`, which its own functions change each time that they are called",
+            "Have a function under `params:` return the value, and store it nowhere.",
+        )
+    new = [name for name in last if last[name] not in (restored.get(name), live.get(name))]
+    return look(read_code(rule)), new
+
+
+def _as_parsed(rule: Any) -> _Parsed:
+    known, snakemakes = rule.run_func.__globals__, rule.workflow.vanilla_globals
+    if id(known) not in _parsed:
+        pickles = {
+            name: found
+            for name, value in known.items()
+            if not (isinstance(value, FunctionType | ModuleType) or value is snakemakes.get(name))
+            and name not in ("rules", "__builtins__")
+            and (found := pickle_of(value))
+        }
+        together = pickled({name: known[name] for name in pickles})
+        _parsed[id(known)] = _Parsed(dict(known), pickles, together, _shell_settings())
+    return _parsed[id(known)]
+
+
+def _shell_settings() -> list[Any]:
+    return [copy(getattr(shell, name)) for name in _SHELL]
