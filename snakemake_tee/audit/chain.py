@@ -352,6 +352,10 @@ class Chain:
         difference = grant.definition.difference(job.definition) if not grant.approved_job else None
         if difference or grant.approved_job not in (None, *self.approval.accepted_digests(key)):
             return outdated(f"{label} is not as approved: {difference or 'it ran under an older approval'}")
+        if name := job.lacking(step.receipt):
+            return outdated(
+                f"{label} is not as approved: it did not make {name}, which no longer has touch()"
+            )
         for name, facts in job.sealed.items():
             if self.moves.original(step.inputs.get(name)) != self.moves.original(facts.identity):
                 return outdated(f"{label} did not read the approved version of {name}")

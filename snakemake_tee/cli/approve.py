@@ -9,7 +9,12 @@ from snakemake_tee.core.project import Project
 from snakemake_tee.core.text import count
 from snakemake_tee.integration.approving import Draft, with_draft
 from snakemake_tee.owner import approvals, keystore
-from snakemake_tee.owner.approving.finished_work import earlier_work, finished, finished_later
+from snakemake_tee.owner.approving.finished_work import (
+    earlier_work,
+    finished,
+    finished_later,
+    needs_touch_marks,
+)
 from snakemake_tee.owner.approving.overview import overview, released_files
 from snakemake_tee.owner.approving.unchecked import ToolCheck, check_tools, unchecked_lines
 from snakemake_tee.owner.broker.audit_log import recorded
@@ -40,6 +45,8 @@ def run(options: Namespace) -> None:
     draft = with_draft(project, options.snakemake_arguments, lambda draft: draft)
     new, lock, current = draft.approval, draft.cluster.lock, approvals.current(project.owner)
     old, is_same = current, current and new.same_plan(current)
+    if current and is_same and needs_touch_marks(current, new, project.owner):
+        is_same = False
     if current and is_same and options.keep_finished:
         # The owner takes back the last choice, and sees the last change again.
         old = approvals.before(current, project.owner) or current

@@ -51,10 +51,21 @@ class ApprovedJob(Frozen):
     """It is keyless, and nothing that it reads descends from sealed data."""
     unattested: list[str] = Field(default_factory=list)
     """What ordinary jobs leave before it. It sees these, and can open only those in `public`."""
+    touched: list[str] | None = None
+    """The outputs with `touch()`, which it need not make. Earlier releases' approvals do not say."""
 
     @cached_property
     def digest(self) -> str:
         return job_digest(self)
+
+    def lacking(self, receipt: Receipt) -> str | None:
+        """An output that a good receipt is without, since it had `touch()` then."""
+        if self.touched is None or not receipt.succeeded:
+            return None
+        said, excused = receipt.predicate, {*self.touched, *receipt.predicate.streams_written}
+        made = {*receipt.versions, *said.links, *said.folders}
+        absent = (name for name in self.definition.outputs if name not in made and name not in excused)
+        return next((name for name in absent if not any(lies_in(one, [name]) for one in made)), None)
 
 
 class Approval(Frozen):
@@ -102,8 +113,11 @@ class Approval(Frozen):
 
     def same_plan(self, other: "Approval") -> bool:
         apart: Any = dict.fromkeys(("version", "time", "previous", "kept", "keeps_later"), True)
-        apart["jobs"] = {"__all__": {"variables"}}
-        return self.model_dump(exclude=apart) == other.model_dump(exclude=apart)
+        apart["jobs"] = {"__all__": {"variables", "touched"}}
+        if self.model_dump(exclude=apart) != other.model_dump(exclude=apart):
+            return False
+        marks = ((job.touched, other.jobs[key].touched) for key, job in self.jobs.items())
+        return all(ours == theirs for ours, theirs in marks if None not in (ours, theirs))
 
     def covers(self, draft: "Approval") -> bool:
         """Whether a broker with this draft may serve it. One from before version 3 has no say on units."""

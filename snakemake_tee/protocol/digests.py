@@ -87,8 +87,9 @@ _LOCK = _Form(
 )
 _JOB = _Form(
     "definition command config max_threads programs tools sealed public made_by upstream temporary",
-    # `tools` covers the variables. The rest depend on which other files and jobs there are.
-    without="folders may_read unattested variables",
+    # `tools` covers the variables. The rest depend on which other files and jobs there are,
+    # but for `touched`: a receipt itself shows whether its job would have succeeded without that.
+    without="folders may_read unattested variables touched",
     definition=_Form("rule wildcards inputs outputs logs released code params", without="benchmark"),
     sealed=_Form("bound_to identity key_id size"),
     public=_Form("sha256 size"),

@@ -154,6 +154,9 @@ class _Drafter:
             may_read=may_read,
             upstream=sorted({self.jobs[key].digest for key in made_by.values() if key in self.jobs}),
             temporary=[output.path for output in job.outputs if output.temporary],
+            touched=sorted(
+                out.path for out in prepared.described.job.outputs if not (out.required or out.log)
+            ),
             folders=folders,
             variables={name: digest(spec.payload.environment[name]) for name in self.envvars},
             unattested=sorted(left),

@@ -41,6 +41,14 @@ def finished(offered: Kept, new: Approval, owner: bytes) -> list[str]:
     return [key for key, attempt in found.items() if attempt and attempt.inputs.approved_job in offered[key]]
 
 
+def needs_touch_marks(old: Approval, new: Approval, owner: bytes) -> bool:
+    """Whether `old`, which has none, accepts a result that the same plan with them does not."""
+    unmarked = [key for key, job in old.jobs.items() if job.touched is None]
+    ledger = recorded(owner) if unmarked else Ledger()
+    latest = ((key, ledger.latest(old.accepted_digests(key))) for key in unmarked)
+    return any(new.jobs[key].lacking(one.receipt) for key, one in latest if one and one.receipt)
+
+
 def finished_later(new: Approval, old: Approval | None, owner: bytes) -> list[str]:
     """The jobs that checkpoints added to `old`, that have run, and whose rules now have other tools."""
     if not (new.later and old and old.later):

@@ -54,6 +54,9 @@ def changes(old: ApprovedJob, new: ApprovedJob) -> Facts:
             f"- {label}": _without(had[label], has[label]),
             f"+ {label}": _without(has[label], had[label]),
         }
+    if old.touched is not None and new.touched is not None:
+        facts["- touch() on"] = _without(old.touched, new.touched)
+        facts["+ touch() on"] = _without(new.touched, old.touched)
     facts["~ another version of the tool"] = _differing(old.programs, new.programs)
     facts["~ another version of the input"] = _differing(_contents(old), _contents(new))
     return _filled_in(facts)

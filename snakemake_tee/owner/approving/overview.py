@@ -108,7 +108,7 @@ def _changes(grouping: Grouping, new: Approval, old: Approval, same_work: Collec
         earlier = [(old.jobs.get(job.definition.key), job) for job in jobs]
         if added := [job for was, job in earlier if not was]:
             yield from _rule(grouping, "  + ", added)
-        changed = [(was, job) for was, job in earlier if was and was.digest != job.digest]
+        changed = [(was, job) for was, job in earlier if was and _has_changed(was, job)]
         facts = [_difference(was, job, job.definition.key in same_work) for was, job in changed]
         for group in grouping.groups([job for _, job in changed], facts):
             why = f": only {grouping.written(group, _WHY)} changed" if _WHY in group.facts else ""
@@ -119,6 +119,10 @@ def _changes(grouping: Grouping, new: Approval, old: Approval, same_work: Collec
     for jobs in old_grouping.rules.values():
         if removed := [job for job in jobs if job.definition.key not in new.jobs]:
             yield f"  - {_who(removed, len(jobs))}"
+
+
+def _has_changed(old: ApprovedJob, new: ApprovedJob) -> bool:
+    return old.digest != new.digest or old.touched not in (None, new.touched)
 
 
 def _difference(old: ApprovedJob, new: ApprovedJob, is_same_work: bool) -> Facts:

@@ -14,8 +14,11 @@ from snakemake_tee.protocol.messages import InputFacts, PublicFile, Subject
 
 
 def latest_result(approval: Approval, digests: Sequence[str], ledger: Ledger) -> Attempt | None:
-    """None also if it was simulated, and the approval does not accept that."""
+    """None also if it was simulated, and the approval does not accept that, or if it lacks an output."""
     attempt = ledger.latest(digests)
+    job = approval.jobs.get(attempt.request.definition.key) if attempt else None
+    if attempt and attempt.receipt and job and job.lacking(attempt.receipt):
+        return None
     accepts_simulation = approval.attestation.allow_simulated or approval.insecure_test_root
     return (
         attempt if attempt and attempt.ticket and (accepts_simulation or attempt.ticket[1].by_intel) else None
