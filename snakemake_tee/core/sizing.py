@@ -12,7 +12,7 @@ from snakemake_tee.core.models import Frozen
 
 # Gramine's IPC, timer and handshake threads, the main thread, and threads that have ended but hold a slot.
 _OWN_THREADS = 8
-_MAX_THREAD_SLOTS = 4096
+MAX_THREAD_SLOTS = 4096
 _LIBOS_MB = 256
 _FIRST_THREAD_MB = 1024
 # What a tool needs at the least beside its index or its largest block.
@@ -32,7 +32,7 @@ class EnclaveSettings(Frozen):
     """An `enclave` block of tee.yaml. What is left out is worked out."""
 
     size_mb: Annotated[int, Field(ge=_LIBOS_MB)] | None = None
-    thread_slots: Annotated[int, Field(ge=5, le=_MAX_THREAD_SLOTS)] | None = None
+    thread_slots: Annotated[int, Field(ge=5, le=MAX_THREAD_SLOTS)] | None = None
     malloc_arenas: PositiveInt | None = None
     edmm: Literal["on", "off", "auto"] | None = None
 
@@ -109,7 +109,7 @@ def size_enclave(
     threads, processes = max(threads, 1), _SHARING_PROCESSES if shared else 1
     # Tools such as samtools run a pool of workers beside a pool that compresses.
     slots = settings.thread_slots or min(
-        processes * (2 * threads + demand.extra_threads) + _OWN_THREADS, _MAX_THREAD_SLOTS
+        processes * (2 * threads + demand.extra_threads) + _OWN_THREADS, MAX_THREAD_SLOTS
     )
     arenas = settings.malloc_arenas or threads
     memory = _tools_memory(threads, mem_mb, demand, shared) + demand.extra_memory_mb

@@ -56,7 +56,7 @@ def draw(nonce: str, members: Sequence[Member]) -> Blueprint:
     jobs = [cast(EnclaveJob, member.prepared) for member in members]
     indexes = (index_of(job, one.sealed, one.around) for job, one in zip(jobs, members, strict=True))
     files = sharing.pooled(indexes) if len(jobs) > 1 else {"indexes": list(indexes)}
-    site, sizing = jobs[0].site, unit_size.sizing_of(jobs)
+    site, sizing = jobs[0].site, unit_size.sizing_of(jobs, sharing.withheld_names(files))
     description = json.dumps({"step": nonce, "owner": site.owner.hex(), "project": site.project, **files})
     manifest = _manifest(jobs, sizing, sha256(description.encode()).hexdigest())
     return GramineBlueprint(nonce, tomli_w.dumps(manifest), description, sizing)

@@ -29,6 +29,11 @@ def pooled(indexes: Iterable[dict[str, Any]]) -> dict[str, Any]:
     return {"indexes": rests, "shared": shared}
 
 
+def withheld_names(description: dict[str, Any]) -> set[str]:
+    """Those that any job of a unit sees. A job on its own shares none."""
+    return {name for group in description.get("shared", {}).get("withheld", ()) for name in group["names"]}
+
+
 def indexes_with_files(description: dict[str, Any]) -> list[dict[str, Any]]:
     if not (shared := description.get("shared")):
         return list(description["indexes"])

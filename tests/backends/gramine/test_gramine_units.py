@@ -128,6 +128,25 @@ def test_the_description_has_each_name_once_and_each_job_sees_its_own_sizes(lab,
         assert seen == ["n-all 5", f"n-grown {n // 2}", *outputs, f"n-own{n} 1"]
 
 
+def test_the_enclave_has_room_for_the_names_of_each_job_that_may_run_at_once(lab, unit, monkeypatch):
+    names = {f"{number:0200}": 1 for number in range(10_000)}
+    monkeypatch.setattr(broker_client, "Surroundings", partial(Surroundings, others=names))
+
+    def begun(handed):
+        host = unit(*(Part(f": > out{n}", (f"out{n}",), handed(n), mem_mb=16) for n in range(8)))
+        return host, host.members[0].blueprint.sizing
+
+    _, side_by_side = begun(lambda _: {})
+    host, in_turn = begun(lambda n: {f"out{n - 1}": Handover(n - 1)} if n else {})
+    assert (in_turn.size_mb, side_by_side.size_mb) == (512, 1024)
+    # A job that has ended leaves its room to the next.
+    held = []
+    for number in range(8):
+        assert host.run(number) == [0]
+        held += [max(one.memory_info().rss for one in gramines(host))] if number in (1, 6) else []
+    assert held[1] - held[0] < 20 << 20
+
+
 def test_a_job_that_never_starts_hides_no_file_that_the_owner_knows(unit, monkeypatch):
     monkeypatch.setattr(broker_client, "Surroundings", partial(Surroundings, others={"known": 1}))
     host = unit(Part("echo > known", ("known",)), Part("cat k* || true"))

@@ -36,6 +36,7 @@ class Part:
     environment: dict = field(default_factory=dict)
     guessed: tuple = ()
     temporary: bool = False
+    mem_mb: int | None = None
 
     def described(self, number):
         outputs = tuple(
@@ -44,7 +45,7 @@ class Part:
             )
             for name in self.outputs
         )
-        job = Job(f"rule{number}", {}, (*self.sealed, *self.handed), outputs)
+        job = Job(f"rule{number}", {}, (*self.sealed, *self.handed), outputs, mem_mb=self.mem_mb)
         environment = {"PATH": "/usr/bin:/bin", **self.environment}
         payload = Payload("/bin/bash", f"set -euo pipefail; {self.command}", environment)
         sealed, step = (
