@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
 
 from snakemake_tee.core.jobs import Handover, Job
 from snakemake_tee.core.names import lies_in
@@ -17,11 +18,12 @@ def declared(job: Job, maker: Job) -> Iterator[str]:
     yield from (name for name in sorted(made - inputs) if lies_in(name, inputs))
 
 
-def ancestors(unit: Sequence[Job]) -> list[set[int]]:
+@lru_cache(maxsize=8)
+def ancestors(unit: tuple[Job, ...]) -> list[frozenset[int]]:
     """For each job, the places of those that have ended before it starts. A stream's ends start together."""
-    before: list[set[int]] = []
+    before: list[frozenset[int]] = []
     for job in unit:
-        found = set[int]()
+        found = frozenset[int]()
         for place, maker in enumerate(unit[: len(before)]):
             if names := set(declared(job, maker)):
                 found |= before[place] | ({place} if names.difference(job.piped) else set())
@@ -40,7 +42,7 @@ def ties(jobs: Collection[Job]) -> list[list[Job]]:
 
 def levels(unit: Sequence[Job]) -> list[list[list[Job]]]:
     """What may run side by side: in each level, the sets of jobs that streams tie together."""
-    before, depth = dict(zip(unit, ancestors(unit), strict=True)), dict[Job, int]()
+    before, depth = dict(zip(unit, ancestors(tuple(unit)), strict=True)), dict[Job, int]()
     found: dict[int, list[list[Job]]] = defaultdict(list)
     for tie in ties(unit):
         level = max((depth.get(unit[place], 0) + 1 for job in tie for place in before[job]), default=0)
@@ -55,7 +57,7 @@ def of(project: Project, job: Job, unit: Sequence[Job]) -> dict[str, Handover]:
     handed = dict.fromkeys(job.piped, Handover(None, stream=True))
     for place, maker in enumerate(unit[:own]):
         handed |= {name: Handover(place, stream=name in job.piped) for name in declared(job, maker)}
-    if earlier := ancestors(unit[: own + 1])[own]:
+    if earlier := ancestors(tuple(unit))[own]:
         makers = {out.path: place for place in earlier for out in unit[place].outputs if not out.temporary}
         named = discovery.Listing(project).named_paths(job)
         found = named.union(discovery.covered(job, named, makers))
