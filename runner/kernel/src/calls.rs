@@ -23,6 +23,7 @@ impl Kernel {
         match request.message.call {
             call::READ => self.read(request),
             call::WRITE => self.write(request),
+            call::RENEW => self.renew(request),
             SYS_lseek => self.seek(request),
             SYS_getdents64 => self.read_folder(request),
             SYS_tee => self.copy_pipe(request),

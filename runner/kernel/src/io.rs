@@ -96,7 +96,7 @@ impl Kernel {
         let (control, flags) = self.accept_rights(request, rights);
         let mut answer = done(bytes.len())?.with(0, bytes).with(1, control);
         answer.words[2] = (flags | if is_cut { MSG_TRUNC } else { 0 }) as u64;
-        Ok(self.lend(request, description, count, answer))
+        Ok(self.lend_bytes(request, &end.queue, count, answer))
     }
 
     pub(crate) fn write(&mut self, request: &mut Request) -> Outcome {
@@ -177,8 +177,9 @@ impl Kernel {
         let queue = &end.queue;
         require(!queue.keeps_bounds || total <= queue.capacity.get(), EMSGSIZE)?;
         let (left, is_whole) = (total - request.written, total <= PIPE_BUF || queue.keeps_bounds);
+        let was_empty = queue.is_empty();
         queue.take_back(true, request);
-        let least = if is_whole { left } else { 1 };
+        let least = if is_whole { left } else { left.min(1) };
         queue.await_other_end(true, request, [least, left], may_block(description, request))?;
         let count = left.min(queue.room());
         if if is_whole { count == total && (total > 0 || queue.keeps_bounds) } else { count > 0 } {
@@ -187,7 +188,7 @@ impl Kernel {
             request.written += count;
         }
         match blocked(description, request) {
-            _ if request.written == total => Ok(self.lend(request, description, total, done(total)?)),
+            _ if request.written == total => self.lend_room(request, end, was_empty),
             Stop::Errno(_) if request.written > 0 => done(request.written),
             stop => Err(stop),
         }

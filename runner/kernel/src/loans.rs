@@ -1,10 +1,11 @@
 //! Lets a process make many small reads or writes of a pipe for one call to the kernel.
 //!
 //! A reader is lent a copy of the next bytes, which stay in the pipe, and a writer is lent room. The loan
-//! comes back with the next call. Any other call whose result could depend on it recalls it or waits for it,
+//! comes back with the holder's next call. Any other call whose result could depend on it recalls it or waits for it,
 //! so a pipe holds and shows exactly what it would without loans.
 
 use std::cell::{Cell, RefCell};
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -16,8 +17,8 @@ use crate::description::Description;
 use crate::helpers::{Helper, Line};
 use crate::inode::Node;
 use crate::processes::Process;
-use crate::queue::Queue;
-use crate::request::{Outcome, Request, Stop};
+use crate::queue::{End, Queue};
+use crate::request::{OrErrno, Outcome, Request, Stop, done};
 
 /// How long a loan may keep the other end waiting.
 const TERM: Duration = Duration::from_millis(20);
@@ -147,25 +148,60 @@ impl Process {
 }
 
 impl Kernel {
-    /// Adds a loan to the answer of a read or write of `count` bytes, if the caller has earned one.
-    pub(crate) fn lend(
+    /// Adds a loan to the answer of a read of `count` bytes, if the caller has earned one.
+    pub(crate) fn lend_bytes(
         &mut self,
         request: &Request,
-        description: &Description,
+        queue: &Queue,
         count: usize,
         answer: Message,
     ) -> Message {
-        let Node::Pipe(queue) = &description.inode.node else { return answer };
-        let (pid, descriptor, writes) = (request.pid, request.int(0), description.writes());
-        let credit = queue.credit(writes);
-        credit.calls.update(|calls| calls.saturating_add(1));
         // With half of the pipe each, both ends can work at once.
-        let share = (queue.capacity.get().min(CHUNK) / 2).saturating_sub(count);
-        let size = share.min(if writes { queue.room() } else { queue.length.get() });
-        let is_current =
-            self.any_description(pid, descriptor).is_ok_and(|found| std::ptr::eq(&*found, description));
-        let is_useful = (1..=size).contains(&count) && description.reads() != writes;
-        if !(is_current && is_useful && credit.calls_beyond_earning().is_some()) {
+        let size = (queue.capacity.get().min(CHUNK) / 2).saturating_sub(count).min(queue.length.get());
+        self.lend(request, false, count.max(1)..=size, answer)
+    }
+
+    /// Answers a write that is complete. `was_empty` is of the pipe before this try.
+    pub(crate) fn lend_room(&mut self, request: &Request, end: &End, was_empty: bool) -> Outcome {
+        let (queue, count) = (&end.queue, request.written);
+        let has_earned = queue.credit(true).calls_beyond_earning().is_some();
+        if has_earned && was_empty && !queue.is_empty() && count <= queue.capacity.get() {
+            // A reader may be waiting, and will leave more room to lend.
+            return Err(Stop::Hold);
+        }
+        let size = if end.is_alone() { 0 } else { queue.room().min(CHUNK) };
+        Ok(self.lend(request, true, count.max(1)..=size, done(count)?))
+    }
+
+    /// The caller has sent what it wrote under its loan, and goes on without waiting for the next.
+    pub(crate) fn renew(&mut self, request: &mut Request) -> Outcome {
+        let description = self.description(request)?;
+        let output = description.output.borrow();
+        let end = output.as_ref().or_errno(libc::EBADF)?;
+        let was_empty = end.queue.is_empty();
+        end.queue.take_back(true, request);
+        self.lend_room(request, end, was_empty)
+    }
+
+    /// The loan has the largest of `useful`, if there is any such size.
+    fn lend(
+        &mut self,
+        request: &Request,
+        writes: bool,
+        useful: RangeInclusive<usize>,
+        answer: Message,
+    ) -> Message {
+        let (pid, descriptor, size) = (request.pid, request.int(0), *useful.end());
+        // Another thread may have put something else under this number.
+        let is_same =
+            |found: &Rc<Description>| request.held.as_ref().is_some_and(|held| Rc::ptr_eq(held, found));
+        let Some(description) = self.any_description(pid, descriptor).ok().filter(is_same) else {
+            return answer;
+        };
+        let Node::Pipe(queue) = &description.inode.node else { return answer };
+        let (credit, goes_both_ways) = (queue.credit(writes), description.reads() && description.writes());
+        credit.calls.update(|calls| calls.saturating_add(1));
+        if goes_both_ways || useful.is_empty() || credit.calls_beyond_earning().is_none() {
             return answer;
         }
         let mut hints = 0;

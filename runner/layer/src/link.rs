@@ -11,7 +11,7 @@ use crate::sync::{Lock, gate};
 use crate::sys::{self, Descriptor, gramine_call};
 use crate::threads::Thread;
 use crate::wire::{Broken, Message, SOCKET, call, hint, role};
-use crate::{helper, processes, signals};
+use crate::{helper, loans, processes, signals};
 
 /// It is 0 in the runner, whose threads each have a number.
 pub static PID: AtomicU32 = AtomicU32::new(0);
@@ -20,6 +20,8 @@ pub static IMAGE: AtomicU64 = AtomicU64::new(0);
 
 /// Each connection's descriptor, and whether a thread is using it.
 static POOL: Lock<Vec<(u64, bool)>> = Lock::new(Vec::new());
+/// The connection on which the answer to a `RENEW` is still to be read, and the pipe's descriptor.
+static RENEWING: Lock<Option<(u64, u64)>> = Lock::new(None);
 
 /// The job is over, or the host cut the connection. In that case the kernel fails the job.
 pub fn or_end<T>(result: Result<T, Broken>) -> T {
@@ -52,28 +54,55 @@ fn greet(pid: u32, image: u64, role: u64) -> Descriptor {
 /// Makes this the only connection. Any others are a parent's, and are closed unused.
 pub fn adopt(connection: Descriptor) {
     connection.keep_on_exec(false);
+    RENEWING.with(Option::take);
     let inherited =
         POOL.with(|pool| core::mem::replace(pool, [(ManuallyDrop::new(connection).0, false)].into()));
     inherited.into_iter().for_each(|(number, _)| drop(Descriptor(number)));
 }
 
 pub fn with_connection<R>(work: impl FnOnce(&mut Descriptor) -> R) -> R {
+    let mut connection = take_connection();
+    let result = work(&mut connection);
+    release(connection.0);
+    result
+}
+
+fn take_connection() -> ManuallyDrop<Descriptor> {
+    collect_renewal();
     let idle = POOL.with(|pool| {
         let (number, is_busy) = pool.iter_mut().find(|(_, is_busy)| !is_busy)?;
         *is_busy = true;
         Some(Descriptor(*number))
     });
-    let mut connection = ManuallyDrop::new(idle.unwrap_or_else(|| {
+    ManuallyDrop::new(idle.unwrap_or_else(|| {
         let pid = PID.load(Relaxed);
         let new = connect(pid, IMAGE.load(Relaxed), if pid == 0 { role::COMMON } else { role::CALLS });
         POOL.with(|pool| pool.push((new.0, true)));
         new
-    }));
-    let result = work(&mut connection);
-    POOL.with(|pool| {
-        pool.iter_mut().filter(|entry| entry.0 == connection.0).for_each(|entry| entry.1 = false)
-    });
-    result
+    }))
+}
+
+fn release(connection: u64) {
+    POOL.with(|pool| pool.iter_mut().filter(|entry| entry.0 == connection).for_each(|entry| entry.1 = false));
+}
+
+/// Its answer is read before this process's next call.
+pub fn post_renewal(mut request: Message) {
+    let mut connection = take_connection();
+    request.pid = PID.load(Relaxed);
+    or_end(request.send(&mut *connection));
+    finish_renewal(RENEWING.with(|earlier| earlier.replace((connection.0, request.words[0]))));
+}
+
+pub fn collect_renewal() {
+    finish_renewal(RENEWING.with(Option::take));
+}
+
+fn finish_renewal(renewing: Option<(u64, u64)>) {
+    let Some((connection, pipe)) = renewing else { return };
+    let answer = or_end(Message::receive(&mut *ManuallyDrop::new(Descriptor(connection))));
+    loans::accept(pipe, true, &answer);
+    release(connection);
 }
 
 pub fn pid(thread: &Thread) -> u32 {

@@ -7,8 +7,12 @@ use alloc::borrow::ToOwned;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
+use crate::link;
 use crate::sync::Lock;
-use crate::wire::{Loan, Message};
+use crate::wire::{Loan, Message, call};
+
+/// A writer that has this much sends it on, and works while the kernel and the reader do.
+const BATCH: usize = 32 << 10;
 
 /// The latest loan of each descriptor.
 static HELD: Lock<BTreeMap<u32, Held>> = Lock::new(BTreeMap::new());
@@ -32,27 +36,31 @@ impl Held {
     }
 }
 
-/// Gives `work` the loan's bytes and where it has got to, if the loan covers all of `count`.
-fn using(descriptor: u64, writes: bool, count: usize, work: impl FnOnce(&mut Vec<u8>, usize)) -> bool {
+/// Calls `work` if the descriptor's loan covers all of `count`.
+fn using<R>(descriptor: u64, writes: bool, count: usize, work: impl FnOnce(&mut Held) -> R) -> Option<R> {
     HELD.with(|all| {
-        let covers = |held: &&mut Held| (1..=held.size - held.used).contains(&count);
-        let held = all.get_mut(&(descriptor as u32)).filter(|held| held.is_open && held.writes == writes);
-        let Some(held) = held.filter(covers) else { return false };
-        work(&mut held.bytes, held.used);
-        held.used += count;
-        true
+        let held = all.get_mut(&(descriptor as u32)).filter(|held| held.is_open && held.writes == writes)?;
+        (1..=held.size - held.used).contains(&count).then(|| {
+            held.used += count;
+            work(held)
+        })
     })
 }
 
 /// All or nothing, since a short read could show where a loan ends.
 pub fn read(descriptor: u64, room: &mut [u8]) -> bool {
     let count = room.len();
-    using(descriptor, false, count, |bytes, start| room.copy_from_slice(&bytes[start..][..count]))
+    using(descriptor, false, count, |held| room.copy_from_slice(&held.bytes[held.used - count..held.used]))
+        .is_some()
 }
 
 pub fn write(descriptor: u64, parts: &[&[u8]]) -> bool {
-    let count = parts.iter().map(|part| part.len()).sum();
-    using(descriptor, true, count, |bytes, _| parts.iter().for_each(|part| bytes.extend_from_slice(part)))
+    link::collect_renewal();
+    let renewal = using(descriptor, true, parts.iter().map(|part| part.len()).sum(), |held| {
+        parts.iter().for_each(|part| held.bytes.extend_from_slice(part));
+        (held.used >= BATCH).then(|| held.give_back(Message::new(call::RENEW, &[descriptor])))
+    });
+    renewal.map(|request| request.map(link::post_renewal)).is_some()
 }
 
 /// Adds the descriptor's loan to a read or write that goes to the kernel.

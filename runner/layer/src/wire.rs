@@ -55,6 +55,8 @@ pub mod call {
     pub const DIE: i64 = 915;
     /// `command's name`, which is empty after status 127. Answer: 1 if a plain run lacks it too.
     pub const CONFIRM_ABSENCE: i64 = 916;
+    /// `descriptor`, and a writer's loan. The answer is prompt, and may hold the next loan.
+    pub const RENEW: i64 = 917;
     /// `name, flags, value`. Answer: the semaphore's number.
     pub const SEM_OPEN: i64 = 920;
     /// `name`.
