@@ -109,6 +109,7 @@ impl Kernel {
             Node::Device(Device::Console) => self.log(bytes)?,
             Node::Device(_) => {}
             _ if request.word(2) != CURRENT => return refuse(ESPIPE),
+            Node::Pipe(_) if !request.blob(1).is_empty() => return refuse(ENOTSOCK),
             Node::Pipe(_) | Node::Socket => return self.send(request, &description),
             _ => {
                 let State::Counter { value, changes, .. } = &mut *description.state.borrow_mut() else {

@@ -16,15 +16,18 @@ use crate::Kernel;
 use crate::description::Description;
 use crate::helpers::{Helper, Line};
 use crate::inode::Node;
-use crate::processes::Process;
+use crate::processes::{Process, Stage};
 use crate::queue::{End, Queue};
 use crate::request::{OrErrno, Outcome, Request, Stop, done};
 
 /// How long a loan may keep the other end waiting.
 const TERM: Duration = Duration::from_millis(20);
-/// A first loan takes so many calls. That doubles whenever one is recalled before loans have paid off.
+/// A first loan takes so many calls. That doubles with each setback: a recall that cost more than it saved.
 const EARNING_CALLS: u32 = 32;
-const PAYING_CALLS: u32 = 64;
+/// So many loans that came back by themselves make up for a whole term's wait.
+const PAYING_LOANS: u32 = 64;
+/// So many calls under one loan make up for a recall that kept nobody waiting.
+const PAYING_CALLS: usize = 3;
 const MOST_SETBACKS: u32 = 7;
 
 static LATEST: AtomicU64 = AtomicU64::new(0);
@@ -38,25 +41,30 @@ struct Outstanding {
     holder: Rc<Line>,
     descriptor: i32,
     size: usize,
+    /// Of the call that it came with.
+    call_size: usize,
     due: Instant,
+    /// Its holder has begun to wait for something, and may not bring it back soon.
+    is_idle: bool,
 }
 
 /// Of the readers of one pipe, or of its writers.
 #[derive(Default)]
 pub struct Credit {
     loan: RefCell<Option<Outstanding>>,
-    /// Since the last recall.
+    /// Both since the last setback.
     calls: Cell<u32>,
+    repaid: Cell<u32>,
     setbacks: Cell<u32>,
 }
 
 impl Credit {
-    fn calls_beyond_earning(&self) -> Option<u32> {
-        self.calls.get().checked_sub(EARNING_CALLS << self.setbacks.get())
+    fn is_earned(&self) -> bool {
+        self.calls.get() >= EARNING_CALLS << self.setbacks.get()
     }
 
     fn set_back(&self) {
-        let has_paid = self.calls_beyond_earning().is_some_and(|calls| calls >= PAYING_CALLS);
+        let has_paid = self.repaid.take() >= PAYING_LOANS;
         self.setbacks.update(|count| if has_paid { 0 } else { (count + 1).min(MOST_SETBACKS) });
         self.calls.set(0);
     }
@@ -70,10 +78,12 @@ impl Queue {
     /// If the holder does not answer, its line is cut, and that fails its job.
     pub fn recall(&self, writes: bool) {
         let Some(loan) = self.credit(writes).loan.take() else { return };
-        self.credit(writes).set_back();
         let answer =
             loan.holder.ask(&Message::new(call::RECALL_LOAN, &[loan.descriptor as u64, loan.serial]));
-        self.settle(writes, &loan, answer.as_ref().ok().and_then(Loan::within));
+        let used = self.settle(writes, &loan, answer.as_ref().ok().and_then(Loan::within));
+        if used < PAYING_CALLS * loan.call_size || Instant::now() >= loan.due {
+            self.credit(writes).set_back();
+        }
     }
 
     pub fn recall_both(&self) {
@@ -87,19 +97,28 @@ impl Queue {
         let is_brought =
             |loan: &mut Outstanding| brought.as_ref().is_some_and(|one| one.serial == loan.serial);
         let loan = self.credit(writes).loan.borrow_mut().take_if(is_brought);
-        match loan {
-            Some(loan) => self.settle(writes, &loan, brought),
-            None => self.recall(writes),
-        }
+        let Some(loan) = loan else { return self.recall(writes) };
+        let is_used = self.settle(writes, &loan, brought) > 0;
+        self.credit(writes).repaid.update(|count| count.saturating_add(is_used.into()));
     }
 
-    fn settle(&self, writes: bool, loan: &Outstanding, back: Option<Loan>) {
-        match back.filter(|back| back.serial == loan.serial && back.count <= loan.size) {
-            Some(Loan { count: 0, .. }) => {}
-            Some(Loan { count, bytes, .. }) if writes && bytes.len() == count => self.push(bytes, Vec::new()),
-            Some(Loan { count, .. }) if !writes => drop(self.consume(count)),
-            _ => loan.holder.cut(),
+    /// Gives the number of bytes that were read or written under it.
+    fn settle(&self, writes: bool, loan: &Outstanding, back: Option<Loan>) -> usize {
+        let is_sound = |back: &Loan| {
+            back.serial == loan.serial
+                && back.count <= loan.size
+                && (!writes || back.bytes.len() == back.count)
+        };
+        let Some(Loan { count, bytes, .. }) = back.filter(is_sound) else {
+            loan.holder.cut();
+            return 0;
+        };
+        match count {
+            0 => {}
+            _ if writes => self.push(bytes, Vec::new()),
+            _ => drop(self.consume(count)),
         }
+        count
     }
 
     /// For a call that wants `most` bytes, or room for them, and could go on with `least`. The other end's
@@ -113,13 +132,14 @@ impl Queue {
     ) -> Outcome<()> {
         request.deadline = None;
         let known = if writes { self.room() } else { self.length.get() };
-        let loan = self.credit(!writes).loan.borrow().as_ref().map(|loan| (loan.serial, loan.due));
-        let Some((serial, due)) = loan else { return Ok(()) };
+        let loan =
+            self.credit(!writes).loan.borrow().as_ref().map(|loan| (loan.serial, loan.due, loan.is_idle));
+        let Some((serial, due, is_idle)) = loan else { return Ok(()) };
         // What is done under a loan that is younger than the call may as well come after it.
         if known >= if serial > request.latest_loan { least } else { most } {
             return Ok(());
         }
-        if may_block && !request.is_cancelled && Instant::now() < due {
+        if may_block && !is_idle && !request.is_cancelled && Instant::now() < due {
             request.deadline = Some(due);
             return Err(Stop::Wait);
         }
@@ -129,21 +149,34 @@ impl Queue {
 }
 
 impl Process {
+    /// The pipe and the direction of what it has been lent through this descriptor.
+    fn loan_on(&self, descriptor: i32) -> Option<(&Queue, bool)> {
+        let Helper::Ready(line) = &self.helper else { return None };
+        let description = &self.descriptors.get(&descriptor)?.description;
+        let (Node::Pipe(queue), writes) = (&description.inode.node, description.writes()) else {
+            return None;
+        };
+        Rc::ptr_eq(&queue.credit(writes).loan.borrow().as_ref()?.holder, line).then_some((queue, writes))
+    }
+
+    fn loans(&self) -> impl Iterator<Item = (&Queue, bool)> {
+        self.descriptors.keys().filter_map(|&descriptor| self.loan_on(descriptor))
+    }
+
     /// Call this before a descriptor goes.
     pub fn recall_loan(&self, descriptor: i32) {
-        let (Helper::Ready(line), Some(entry)) = (&self.helper, self.descriptors.get(&descriptor)) else {
-            return;
-        };
-        let (Node::Pipe(queue), writes) = (&entry.description.inode.node, entry.description.writes()) else {
-            return;
-        };
-        if queue.credit(writes).loan.borrow().as_ref().is_some_and(|loan| Rc::ptr_eq(&loan.holder, line)) {
-            queue.recall(writes);
-        }
+        self.loan_on(descriptor).into_iter().for_each(|(queue, writes)| queue.recall(writes));
     }
 
     pub fn recall_loans(&self) {
-        self.descriptors.keys().for_each(|&descriptor| self.recall_loan(descriptor));
+        self.loans().for_each(|(queue, writes)| queue.recall(writes));
+    }
+
+    /// It may be waiting for an answer to what it has just written.
+    pub fn note_waiting(&self) {
+        for (queue, writes) in self.loans() {
+            queue.credit(writes).loan.borrow_mut().iter_mut().for_each(|loan| loan.is_idle = true);
+        }
     }
 }
 
@@ -164,8 +197,7 @@ impl Kernel {
     /// Answers a write that is complete. `was_empty` is of the pipe before this try.
     pub(crate) fn lend_room(&mut self, request: &Request, end: &End, was_empty: bool) -> Outcome {
         let (queue, count) = (&end.queue, request.written);
-        let has_earned = queue.credit(true).calls_beyond_earning().is_some();
-        if has_earned && was_empty && !queue.is_empty() && count <= queue.capacity.get() {
+        if queue.credit(true).is_earned() && was_empty && !queue.is_empty() && count <= queue.capacity.get() {
             // A reader may be waiting, and will leave more room to lend.
             return Err(Stop::Hold);
         }
@@ -183,7 +215,16 @@ impl Kernel {
         self.lend_room(request, end, was_empty)
     }
 
-    /// The loan has the largest of `useful`, if there is any such size.
+    /// Its helper cannot answer while it is being copied. And what the command leaves behind must be heard
+    /// from, or it is taken for idle.
+    fn may_borrow(&self, pid: u32) -> bool {
+        let is_unborn = |child: &Process| {
+            child.parent == pid && matches!(child.stage, Stage::Announced | Stage::Starting)
+        };
+        self.is_alive(self.first) && !self.processes.values().any(is_unborn)
+    }
+
+    /// `useful` runs from the size of this call to that of the loan, and may be empty.
     fn lend(
         &mut self,
         request: &Request,
@@ -201,14 +242,23 @@ impl Kernel {
         let Node::Pipe(queue) = &description.inode.node else { return answer };
         let (credit, goes_both_ways) = (queue.credit(writes), description.reads() && description.writes());
         credit.calls.update(|calls| calls.saturating_add(1));
-        if goes_both_ways || useful.is_empty() || credit.calls_beyond_earning().is_none() {
+        if goes_both_ways || useful.is_empty() || !credit.is_earned() || !self.may_borrow(pid) {
             return answer;
         }
         let mut hints = 0;
         self.has_helper(pid, &mut hints);
         let Helper::Ready(holder) = &self.process(pid).helper else { return answer.hinting(hints) };
         let (serial, due) = (LATEST.fetch_add(1, Relaxed) + 1, Instant::now() + TERM);
-        credit.loan.replace(Some(Outstanding { serial, holder: holder.clone(), descriptor, size, due }));
+        let (holder, call_size) = (holder.clone(), *useful.start());
+        credit.loan.replace(Some(Outstanding {
+            serial,
+            holder,
+            descriptor,
+            size,
+            call_size,
+            due,
+            is_idle: false,
+        }));
         let bytes = if writes { Vec::new() } else { queue.peek(size) };
         Loan { serial, count: size, bytes: &bytes }.put_in(answer)
     }

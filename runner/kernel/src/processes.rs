@@ -131,6 +131,7 @@ impl Kernel {
         let (pid, copies_memory) = (new_pid(), request.word(0) != 0);
         let shares_memory = copies_memory && (self.inherit_shares(request.pid, pid) || request.word(1) != 0);
         let parent = &self.processes[&request.pid];
+        parent.recall_loans();
         let child = Process {
             stage: if copies_memory { Stage::Announced } else { Stage::Borrowed },
             parent: request.pid,
@@ -175,6 +176,9 @@ impl Kernel {
             return Err(unsupported(SHARED_MEMORY));
         }
         self.leave_memory(pid)?;
+        if pid == self.first {
+            self.processes.values().for_each(Process::recall_loans);
+        }
         self.close_all(pid, |_, _| true)?;
         let process = self.process(pid);
         (process.stage, process.program, process.start) = (Stage::Ended(status), None, None);

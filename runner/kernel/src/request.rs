@@ -62,6 +62,7 @@ pub struct Request {
     /// What the call works on. It stays open while the call waits, even if another thread closes it.
     pub held: Option<Rc<Description>>,
     pub deadline: Option<Instant>,
+    pub has_waited: bool,
     /// A signal has come, so it must not wait.
     pub is_cancelled: bool,
     /// The serial number of the last loan that was made before it came.
@@ -71,7 +72,16 @@ pub struct Request {
 impl Request {
     pub fn new(message: Message) -> Self {
         let (pid, latest_loan) = (message.pid, loans::latest_serial());
-        Self { pid, message, written: 0, held: None, deadline: None, is_cancelled: false, latest_loan }
+        Self {
+            pid,
+            message,
+            written: 0,
+            held: None,
+            deadline: None,
+            has_waited: false,
+            is_cancelled: false,
+            latest_loan,
+        }
     }
 
     pub fn word(&self, index: usize) -> u64 {

@@ -341,6 +341,9 @@ impl Client {
             return Err(Stop::Hold);
         }
         let outcome = kernel.answer(request);
+        if matches!(outcome, Err(Stop::Wait)) && !std::mem::replace(&mut request.has_waited, true) {
+            kernel.processes[&request.pid].note_waiting();
+        }
         if let (call::EXEC, Peer::Program { pid, image, .. }) = (request.message.call, &mut self.peer) {
             // This connection outlives the program.
             *image = kernel.processes[pid].image;

@@ -13,6 +13,10 @@ use crate::threads::Thread;
 use crate::wire::{Broken, Message, SOCKET, call, hint, role};
 use crate::{helper, loans, processes, signals};
 
+/// In nanoseconds. Gramine tells a thread only once that `exec` must end it, and one that is about to sleep
+/// misses that until its call returns.
+const LONGEST_SLEEP: i64 = 900_000_000;
+
 /// It is 0 in the runner, whose threads each have a number.
 pub static PID: AtomicU32 = AtomicU32::new(0);
 /// Counts this process's programs, so that the kernel can tell the connections that `exec` closes.
@@ -29,7 +33,14 @@ pub fn or_end<T>(result: Result<T, Broken>) -> T {
 }
 
 pub fn exchange(connection: &mut Descriptor, request: &Message) -> Message {
-    or_end(request.send(connection).and_then(|()| Message::receive(connection)))
+    or_end(request.send(connection));
+    receive_promptly(connection)
+}
+
+/// Keeps `fork` out meanwhile.
+fn receive_promptly(connection: &mut Descriptor) -> Message {
+    while !is_readable(connection, LONGEST_SLEEP, !0) {}
+    or_end(Message::receive(connection))
 }
 
 pub fn connect(pid: u32, image: u64, role: u64) -> Descriptor {
@@ -100,7 +111,7 @@ pub fn collect_renewal() {
 
 fn finish_renewal(renewing: Option<(u64, u64)>) {
     let Some((connection, pipe)) = renewing else { return };
-    let answer = or_end(Message::receive(&mut *ManuallyDrop::new(Descriptor(connection))));
+    let answer = receive_promptly(&mut ManuallyDrop::new(Descriptor(connection)));
     loans::accept(pipe, true, &answer);
     release(connection);
 }
@@ -130,7 +141,7 @@ pub fn ask_on(connection: &mut Descriptor, thread: &Thread, mut request: Message
     sys::checked(answer.result()).map(|_| answer)
 }
 
-/// No signal can end these calls, so waiting for them needs no timer. They are most of what tools ask.
+/// No signal can end these calls, so waiting for them needs no short timer. They are most of what tools ask.
 #[rustfmt::skip]
 fn is_prompt(call: i64) -> bool {
     [
@@ -146,7 +157,7 @@ fn await_answer(connection: &Descriptor, thread: &Thread) -> bool {
     // Gramine's `ppoll` does not wake for a signal that was pending before it, but does deliver it at the end.
     let mut slice = 2_000_000;
     while thread.caught.load(Relaxed) == 0 {
-        if is_readable(connection, Some(slice), mask) {
+        if gate::outside(|| is_readable(connection, slice, mask)) {
             return true;
         }
         slice = (slice * 2).min(200_000_000);
@@ -155,15 +166,13 @@ fn await_answer(connection: &Descriptor, thread: &Thread) -> bool {
 }
 
 pub fn await_message(connection: &Descriptor) {
-    while !is_readable(connection, None, !0) {}
+    while !gate::outside(|| is_readable(connection, LONGEST_SLEEP, !0)) {}
 }
 
-fn is_readable(connection: &Descriptor, nanoseconds: Option<i64>, mask: u64) -> bool {
+fn is_readable(connection: &Descriptor, nanoseconds: i64, mask: u64) -> bool {
     let mut wanted = pollfd { fd: connection.0 as i32, events: POLLIN, revents: 0 };
-    let mut limit = nanoseconds.map(|tv_nsec| timespec { tv_sec: 0, tv_nsec });
-    let limit = limit.as_mut().map_or(core::ptr::null_mut(), |limit| limit as *mut timespec);
+    let mut limit = timespec { tv_sec: 0, tv_nsec: nanoseconds };
     // SAFETY: all three outlive the call.
-    let ready =
-        gate::outside(|| unsafe { gramine_call!(SYS_ppoll, &raw mut wanted, 1, limit, &raw const mask, 8) });
+    let ready = unsafe { gramine_call!(SYS_ppoll, &raw mut wanted, 1, &raw mut limit, &raw const mask, 8) };
     !matches!(ready, Ok(0) | Err(sys::Errno(EINTR)))
 }

@@ -313,6 +313,20 @@ def test_a_feed_arrives_whole_although_the_job_lists_its_folder_and_opens_it_twi
     assert lab.unseal("out").split()[0].decode() == md5(data.read_bytes()).hexdigest()
 
 
+def test_small_calls_pass_a_feed_and_a_stream_whole_and_a_borrowers_failure_fails_both(lab, unit):
+    data = lab.write("data", random.Random(0).randbytes(1_000_000), lab.raw)
+    os.mkfifo(lab.project / "feed")
+    with subprocess.Popen(["sh", "-c", f"exec cat {data} > feed"], cwd=lab.project):
+        host = unit(
+            Part("dd bs=50 < feed > a.pipe", ("a.pipe",), {"feed": FEED}),
+            Part("dd bs=70 < a.pipe | md5sum > out", ("out",), {"a.pipe": stream(0)}),
+            Part("perl -e 'syswrite STDOUT, 1 for 1..9e3; sleep 600' > b.pipe", ("b.pipe",)),
+            Part("dd bs=1 count=9000 < b.pipe > lost; exit 3", ("lost",), {"b.pipe": stream(2)}),
+        )
+        assert host.run(0, 1) == [0, 0] and host.run(2, 3) == [STOPPED, 3]
+    assert lab.unseal("out").split()[0].decode() == md5(data.read_bytes()).hexdigest()
+
+
 def test_a_feeds_writer_gets_sigpipe_when_its_reader_has_ended(lab, unit):
     os.mkfifo(lab.project / "feed")
     with subprocess.Popen(["sh", "-c", "exec yes > feed"], cwd=lab.project) as writer:
