@@ -24,7 +24,7 @@ from snakemake_tee.core.tools import (
 from snakemake_tee.toolset import host_glibc
 from snakemake_tee.toolset.listings import Listing
 from snakemake_tee.toolset.setup import VARIABLE
-from snakemake_tee.toolset.trees import Scope, Store
+from snakemake_tee.toolset.trees import Look, Scope, Store
 from snakemake_tee.toolset.view import View
 
 _SYSTEM = Scope("/", only=("usr", "bin", "sbin", "lib", "lib64"))
@@ -51,7 +51,7 @@ class Environments:
         self.trees: dict[str, Tree] = {}
         self.links: dict[str, str] = {}
         self._seen: set[str] = set()
-        self._unfollowed: list[Scope] = []
+        self._unfollowed: list[Look] = []
         self._update()
 
     def add_system(self, runtime: Runtime) -> None:
@@ -168,7 +168,7 @@ class Environments:
         """Adds the folders that links in the trees lead to, and returns such files that are still missing."""
         files = []
         while self._unfollowed:
-            for link in _leaving_system(self._store.links_that_leave(self._unfollowed.pop())):
+            for link in _leaving_system(self._unfollowed.pop().links_that_leave):
                 if not self.view.find(link).entry:
                     if isfile(link) and os.access(link, os.X_OK):
                         self.add_program(link)
@@ -204,9 +204,10 @@ class Environments:
 
     def _add(self, scope: Scope) -> None:
         with suppress(FileNotFoundError):
-            if tree := self._store.survey(scope):
-                self.trees[tree.path] = tree
-                self._unfollowed.append(scope)
+            look = self._store.look(scope)
+            if look.tree:
+                self.trees[look.tree.path] = look.tree
+                self._unfollowed.append(look)
                 self._update()
 
     def _update(self) -> None:

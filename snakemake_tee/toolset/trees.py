@@ -37,26 +37,40 @@ class Scope:
     """The most files, and the most bytes, that are worth hashing."""
 
 
-class _Look(NamedTuple):
-    time: float
+class Look(NamedTuple):
     tree: Tree | None = None
-    links: tuple[tuple[str, str], ...] = ()
+    """None if the folder is past the scope's limits."""
+    links_that_leave: tuple[tuple[str, str], ...] = ()
+    """Each with its target as written, made absolute."""
 
 
-_recent: dict[tuple[Path, Scope], _Look] = {}
+class _Recent(NamedTuple):
+    look: Look
+    began: float
+    ended: float
+
+    def is_fresh(self, scope: Scope) -> bool:
+        is_doubted = self.began <= _doubted["writable"] and os.access(scope.root, os.W_OK)
+        return (
+            not is_doubted
+            and self.began > _doubted["all"]
+            and time.monotonic() - self.ended <= _FRESH_SECONDS
+        )
+
+
+_recent: dict[tuple[Path, Scope], _Recent] = {}
 _surveying = threading.Lock()
+# Times, so that a job can end without waiting for another's survey, which may take minutes.
+_doubted = {"writable": 0.0, "all": 0.0}
 
 
 def forget_writable() -> None:
     """Call this when something has run that may have changed the user's tools."""
-    with _surveying:
-        for key in [key for key in _recent if os.access(key[1].root, os.W_OK)]:
-            del _recent[key]
+    _doubted["writable"] = time.monotonic()
 
 
 def forget() -> None:
-    with _surveying:
-        _recent.clear()
+    _doubted["all"] = time.monotonic()
 
 
 @dataclass(frozen=True)
@@ -75,12 +89,15 @@ class Store:
         return cls(folder)
 
     def survey(self, scope: Scope) -> Tree | None:
-        """None if the folder is past the scope's limits. Jobs that start close together share one look."""
-        return self._recent_look(scope).tree
+        return self.look(scope).tree
 
-    def links_that_leave(self, scope: Scope) -> tuple[tuple[str, str], ...]:
-        """Each with its target as written, made absolute."""
-        return self._recent_look(scope).links
+    def look(self, scope: Scope) -> Look:
+        """Jobs that start close together share one."""
+        with _surveying:
+            recent, began = _recent.get((self.folder, scope)), time.monotonic()
+            if not (recent and recent.is_fresh(scope)):
+                recent = _recent[self.folder, scope] = _Recent(self._look(scope), began, time.monotonic())
+            return recent.look
 
     def listing(self, digest: str) -> Listing:
         return _read(self.folder / digest)
@@ -106,14 +123,7 @@ class Store:
             file.write(listing.data)
         os.replace(file.name, self.folder / listing.digest)
 
-    def _recent_look(self, scope: Scope) -> _Look:
-        with _surveying:
-            look = _recent.get((self.folder, scope))
-            if not look or time.monotonic() - look.time > _FRESH_SECONDS:
-                look = _recent[self.folder, scope] = self._look(scope)
-            return look
-
-    def _look(self, scope: Scope) -> _Look:
+    def _look(self, scope: Scope) -> Look:
         # What can be read depends on who asks. Nodes that share the cache each have their own /usr.
         local = os.stat(os.path.join(scope.root, *scope.only[:1])).st_ino
         key = json.dumps([asdict(scope), os.getuid(), os.getgid(), os.getgroups(), local])
@@ -122,18 +132,18 @@ class Store:
         _remove_unused(self.folder)
         with suppress(FileNotFoundError):
             if time.time() - too_large.stat().st_mtime < _TOO_LARGE_SECONDS:
-                return _Look(time.monotonic())
+                return Look()
         question = [asdict(scope), self.folder, memory]
         if (answer := native.ask("survey", question)) and not self.has(answer[0]):
             (self.folder / answer[0]).unlink(missing_ok=True)
             answer = native.ask("survey", question)
         if not answer:
             too_large.touch()
-            return _Look(time.monotonic())
+            return Look()
         digest, links = answer
         with suppress(FileNotFoundError):
             os.utime(memory)
-        return _Look(time.monotonic(), Tree(scope.root, scope.root, digest), tuple(map(tuple, links)))
+        return Look(Tree(scope.root, scope.root, digest), tuple(map(tuple, links)))
 
 
 @cache

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import os
 import random
+import threading
 import zlib
 from functools import partial
 
@@ -92,6 +93,21 @@ def test_a_look_is_shared_until_something_may_have_written(store, root):
     assert store.survey(Scope(str(root))) == first
     trees.forget_writable()
     assert store.survey(Scope(str(root))) != first
+
+
+def test_a_job_that_ends_during_a_look_neither_waits_for_it_nor_goes_unnoticed(store, root, monkeypatch):
+    def ask_while_a_job_ends(*question):
+        monkeypatch.setattr(trees.native, "ask", ask)
+        answer = ask(*question)
+        (root / "bin/new").touch()
+        ending.start()
+        ending.join(30)
+        assert not ending.is_alive()
+        return answer
+
+    ask, ending = trees.native.ask, threading.Thread(target=trees.forget_writable)
+    monkeypatch.setattr(trees.native, "ask", ask_while_a_job_ends)
+    assert store.survey(Scope(str(root))) != store.survey(Scope(str(root)))
 
 
 def test_a_damaged_listing_is_made_anew(store, root):
