@@ -39,6 +39,8 @@ class Launch:
     """What a processor would measure of the enclave that is really started, for a test quote."""
     isolation: Isolation | None = None
     """For the step's record."""
+    measures_laps: bool = False
+    """It cannot tell a unit's jobs apart, but tells on request what all its processes have lately used."""
 
 
 @dataclass(frozen=True, eq=False)

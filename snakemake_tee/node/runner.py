@@ -19,6 +19,7 @@ from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob
 from snakemake_tee.core.sizing import Commitment
 from snakemake_tee.node.broker_client import BrokerClient
+from snakemake_tee.node.laps import Laps
 from snakemake_tee.node.memory_files import memory_file
 from snakemake_tee.node.room import Room
 from snakemake_tee.node.workfolder import held
@@ -63,6 +64,7 @@ class Runner:
         self._error: BaseException | None = None
         # In memory, because it must be able to tell of a full disk.
         self._log = resources.enter_context(memory_file("log"))
+        self._laps = Laps(resources) if self.is_unit and self.launch.measures_laps else None
         # A process ends with the thread that started it, and a unit outlasts the threads of its jobs.
         started: Future[subprocess.Popen[bytes]] = Future()
         self._thread = threading.Thread(target=self._attend, args=(prefix, started), daemon=True)
@@ -103,6 +105,8 @@ class Runner:
             self.broker.announce([self.members[place].nonce for place in sorted(members)])
         with self._changed:
             if self.is_unit and not self._has_ended:
+                if self._laps and members:
+                    self._laps.note_start(members)
                 self._send(self.process, {"start": sorted(members), "unmoved": sorted(unmoved)})
 
     def halt(self, members: Iterable[int]) -> None:
@@ -130,11 +134,14 @@ class Runner:
 
     def _attend(self, prefix: Sequence[str], started: "Future[subprocess.Popen[bytes]]") -> None:
         command, pipe = [*prefix, *self.launch.command], subprocess.PIPE
+        options = self._laps.popen_options() if self._laps else {}
         try:
-            process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self._log)
+            process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self._log, **options)
         except Exception as error:
             started.set_exception(error)
             return
+        if self._laps:
+            self._laps.note_launch()
         started.set_result(process)
         try:
             self._converse(process)
@@ -160,8 +167,12 @@ class Runner:
             if "ran" in message:
                 message["ran_at"] = time.monotonic()
             with self._changed:
-                is_own = not _OF_A_MEMBER.isdisjoint(message)
-                (self._heard[message.get("member", 0)] if is_own else self._common).update(message)
+                member, is_own = message.get("member", 0), not _OF_A_MEMBER.isdisjoint(message)
+                # A job that could not start has only a receipt.
+                has_ended = "ran" in message or "receipt" in message
+                if self._laps and has_ended and (usage := self._laps.usage_at_end(member)):
+                    message["usage"] = usage
+                (self._heard[member] if is_own else self._common).update(message)
                 self._changed.notify_all()
 
     def _get_ticket(self, process: "subprocess.Popen[bytes]", evidence: Evidence) -> None:

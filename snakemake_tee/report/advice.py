@@ -204,7 +204,9 @@ def _memory(
 
 def _total(advice: Advice, steps: Sequence[RecordedStep], threads: int, settings: EnclaveSettings) -> None:
     """Sizes the largest job's enclaves as a run with this advice would."""
-    shared, counted = steps[0].model.shares_enclave, most(step.record.peak_processes for step in steps)
+    shared, records = steps[0].model.shares_enclave, (step.record for step in steps)
+    # One of a unit's processes is not the job's.
+    counted = most(one.peak_processes and one.peak_processes - bool(one.unit) for one in records)
     sized = (sizing for step in steps if (sizing := step.sizing) and sizing.needed_mb)
     sizing = max(sized, key=lambda one: (one.size_mb, one.needed_mb), default=None)
     if not sizing or not (shared or counted):

@@ -71,6 +71,8 @@ def test_under_gramine_a_unit_carries_streams_and_fused_files(tmp_path, lacking)
     lab.prefix = []
     assert lab.unseal("out") == b"TGCA\n3\n2\n1\n"
     assert runners(lab.records()) == [["first", "second", "third"]]
+    measured = [record["rule"] for record in lab.records() if record["peak_memory_bytes"]]
+    assert measured == ["third"], "only it ran alone"
 
 
 def test_under_gramine_a_job_keeps_its_loopback(tmp_path):

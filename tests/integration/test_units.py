@@ -43,6 +43,17 @@ def test_a_chain_has_one_start_and_a_record_for_each_job(sealed, how):
     assert "Nothing to be done" in sealed.run(FUSE)
 
 
+def test_each_job_of_a_chain_is_measured_by_itself(sealed):
+    heavy = "perl -e '$x = q(a) x 2e8; $n += $_ for 1..3e7'; rev a > b"
+    chain(sealed, second=heavy, third="sleep 0.2; nl b > out")
+    sealed.run(FUSE)
+    first, second, third = sealed.records()
+    assert runners([first, second, third]) == [ALL] and third["threads"]["peak"]
+    for light in (first, third):
+        assert light["peak_memory_bytes"] < 150e6 < second["peak_memory_bytes"]
+    assert 0 < 2 * third["seconds"]["cpu"] < second["seconds"]["cpu"]
+
+
 @pytest.mark.parametrize("option", [[], ["--tee-fuse", "--notemp"]])
 def test_nothing_is_fused_unasked_and_notemp_keeps_every_file(one, option):
     chain(one)

@@ -12,6 +12,10 @@ mod forsaken;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod isolation;
 #[cfg(target_os = "linux")]
+mod laps;
+#[cfg(target_os = "linux")]
+mod sampling;
+#[cfg(target_os = "linux")]
 mod sandbox;
 mod stamps;
 mod streaming;

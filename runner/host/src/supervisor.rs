@@ -1,6 +1,6 @@
 //! Process 1 of a job's namespace, if it has one: starts the command, outlives all its processes and measures them.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
@@ -8,7 +8,7 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -19,13 +19,13 @@ use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::sys::statvfs::fstatvfs;
 use nix::sys::time::TimeValLike;
 use nix::sys::wait::{WaitStatus, wait};
-use nix::time::clock_getcpuclockid;
 use nix::unistd::{Pid, syncfs};
-use procfs::WithCurrentSystemInfo;
 use procfs::process::{Process, all_processes};
 use serde::{Deserialize, Serialize};
 use tee_enclave::{Result, Shadow, Transport};
 
+use crate::laps::Laps;
+use crate::sampling::{Sampler, Usage};
 use crate::{During, forsaken};
 
 const FIRST_SAMPLE: Duration = Duration::from_millis(2);
@@ -69,19 +69,6 @@ pub struct Report {
     pub usage: Usage,
 }
 
-/// Peaks are sampled, so they are unknown for a command that ends before the first sample.
-#[derive(Default, Deserialize, Serialize)]
-pub struct Usage {
-    cpu_seconds: f64,
-    peak_memory_bytes: u64,
-    /// The largest of one process, which is what must fit in an enclave.
-    peak_address_bytes: Option<u64>,
-    peak_threads: Option<u64>,
-    processes: Option<usize>,
-    /// The most at one time, each of which is an enclave under Gramine.
-    peak_processes: Option<usize>,
-}
-
 /// A job that has started.
 pub struct Processes {
     /// Gives the first one's status, and closes after the last.
@@ -107,14 +94,20 @@ impl Processes {
         });
         Self { exits, members: None }
     }
+}
 
-    fn living(&self) -> Box<dyn Iterator<Item = Process>> {
-        let Some(members) = &self.members else {
-            return Box::new(all_processes().into_iter().flatten().flatten().filter(|one| one.pid != 1));
-        };
-        let members = members.lock().expect("a panic aborts").clone();
-        Box::new(members.into_iter().filter_map(|pid| Process::new(pid.as_raw()).ok()))
-    }
+fn living(members: Option<&Mutex<HashSet<Pid>>>) -> Box<dyn Iterator<Item = Process>> {
+    let Some(members) = members else {
+        return Box::new(all_processes().into_iter().flatten().flatten().filter(|one| one.pid != 1));
+    };
+    let members = members.lock().expect("a panic aborts").clone();
+    Box::new(members.into_iter().filter_map(|pid| Process::new(pid.as_raw()).ok()))
+}
+
+enum Event {
+    Exit(i32),
+    LastExit,
+    Lap,
 }
 
 /// Says that the namespace is ready, takes an order, and reports. The command writes to standard error.
@@ -132,7 +125,7 @@ pub fn run() -> Result<()> {
                 let pipes = order.pipes.clone();
                 thread::spawn(move || stop_at_hopeless_open(&pipes));
             }
-            let report = watch(&Processes::in_namespace(child), STRAGGLER_PATIENCE, false)?;
+            let report = watch(Processes::in_namespace(child), STRAGGLER_PATIENCE, false, None)?;
             let (was_stopped, hopeless_open) = (STOPPED.load(Ordering::SeqCst), HOPELESS_OPEN.get().copied());
             let report = Report { was_stopped, hopeless_open, ..report };
             let failure = order.shadow.as_ref().and_then(|shadow| shadow.leave(&order.folder).err());
@@ -174,11 +167,12 @@ fn kill_job() {
 
 /// Runs a LibOS, which speaks on standard input and output itself, and then reports.
 pub fn measure(command: impl Iterator<Item = OsString>) -> Result<()> {
-    measure_processes(Processes::in_namespace(libos(command).spawn().during("start the LibOS")?))
+    measure_processes(|| Ok(Processes::in_namespace(libos(command).spawn().during("start the LibOS")?)))
 }
 
-pub fn measure_processes(libos: Processes) -> Result<()> {
-    Transport::send(&watch(&libos, Duration::ZERO, true)?)
+pub fn measure_processes(start_libos: impl FnOnce() -> Result<Processes>) -> Result<()> {
+    let laps = Laps::if_wanted()?;
+    Transport::send(&watch(start_libos()?, Duration::ZERO, true, laps)?)
 }
 
 pub fn libos(mut command: impl Iterator<Item = OsString>) -> Command {
@@ -216,19 +210,35 @@ fn shell_command(order: &Order, start: &Path) -> io::Result<Command> {
 
 /// Killing what the shell left behind would cut short the output of `tool > >(gzip > out)`.
 /// `unaccounted` says that the kernel will not account for all processes, so that samples must.
-fn watch(job: &Processes, patience: Duration, unaccounted: bool) -> Result<Report> {
+fn watch(job: Processes, patience: Duration, unaccounted: bool, laps: Option<Laps>) -> Result<Report> {
+    let (Processes { exits, members }, (sender, events)) = (job, mpsc::channel());
+    if let Some(laps) = &laps {
+        let sender = sender.clone();
+        laps.on_question(move || _ = sender.send(Event::Lap));
+    }
+    thread::spawn(move || {
+        exits.iter().map(Event::Exit).chain([Event::LastExit]).try_for_each(|one| sender.send(one))
+    });
+    let end_lap =
+        |sampler: &mut Sampler| laps.iter().for_each(|laps| laps.answer(std::mem::take(&mut sampler.lap)));
     let (mut sampler, mut pause) = (Sampler::new(), FIRST_SAMPLE);
     let mut exit_status = None;
     let left_stragglers = loop {
-        match job.exits.recv_timeout(pause) {
-            Ok(status) => {
+        match events.recv_timeout(pause) {
+            Ok(Event::Exit(status)) => {
                 (exit_status, sampler.last_activity) = (Some(status), Instant::now());
                 // The processes that end with the child are then waited for, and so counted.
                 pause = SETTLING;
                 continue;
             }
-            Err(RecvTimeoutError::Disconnected) => break false,
-            Err(RecvTimeoutError::Timeout) => sampler.sample(job),
+            Ok(Event::LastExit) => break false,
+            Ok(Event::Lap) => {
+                sampler.sample(living(members.as_deref()));
+                end_lap(&mut sampler);
+                // A job may be about to start its tools.
+                sampler.last_birth = Instant::now();
+            }
+            Err(_) => sampler.sample(living(members.as_deref())),
         }
         if exit_status.is_some() && sampler.last_activity.elapsed() >= patience {
             break true;
@@ -239,62 +249,13 @@ fn watch(job: &Processes, patience: Duration, unaccounted: bool) -> Result<Repor
         }
     };
 
-    let total = getrusage(UsageWho::RUSAGE_CHILDREN).during("measure the job")?;
+    end_lap(&mut sampler);
+
+    let (total, mut usage) = (getrusage(UsageWho::RUSAGE_CHILDREN).during("measure the job")?, sampler.whole);
     // Gramine does not wait for its processes, so the kernel keeps no account of them.
-    let sampled = sampler.cpu.values().sum::<Duration>().as_secs_f64();
-    let usage = Usage {
-        cpu_seconds: sampled.max((total.user_time() + total.system_time()).num_microseconds() as f64 / 1e6),
-        peak_memory_bytes: sampler.usage.peak_memory_bytes.max(total.max_rss() as u64 * 1024),
-        ..sampler.usage
-    };
+    let accounted = (total.user_time() + total.system_time()).num_microseconds() as f64 / 1e6;
+    usage.cpu_seconds = usage.cpu_seconds.max(accounted);
+    usage.peak_memory_bytes = usage.peak_memory_bytes.max(total.max_rss() as u64 * 1024);
     // `wait` cannot describe a death by a real-time signal.
     Ok(Report { exit_status: exit_status.unwrap_or(255), left_stragglers, usage, ..Report::default() })
-}
-
-struct Sampler {
-    usage: Usage,
-    /// The CPU time that each process had used when it was last seen.
-    cpu: HashMap<i32, Duration>,
-    /// The same in the coarse ticks of `/proc`, in which a process that only polls stays idle.
-    ticks: HashMap<i32, u64>,
-    last_birth: Instant,
-    last_activity: Instant,
-}
-
-impl Sampler {
-    fn new() -> Self {
-        let (cpu, ticks, now) = (HashMap::new(), HashMap::new(), Instant::now());
-        Self { usage: Usage::default(), cpu, ticks, last_birth: now, last_activity: now }
-    }
-
-    fn sample(&mut self, job: &Processes) {
-        let (mut threads, mut memory, mut living) = (0, 0, 0);
-        for stat in job.living().filter_map(|process| process.stat().ok()) {
-            threads += stat.num_threads as u64;
-            memory += stat.rss_bytes().get();
-            self.usage.peak_address_bytes = self.usage.peak_address_bytes.max(Some(most_mapped(&stat)));
-            living += usize::from(stat.vsize > 0);
-            if let Ok(used) = clock_getcpuclockid(Pid::from_raw(stat.pid)).and_then(|clock| clock.now())
-                && self.cpu.insert(stat.pid, used.into()).is_none()
-            {
-                self.last_birth = Instant::now();
-            }
-            let ticks = stat.utime + stat.stime;
-            if self.ticks.insert(stat.pid, ticks) != Some(ticks) {
-                self.last_activity = Instant::now();
-            }
-        }
-        if threads > 0 {
-            self.usage.peak_threads = self.usage.peak_threads.max(Some(threads));
-            self.usage.peak_memory_bytes = self.usage.peak_memory_bytes.max(memory);
-            self.usage.processes = Some(self.ticks.len());
-            self.usage.peak_processes = self.usage.peak_processes.max(Some(living));
-        }
-    }
-}
-
-/// Linux remembers this, so a peak between two samples counts too.
-fn most_mapped(stat: &procfs::process::Stat) -> u64 {
-    let status = Process::new(stat.pid).and_then(|process| process.status());
-    status.ok().and_then(|status| status.vmpeak).map_or(stat.vsize, |kibibytes| kibibytes << 10)
 }

@@ -117,6 +117,7 @@ class GramineLauncher(LibosLauncher):
             locate=lambda path: folder / "raw" / os.path.relpath(path, blueprint.RAW),
             measure=drawn.mrenclave,
             isolation=namespaces.level(),
+            measures_laps=True,
         )
 
     def diagnose(self, rule: str, log: str, console: str, status: int) -> TeeError | None:

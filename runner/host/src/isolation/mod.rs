@@ -31,5 +31,5 @@ pub fn guard(mut arguments: impl Iterator<Item = OsString>) -> Result<()> {
     let pipes = Pipes::new(folder.into(), services).during(
         "keep Gramine's pipes in the job's folder, as private sockets (try a local disk as --tee-scratch)",
     )?;
-    supervisor::measure_processes(tracer::start(supervisor::libos(arguments), pipes)?)
+    supervisor::measure_processes(|| tracer::start(supervisor::libos(arguments), pipes))
 }

@@ -1,0 +1,57 @@
+"""What each job of a unit uses, where only the runner's processes as a whole can be measured.
+
+The program that watches them tells what they have used since it was last asked. That is one job's own only if
+no other ran meanwhile.
+"""
+
+import json
+import os
+import socket
+from collections.abc import Collection
+from contextlib import ExitStack, suppress
+from typing import Any
+
+_VARIABLE = "SNAKEMAKE_TEE_LAPS"
+_PATIENCE_SECONDS = 5
+
+
+class Laps:
+    """It is not safe for several threads at once."""
+
+    def __init__(self, resources: ExitStack) -> None:
+        self._ours, self._theirs = map(resources.enter_context, socket.socketpair())
+        self._ours.settimeout(_PATIENCE_SECONDS)
+        self._answers = resources.enter_context(self._ours.makefile("rb"))
+        self._running: set[int] = set()
+        self._alone: int | None = None
+        self._has_begun = False
+
+    def popen_options(self) -> dict[str, Any]:
+        number = self._theirs.fileno()
+        return {"pass_fds": [number], "env": os.environ | {_VARIABLE: str(number)}}
+
+    def note_launch(self) -> None:
+        self._theirs.close()
+
+    def note_start(self, members: Collection[int]) -> None:
+        self._running.update(members)
+        self._alone = min(members) if len(self._running) == 1 else None
+        # The first job bears the runner's start.
+        if self._has_begun and self._alone is not None:
+            self._lap()
+        self._has_begun = True
+
+    def usage_at_end(self, member: int) -> Any:
+        """None if it did not run alone."""
+        was_alone = member in self._running and member == self._alone
+        self._running.discard(member)
+        return self._lap() if was_alone else None
+
+    def _lap(self) -> Any:
+        # The watcher tells of the last lap unasked, as it ends.
+        with suppress(OSError):
+            self._ours.send(b"?")
+        try:
+            return json.loads(self._answers.readline() or b"null")
+        except OSError:
+            return None
