@@ -16,7 +16,7 @@ from snakemake_tee.core.jobs import Job
 from snakemake_tee.core.project import Project, secret_path
 from snakemake_tee.core.sealed import is_sealed
 from snakemake_tee.core.text import count
-from snakemake_tee.integration import checkpoints, contract, pipes
+from snakemake_tee.integration import checkpoints, contract, pipes, start_handler
 from snakemake_tee.integration.describing import describe, describe_all
 from snakemake_tee.integration.keyless_jobs import Keyless
 from snakemake_tee.integration.references import with_references
@@ -162,6 +162,10 @@ class Planner:
             say(f"these public rules run again, attested, since their results have no receipt: {rules}")
             self.plan = self._replan()
             self._raise_blockers()
+        served = {
+            job for job, why in self.plan.reasons.items() if job.pending and (why or job in self._keyless)
+        }
+        start_handler.watch(self.workflow, (one for one, job in self.described.items() if job in served))
 
     def _join_run(self, say: Callable[[str], None]) -> Recorder:
         return Recorder(self.project, VERSIONS)

@@ -154,11 +154,16 @@ def _assigned_by_functions(*statements: ast.stmt) -> set[str]:
     return found
 
 
-def _statements(workflow: Any) -> Iterator[ast.stmt]:
+def top_level(workflow: Any) -> Iterator[tuple[str, ast.Module]]:
+    """The Python that Snakemake has made of each of its files."""
     for file in workflow.included:
         if (path := file.get_path_or_uri(secret_free=True)) not in _parsed:
             _parsed[path] = ast.parse(parse(file, workflow, {})[0])
-        yield from _parsed[path].body
+        yield path, _parsed[path]
+
+
+def _statements(workflow: Any) -> Iterator[ast.stmt]:
+    return (statement for _, module in top_level(workflow) for statement in module.body)
 
 
 def _names(item: object) -> Iterator[str]:

@@ -8,6 +8,7 @@ from typing import Any
 from snakemake_tee.core.errors import TeeError, explanation
 from snakemake_tee.core.jobs import DescribedJob, Job
 from snakemake_tee.core.public_work import PublicWork
+from snakemake_tee.integration import start_handler
 from snakemake_tee.integration.describing import ensure_of, script_name, source_of
 from snakemake_tee.integration.dispatch import Planner
 from snakemake_tee.integration.foresight import attempt, tentatively
@@ -21,7 +22,12 @@ from snakemake_tee.protocol import lock
 
 def as_the_owner_divides_it(planner: Planner) -> PublicWork:
     is_clusters = cluster_made.recogniser(planner.project.owner, planner.policy)
-    return _divided(planner, lambda name: planner.project.path(name).exists() and not is_clusters(name))
+    work = _divided(planner, lambda name: planner.project.path(name).exists() and not is_clusters(name))
+    built = (
+        one for one, job in planner.described.items() if planner.plan.reasons[job] or job in work.keyless
+    )
+    work.problems += start_handler.foreseen_refusals(planner.workflow, built)
+    return work
 
 
 def foreseen_by_plan(planner: Planner) -> PublicWork:

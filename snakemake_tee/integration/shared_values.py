@@ -49,7 +49,7 @@ def _taken_by(rule: Any) -> Iterator[tuple[str, object]]:
     known = function.__globals__
     yield "the shell's settings", repr((shell._process_prefix, shell._process_suffix, shell._process_args))
     if rule.shellcmd:
-        for field in _fields(rule.shellcmd):
+        for field in fields_of(rule.shellcmd):
             if re.split(r"[.\[]", field)[0] not in function.__code__.co_varnames:
                 # The command of a module's rule is shown with the main Snakefile's names.
                 texts = [attempt(partial(_text, field, names)) for names in (known, rule.workflow.globals)]
@@ -62,10 +62,10 @@ def _taken_by(rule: Any) -> Iterator[tuple[str, object]]:
         yield "`config`", attempt(partial(pickled, known["config"]))
 
 
-def _fields(template: str) -> Iterator[str]:
+def fields_of(template: str) -> Iterator[str]:
     for _, field, form, _ in Formatter().parse(template):
         if field:
-            yield from (field, *_fields(form or ""))
+            yield from (field, *fields_of(form or ""))
 
 
 def _text(field: str, names: dict[str, Any]) -> str:
