@@ -195,10 +195,16 @@ impl Kernel {
     }
 
     /// Answers a write that is complete. `was_empty` is of the pipe before this try.
-    pub(crate) fn lend_room(&mut self, request: &Request, end: &End, was_empty: bool) -> Outcome {
+    pub(crate) fn lend_room(&mut self, request: &mut Request, end: &End, was_empty: bool) -> Outcome {
         let (queue, count) = (&end.queue, request.written);
-        if queue.credit(true).is_earned() && was_empty && !queue.is_empty() && count <= queue.capacity.get() {
+        let is_worthwhile = queue.credit(true).is_earned() && count <= queue.capacity.get();
+        if is_worthwhile
+            && was_empty
+            && !queue.is_empty()
+            && !std::mem::replace(&mut request.has_yielded, true)
+        {
             // A reader may be waiting, and will leave more room to lend.
+            // Only a first hold is sure to be tried again.
             return Err(Stop::Hold);
         }
         let size = if end.is_alone() { 0 } else { queue.room().min(CHUNK) };

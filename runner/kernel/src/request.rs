@@ -63,6 +63,8 @@ pub struct Request {
     pub held: Option<Rc<Description>>,
     pub deadline: Option<Instant>,
     pub has_waited: bool,
+    /// It has let the calls that were waiting go first.
+    pub has_yielded: bool,
     /// A signal has come, so it must not wait.
     pub is_cancelled: bool,
     /// The serial number of the last loan that was made before it came.
@@ -79,6 +81,7 @@ impl Request {
             held: None,
             deadline: None,
             has_waited: false,
+            has_yielded: false,
             is_cancelled: false,
             latest_loan,
         }
