@@ -50,6 +50,7 @@ SLOW = {
     *("test_approving", "test_key_release", "test_keeping_work", "test_approved_units", "test_unit_receipts"),
     *("test_gramine_backend", "test_shell_under_gramine", "test_tools_under_gramine", "test_like_linux"),
     *("test_gramine_units", "test_run_globals", "test_touched_outputs", "test_start_handler"),
+    "test_block_config",
     *("test_remote_runs", "test_pipes", "test_units", "test_unit_settings"),
     *("test_hostile_host", "test_containers", "test_whole_environments", "test_hardened_nodes"),
     *("test_occlum_runs", "test_occlum_remote", "test_occlum_staging", "test_shell_under_occlum"),

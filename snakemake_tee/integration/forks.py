@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from logging import StreamHandler
 from multiprocessing.connection import Connection, Pipe
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import IO, Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from snakemake.exceptions import format_exception_to_string
 from snakemake.logging import logger
@@ -106,12 +106,12 @@ def in_a_copy(workflow: Any, work: Callable[[], Result]) -> Result:
     def answer() -> None:
         threading.Thread(target=_end_with, args=[parent], daemon=True).start()
         _inherited = _renew_threads(workflow)
-        for descriptor in (1, 2):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-        try:
-            theirs.send(work())
-        except TeeError as error:
-            theirs.send(TeeError(error.cause, error.remedy))
+        with open(os.devnull, "w", errors="replace") as nowhere:
+            _streams = _print_to(nowhere)
+            try:
+                theirs.send(work())
+            except TeeError as error:
+                theirs.send(TeeError(error.cause, error.remedy))
 
     parent, (ours, theirs) = os.getpid(), Pipe(duplex=False)
     with ours:
@@ -154,13 +154,20 @@ def _renew_threads(workflow: Any) -> object:
     return inherited
 
 
+def _print_to(output: IO[str]) -> object:
+    """Another thread may have been writing at the fork. Hold on to its streams, which stay locked."""
+    inherited = sys.stdout, sys.stderr, logger.handlers
+    os.dup2(output.fileno(), 1)
+    os.dup2(output.fileno(), 2)
+    sys.stdout = sys.stderr = output
+    logger.handlers = [StreamHandler(output)]
+    return inherited
+
+
 def _serve(connection: Connection, subject: object, workflow: Any) -> None:
     _inherited = _renew_threads(workflow)
     with tempfile.TemporaryFile("a+", 1, "utf-8", errors="backslashreplace") as output, suppress(EOFError):
-        os.dup2(output.fileno(), 1)
-        os.dup2(output.fileno(), 2)
-        sys.stdout = sys.stderr = output
-        logger.handlers = [StreamHandler(output)]
+        _streams = _print_to(output)
         while True:
             method, arguments, options = connection.recv()
             try:

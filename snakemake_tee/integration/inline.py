@@ -58,6 +58,8 @@ class Code:
     folders: tuple[str, ...]
     assigned: frozenset[str]
     """Those of the values that some function assigns, in whole or in part."""
+    for_params: frozenset[str]
+    """Those that only its params functions name."""
 
     @cached_property
     def texts(self) -> list[str]:
@@ -119,13 +121,9 @@ def read_code(rule: Any) -> Code:
     defined: dict[str, Any] = {}
     text = "\n    ".join(["def set_up():", *settings, "pass"])
     exec(compile(text, function.__code__.co_filename, "exec"), known, defined)
-    values: dict[str, Any] = {}
-    pending = [function, defined["set_up"], *rule.params]
-    for item in pending:
-        names = set(_names(item)) - set(function.__code__.co_varnames)
-        for name in sorted(names & known.keys() - values.keys()):
-            values[name] = known[name]
-            pending.append(known[name])
+    values = _named_by(function, defined["set_up"], *rule.params)
+    fixed = (param for param in rule.params if not callable(param))
+    for_params = frozenset(values.keys() - _named_by(function, defined["set_up"], *fixed))
     called = {function.__code__.co_name, *values}
     functions = [node for node in statements if isinstance(node, ast.FunctionDef) and node.name in called]
     # The decorators of a rule's function hold its directives, and the Snakefile's path on this machine.
@@ -139,7 +137,17 @@ def read_code(rule: Any) -> Code:
     ]
     assigned = frozenset(values.keys() & _assigned_by_functions(*statements))
     text = "\n".join([*settings, *source])
-    return Code(text, defined["set_up"], values, tuple(dict.fromkeys(folders)), assigned)
+    return Code(text, defined["set_up"], values, tuple(dict.fromkeys(folders)), assigned, for_params)
+
+
+def _named_by(function: FunctionType, *others: object) -> dict[str, Any]:
+    known, values, pending = function.__globals__, dict[str, Any](), [function, *others]
+    for item in pending:
+        names = set(_names(item)) - set(function.__code__.co_varnames)
+        for name in sorted(names & known.keys() - values.keys()):
+            values[name] = known[name]
+            pending.append(known[name])
+    return values
 
 
 @cache

@@ -13,16 +13,17 @@ from snakemake.iocontainers import ResourceList
 from snakemake_tee.core.errors import TeeError, combined
 from snakemake_tee.core.jobs import UNDECIDED, DescribedJob, Job, Payload
 from snakemake_tee.core.names import lies_in
+from snakemake_tee.integration.block_config import block_config
 from snakemake_tee.integration.confidential import captured_payload, unprepared_arguments
 from snakemake_tee.integration.describing import describe, source_of
 from snakemake_tee.integration.dispatch import Planner
 from snakemake_tee.integration.foresight import THREADS, must_wait, tentatively
 from snakemake_tee.integration.input_sizes import STAND_IN, Resources, foreseen, resources_for
 from snakemake_tee.integration.overlay import Overlay
-from snakemake_tee.integration.parsed_values import with_code
 from snakemake_tee.planning.plan import with_undecided_masked
 from snakemake_tee.planning.specifying import specify
 from snakemake_tee.planning.stand_ins import UNKNOWN
+from snakemake_tee.protocol.approval import ApprovedJob
 from snakemake_tee.protocol.digests import values_text
 
 _PUBLIC_CHECKPOINT = (
@@ -65,12 +66,14 @@ class JobBuilder:
         temporary_folder: str | None = None,
         keyless: Collection[Job] = (),
         unsettled: Collection[Job] = (),
+        approved: Mapping[str, ApprovedJob] | None = None,
     ) -> None:
         """Given the cluster's temporary folder, this is the owner's machine, which activates nothing.
 
         It leaves out the `unsettled` jobs, which wait for a confidential checkpoint.
         """
         self._planner, self._temporary_folder = planner, temporary_folder
+        self._approved = approved or {}
         reasons, built = planner.plan.reasons, {*planner.plan.confidential, *keyless}.difference(unsettled)
         self._jobs = {j.key: job for job, j in planner.described.items() if j in built}
         self._keyless = {self._jobs[job.key] for job in keyless if job in built}
@@ -197,9 +200,9 @@ class JobBuilder:
                 payload, environment={name: payload.environment[name] for name in sorted(names)}
             )
         project = self._planner.project
+        described = replace(describe(project, job, as_pending=True), keyless=job in self._keyless)
         if job.is_run:
-            payload = replace(payload, config=with_code(job, lambda code: values_text(project, code.data)))
+            payload = replace(payload, config=block_config(project, job, self._approved.get(described.key)))
         elif payload.scripts and "config" in payload.source:
             payload = replace(payload, config=values_text(project, job.rule.run_func.__globals__["config"]))
-        described = replace(describe(project, job, as_pending=True), keyless=job in self._keyless)
         return specify(project, self._planner.policy, described, payload, step="")

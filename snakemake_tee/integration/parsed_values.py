@@ -21,6 +21,7 @@ from snakemake_tee.core.errors import TeeError
 from snakemake_tee.integration.foresight import attempt
 from snakemake_tee.integration.forks import in_a_copy
 from snakemake_tee.integration.inline import Code, code_of, pickle_of, pickled, read_code
+from snakemake_tee.protocol.digests import plain_text
 
 Result = TypeVar("Result")
 _SHELL = ("_process_prefix", "_process_suffix", "_process_args")
@@ -57,8 +58,18 @@ class _Parsed:
             setattr(shell, name, value)
 
 
+@dataclass(frozen=True)
+class Replay:
+    """What a job got that this process does not show."""
+
+    new: list[str]
+    """The names to which its own functions gave another value."""
+    data: str | None
+    """`Code.data` as text, if it has one."""
+
+
 _parsed: dict[int, _Parsed] = {}
-_new_values: dict[Any, list[str]] = {}
+_replays: dict[Any, Replay] = {}
 
 
 @cache
@@ -83,45 +94,64 @@ def with_code(job: Any, look: Callable[[Code], Result]) -> Result:
         # Snakemake runs these in its own process.
         return look(read_code(rule))
     with _lock:
-        code, parsed, _new_values[rule] = code_of(rule), _as_parsed(rule), []
+        code, parsed = code_of(rule), _as_parsed(rule)
+        _replays.pop(rule, None)
         if not (
             code.assigned
             or parsed.changed(rule.run_func.__globals__, code.values)
             or parsed.shell != _shell_settings()
         ):
             return look(code)
-        result, _new_values[rule] = in_a_copy(rule.workflow, partial(_replayed, job, parsed, look))
+        result, _replays[rule] = in_a_copy(rule.workflow, partial(_replayed, job, parsed, look))
         return result
 
 
-def new_values(rule: Any) -> list[str]:
-    """The names to which its last job's own functions gave a value that this process does not show."""
-    return _new_values.get(rule, [])
+def last_replay(rule: Any) -> Replay | None:
+    """None if the last of its jobs to be built got this process's values."""
+    return _replays.get(rule)
 
 
-def _replayed(job: Any, parsed: _Parsed, look: Callable[[Code], Result]) -> tuple[Result, list[str]]:
+def _replayed(job: Any, parsed: _Parsed, look: Callable[[Code], Result]) -> tuple[Result, Replay]:
     rule, known = job.rule, job.rule.run_func.__globals__
 
     def used() -> dict[str, bytes | None]:
         return {name: pickle_of(value) for name, value in read_code(rule).values.items()}
 
-    def after_own_functions() -> dict[str, bytes | None]:
+    def params() -> str:
+        return plain_text(list(rule.expand_params(job.wildcards_dict, job.input, job.output, job)[0]))
+
+    def call_own_functions() -> str:
         rule.expand_input(job.wildcards_dict)
         attempt(partial(rule.expand_resources, job.wildcards_dict, job.input, job.attempt))
-        rule.expand_params(job.wildcards_dict, job.input, job.output, job)
-        return used()
+        return params()
 
-    live = used()
+    live, live_params, bindings = used(), attempt(params), dict(known)
     parsed.restore(known)
+    restored, own_params, last = used(), call_own_functions(), used()
     # The first call may share other parts of an equal value than the later ones, which a pickle shows.
-    restored, _, earlier, last = used(), *(after_own_functions() for _ in range(3))
-    for name in (name for name in last if last[name] != earlier.get(name)):
+    for _ in range(2):
+        call_own_functions()
+        earlier, last = last, used()
+        unsteady = {name for name in last if last[name] != earlier.get(name)} - code_of(rule).for_params
+        if not unsteady:
+            break
+    else:
         raise TeeError(
-            f"rule {rule.name} uses `{name}`, which its own functions change each time that they are called",
+            f"rule {rule.name} uses `{min(unsteady)}`, which its own functions change each time that "
+            "they are called",
             "Have a function under `params:` return the value, and store it nowhere.",
         )
+    code = read_code(rule)
+    result, data = look(code), attempt(partial(plain_text, code.data))
+    known.update(bindings)
+    # A param such as the time differs between any two calls.
+    if live_params not in (None, own_params) and live_params == attempt(params):
+        raise TeeError(
+            f"the params of rule {rule.name} depend on what `onstart` or another job's function has changed",
+            "A plain run would not show that to a `run:` block. Set it at the Snakefile's top level.",
+        )
     new = [name for name in last if last[name] not in (restored.get(name), live.get(name))]
-    return look(read_code(rule)), new
+    return result, Replay(new, data)
 
 
 def _as_parsed(rule: Any) -> _Parsed:

@@ -17,7 +17,7 @@ from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob
 from snakemake_tee.integration.foresight import attempt
 from snakemake_tee.integration.inline import code_of, pickled
-from snakemake_tee.integration.parsed_values import new_values
+from snakemake_tee.integration.parsed_values import last_replay
 
 
 class SharedValues:
@@ -30,7 +30,8 @@ class SharedValues:
         """As soon as it is built, since the next job's functions could put a value back."""
         rule, noted = self._rules[spec.job.rule]
         changed = [what for what, value in _taken_by(rule) if value != noted.get(what)]
-        changed += (f"`{name}`" for name in new_values(rule))
+        if replay := last_replay(rule):
+            changed += (f"`{name}`" for name in replay.new)
         changed += (
             f"the environment variable {name}"
             for name in spec.payload.environment

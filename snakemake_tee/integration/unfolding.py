@@ -24,6 +24,7 @@ from snakemake_tee.integration.public_work import as_the_owner_divides_it
 from snakemake_tee.integration.references import for_approval
 from snakemake_tee.integration.shared_values import SharedValues
 from snakemake_tee.integration.workflow_reads import Reads, in_project, noting_reads
+from snakemake_tee.owner import approvals
 from snakemake_tee.owner.approving import bounding, drafting
 from snakemake_tee.owner.approving.cluster import Cluster
 from snakemake_tee.owner.approving.receipted_files import Layout, check_place
@@ -57,6 +58,9 @@ class Unfolding:
         self._project, self._placeholders, self._planner = project, placeholders, planner
         self._held, self._cluster, self._sealed = held, cluster, sealed
         self._envvars = sorted(planner.workflow.envvars)
+        has_blocks = any(rule.is_run for rule in planner.workflow.rules)
+        current = approvals.current(project.owner) if has_blocks else None
+        self._approved_before = current.jobs if current else {}
         self._layout = Layout(placeholders.root)
         self._drafted: dict[str, Job] = {}
         self._origin: Origin[Unfolding] | None = None
@@ -229,7 +233,8 @@ class Unfolding:
     def _survey(self) -> tuple[JobBuilder, PublicWork, set[Job]]:
         work, unsettled = as_the_owner_divides_it(self._planner), self._held.unsettled(self._planner)
         temporary_folder = self._cluster.lock.environment("", "any").variables.get("TMPDIR", "/tmp")
-        return JobBuilder(self._planner, temporary_folder, work.keyless, unsettled), work, unsettled
+        builder = JobBuilder(self._planner, temporary_folder, work.keyless, unsettled, self._approved_before)
+        return builder, work, unsettled
 
     def _specs(
         self, keys: Sequence[str], work: PublicWork, build: Callable[[str], DescribedJob]

@@ -153,13 +153,18 @@ def tools_digest(tools: ToolSet, variables: Mapping[str, str]) -> str:
 
 
 def values_text(project: Project, values: object) -> str:
-    """Params or config, the same in every process and wherever the project lies.
+    """Params or config, the same in every process and wherever the project lies."""
+    return portable(project, plain_text(values))
 
-    Version 1 is JSON. A set is its members' sorted texts, and any other object its text without an address.
-    """
+
+def portable(project: Project, text: str) -> str:
+    return text.replace(str(project.root), "{project}")
+
+
+def plain_text(values: object) -> str:
+    """Version 1 is JSON. A set is its members' sorted texts, and another object its text less an address."""
 
     def plain(value: object) -> object:
         return sorted(map(str, value)) if isinstance(value, set) else re.sub(r" at 0x\w+", "", str(value))
 
-    text = json.dumps(values, default=plain, ensure_ascii=False, skipkeys=True)
-    return text.replace(str(project.root), "{project}")
+    return json.dumps(values, default=plain, ensure_ascii=False, skipkeys=True)

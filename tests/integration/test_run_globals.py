@@ -1,5 +1,7 @@
 """A `run:` block sees the values that it would in a plain run, which reads the Snakefile again for it."""
 
+import sys
+
 SNAKEFILE = """
 STARTED, OTHERS, LAST, CHOSEN, IS_LOADED = "parsed", [], None, None, False
 TABLE, UNDONE = {}, {}
@@ -47,6 +49,32 @@ rule step:
     output: "out"
     run: open(output[0], "w").write(repr(CALLS))
 """
+WITH_PARAMS = """
+import time
+CALLS = []
+onstart: config["when"] = "started"
+rule step:
+    input: "in"
+    output: "out"
+    params: lambda _: %s
+    run: open(output[0], "w").write(params[0])
+"""
+PRINTING = """
+import os, signal, sys, threading, types
+from snakemake_tee.integration.forks import in_a_copy
+reading, writing = os.pipe()
+sys.stderr = open(writing, "w")
+threading.Thread(target=sys.stderr.write, args=["x" * (1 << 22)], daemon=True).start()
+os.read(reading, 1)
+def work():
+    signal.alarm(10)
+    print("a function's warning", file=sys.stderr, flush=True)
+    return "answered"
+try:
+    print(in_a_copy(types.SimpleNamespace(_async_runners={}), work), flush=True)
+finally:
+    os._exit(0)
+"""
 
 
 def assert_as_in_a_plain_run(lab, arguments, expected):
@@ -75,3 +103,21 @@ def test_a_value_that_counts_the_calls_of_a_function_is_refused(lab):
     lab.write("Snakefile", COUNTING)
     assert "rule step uses `CALLS`, which its own functions change each time" in lab.fail()
     assert lab.files() == {"in"}
+
+
+def test_params_functions_may_count_their_calls_and_tell_the_time(lab):
+    lab.seal("in", "AC\n")
+    lab.write("Snakefile", WITH_PARAMS % "CALLS.append(1) or 'own', lambda _: time.time_ns()")
+    lab.run()
+    assert lab.unseal("out") == b"own"
+
+
+def test_params_that_depend_on_the_start_handler_are_refused(lab):
+    lab.seal("in", "AC\n")
+    lab.write("Snakefile", WITH_PARAMS % "config.get('when', 'parsed')")
+    assert "the params of rule step depend on what `onstart`" in lab.fail()
+    assert lab.files() == {"in"}
+
+
+def test_a_function_may_print_in_a_fork_that_was_made_while_another_thread_printed(lab):
+    assert lab.call(sys.executable, "-c", PRINTING).stdout == b"answered\n"
