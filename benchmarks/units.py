@@ -29,7 +29,7 @@ rule count:
 rule write:
     input: "data"
     output: pipe("stream")
-    shell: "head -c {config[size]} /dev/zero > {output}"
+    shell: "dd if=/dev/zero bs=1M count={config[size]} iflag=count_bytes > {output}"
 """
 # The default limit on jobs a second would hide the cost, and the default scheduler would swamp it.
 PACE = ["--forceall", "--cores", "1", "--scheduler", "greedy", "--max-jobs-per-timespan", "100000/1s"]

@@ -92,6 +92,9 @@ class Launcher(ABC):
     def find_tools(self, needs: Needs, environment: Mapping[str, str], folder: Path) -> ToolSet:
         return for_job.programs_only(needs, environment, folder)
 
+    def prepare_unit(self, specs: Sequence[DescribedJob]) -> list[PreparedJob]:
+        return list(map(self.prepare, specs))
+
     def prepare(self, spec: DescribedJob) -> PreparedJob:
         return PreparedJob(spec, ToolSet())
 

@@ -34,7 +34,7 @@ class BrokerClient:
         self.cancelled = threading.Event()
 
     def begin_unit(self, specs: Sequence[DescribedJob], launcher: Launcher) -> list[GrantedJob]:
-        prepared, around = list(map(launcher.prepare, specs)), Surroundings(launcher.project.root)
+        prepared, around = launcher.prepare_unit(specs), Surroundings(launcher.project.root)
         pairs = list(zip(prepared, self._consent(prepared, launcher).members, strict=True))
         members = [Member(job, consent.given.sealed, around) for job, consent in pairs]
         blueprint = launcher.model.draw(pairs[0][1].nonce, members)

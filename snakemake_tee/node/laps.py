@@ -24,7 +24,7 @@ class Laps:
         self._answers = resources.enter_context(self._ours.makefile("rb"))
         self._running: set[int] = set()
         self._alone: int | None = None
-        self._has_begun = False
+        self._has_begun, self._unread = False, 0
 
     def popen_options(self) -> dict[str, Any]:
         number = self._theirs.fileno()
@@ -38,20 +38,24 @@ class Laps:
         self._alone = min(members) if len(self._running) == 1 else None
         # The first job bears the runner's start.
         if self._has_begun and self._alone is not None:
-            self._lap()
+            self._end_lap()
         self._has_begun = True
 
     def usage_at_end(self, member: int) -> Any:
         """None if it did not run alone."""
         was_alone = member in self._running and member == self._alone
         self._running.discard(member)
-        return self._lap() if was_alone else None
+        if not was_alone:
+            return None
+        self._end_lap()
+        unread, self._unread = self._unread, 0
+        try:
+            return json.loads([self._answers.readline() for _ in range(unread)][-1] or b"null")
+        except OSError:
+            return None
 
-    def _lap(self) -> Any:
+    def _end_lap(self) -> None:
+        self._unread += 1
         # The watcher tells of the last lap unasked, as it ends.
         with suppress(OSError):
             self._ours.send(b"?")
-        try:
-            return json.loads(self._answers.readline() or b"null")
-        except OSError:
-            return None

@@ -13,6 +13,7 @@ import os
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -76,8 +77,7 @@ class FileCache:
     def _shard(self, folder: str) -> dict[str, Any]:
         if folder not in self._shards:
             try:
-                with open(self._shard_path(folder), "rb") as file:
-                    self._shards[folder] = json.load(file)
+                self._shards[folder] = dict(_parsed(Path(self._shard_path(folder)).read_bytes()))
             except (OSError, ValueError):
                 self._shards[folder] = {}
         return self._shards[folder]
@@ -90,6 +90,13 @@ class FileCache:
         with tempfile.NamedTemporaryFile("w", dir=self._folder, delete=False) as file:
             file.write(json.dumps(self._shards[folder]))
         os.replace(file.name, self._shard_path(folder))
+
+
+@lru_cache(maxsize=32)
+def _parsed(shard: bytes) -> Mapping[str, Any]:
+    """Every job reads the same few."""
+    entries: Mapping[str, Any] = json.loads(shard)
+    return entries
 
 
 def _examine(path: str) -> Facts:

@@ -1,8 +1,7 @@
 """What the enclave's shell makes of a command: what it refuses, and which programs it would start."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 from snakemake_tee.core import native
 from snakemake_tee.core.models import Frozen
@@ -24,10 +23,24 @@ class Analysis(Frozen):
     """Files that it reads as shell code."""
 
 
+_MOST_KNOWN = 1024
+_known: dict[str, Analysis] = {}
+
+
 def analyse_all(scripts: Sequence[str]) -> list[Analysis]:
     return [Analysis(**answer) for answer in native.ask("check", scripts)]
 
 
-@lru_cache(maxsize=256)
+def analyse_ahead(scripts: Iterable[str]) -> dict[str, Analysis]:
+    """Starts one program for all that are new, and remembers the answers."""
+    found = {script: _known.get(script) for script in scripts}
+    new = [script for script, analysis in found.items() if not analysis]
+    learnt = dict(zip(new, analyse_all(new) if new else (), strict=True))
+    if len(_known) > _MOST_KNOWN:
+        _known.clear()
+    _known.update(learnt)
+    return {script: analysis or learnt[script] for script, analysis in found.items()}
+
+
 def analyse(script: str) -> Analysis:
-    return analyse_all([script])[0]
+    return analyse_ahead([script])[script]

@@ -25,6 +25,7 @@ from snakemake_tee.protocol.messages import PublicFile
 from snakemake_tee.toolset import for_job
 from snakemake_tee.toolset.activation import activated
 from snakemake_tee.toolset.cache import public_files
+from snakemake_tee.toolset.commands import analyse_ahead
 from snakemake_tee.toolset.finder import Needs, find_tools
 from snakemake_tee.toolset.trees import Store
 from snakemake_tee.toolset.view import View
@@ -78,6 +79,12 @@ class LibosLauncher(Launcher):
 
     def check_tools(self, commands: Sequence[str], environment: Mapping[str, str], folder: Path) -> None:
         """Raises if the LibOS cannot load one."""
+
+    def prepare_unit(self, specs: Sequence[DescribedJob]) -> list[PreparedJob]:
+        """Each command is analysed for its tools, and as the rule gives it for its number of processes."""
+        whole = (spec.payload.command.removeprefix(spec.payload.activation) for spec in specs)
+        analyse_ahead([*whole, *(spec.job.command for spec in specs if spec.job.command)])
+        return super().prepare_unit(specs)
 
     def prepare(self, spec: DescribedJob) -> PreparedJob:
         """An enclave has neither conda nor `module`, so the job arrives activated."""
