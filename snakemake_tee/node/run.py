@@ -55,7 +55,7 @@ class Run:
             if self._broker:
                 self._broker.cancelled.set()
             for runner in list(self._running):
-                runner.process.kill()
+                runner.kill()
 
     @contextmanager
     def confidential_step(self, job: Job, payload: Payload) -> Iterator[Step]:
@@ -140,5 +140,5 @@ class Run:
             self._running.add(runner)
             resources.callback(self._running.discard, runner)
             if self.recorder.cancelled:
-                runner.process.kill()
+                runner.kill()
         return runner

@@ -11,6 +11,8 @@ from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from typing import Any
 
+import psutil
+
 from snakemake_tee.backends import probes
 from snakemake_tee.backends.launcher import Launcher
 from snakemake_tee.backends.libos.memory import enclaves_at_once
@@ -28,7 +30,20 @@ from snakemake_tee.protocol.messages import Evidence
 
 Heard = dict[str, Any]
 _LOG_BYTES = 1 << 16
+_ACTIVE = (psutil.STATUS_RUNNING, psutil.STATUS_SLEEPING, psutil.STATUS_DISK_SLEEP)
 _OF_A_MEMBER = {"member", "ran", "missed", "receipt"}
+
+
+def _kill_descendants(pid: int) -> None:
+    """The process is stopped first, so that it starts no other."""
+    with suppress(psutil.Error):
+        process, deadline = psutil.Process(pid), time.monotonic() + 1
+        process.suspend()
+        while process.status() in _ACTIVE and time.monotonic() < deadline:
+            time.sleep(0.001)
+        for child in process.children(recursive=True):
+            with suppress(psutil.Error):
+                child.kill()
 
 
 class Runner:
@@ -71,7 +86,7 @@ class Runner:
         self._thread.start()
         self.process = resources.enter_context(started.result())
         resources.callback(self._thread.join)
-        resources.callback(self.process.kill)
+        resources.callback(self.kill)
 
     def _take_room(self, resources: ExitStack, room: Room | None, cores: int) -> int | None:
         """How many enclaves may exist at once."""
@@ -114,6 +129,12 @@ class Runner:
         with self._changed:
             if not self._has_ended:
                 self._send(self.process, *({"halt": member} for member in members))
+
+    def kill(self) -> None:
+        """Until it has spoken, its child may not yet be bound to die with it, and would wait for ever."""
+        if "attested" not in self.times and self.process.poll() is None:
+            _kill_descendants(self.process.pid)
+        self.process.kill()
 
     def dismiss(self) -> None:
         """No member may be running."""
