@@ -148,11 +148,9 @@ def test_a_size_that_does_not_go_with_the_hash_fails_the_job(twin, monkeypatch):
     prefix = install(twin, twin.root / "opt/tool-1.0")
     forged = listing_of(b"", entry(b"f", b"table", b"the table\n").replace(b"\12\0\0\0", b"\3\0\0\0"))
     (store := trees.Store(LISTINGS)).add(forged)
-    survey, share = trees.Store.survey, str(prefix / "share")
-    tree = Tree(share, share, forged.digest)
-    monkeypatch.setattr(
-        trees.Store, "survey", lambda _, one: tree if one.root == share else survey(store, one)
-    )
+    look, share = trees.Store.look, str(prefix / "share")
+    seen = trees.Look(Tree(share, share, forged.digest))
+    monkeypatch.setattr(trees.Store, "look", lambda _, one: seen if one.root == share else look(store, one))
     assert "table: it has changed" in twin.failure("cat $D/t* > out", environment=ENVIRONMENT | {"D": share})
 
 
