@@ -1,7 +1,6 @@
 """The `snakemake-tee` command. Each verb has a module, loaded only when it is used."""
 
 import argparse
-import gc
 import os
 import signal
 import sys
@@ -11,6 +10,7 @@ from importlib import import_module
 from snakemake_tee import __version__
 from snakemake_tee.cli import terminal
 from snakemake_tee.core.errors import TeeError, explanation, raised_by
+from snakemake_tee.core.garbage import without_garbage_collection
 from snakemake_tee.core.text import printable
 
 VERBS = {
@@ -67,11 +67,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments[0] in _READING_WORKFLOWS:
         for error in raised_by(import_module("snakemake_tee.integration.contract").check):
             parser.exit(1, f"snakemake-tee: {error}\n")
-    # Modules live until the end. Searching them for garbage, now and at exit, slows a short command.
-    gc.disable()
-    verb, verb_parser = import_module(f"{__name__}.{arguments[0]}"), parsers[arguments[0]]
-    gc.freeze()
-    gc.enable()
+    with without_garbage_collection():
+        verb, verb_parser = import_module(f"{__name__}.{arguments[0]}"), parsers[arguments[0]]
     verb.configure(verb_parser)
     options, rest = verb_parser.parse_known_args(arguments[1:])
     options.snakemake_arguments = rest

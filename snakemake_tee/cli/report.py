@@ -9,11 +9,12 @@ from snakemake_tee.cli import terminal
 from snakemake_tee.cli.values import whole_number
 from snakemake_tee.core import atomic, policy
 from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.garbage import without_garbage_collection
 from snakemake_tee.core.project import Project
 from snakemake_tee.report import export, profile, summary, tables
 from snakemake_tee.report.advice import Advice, advise
 from snakemake_tee.report.selection import History, Selection
-from snakemake_tee.report.steps import UNPROTECTED, RecordedStep, backends_of, without_garbage_collection
+from snakemake_tee.report.steps import UNPROTECTED, RecordedStep, backends_of
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -98,9 +98,9 @@ def feed(verb: str, rest: list[object], subject: object, fill: Callable[[IO[byte
     return finish(process, subject)
 
 
-def ask(verb: str, request: object, subject: object = None) -> Any:
+def ask(verb: str, request: object, subject: object = None, fds: tuple[int, ...] = ()) -> Any:
     """Run a verb, and return its answer if it has one."""
-    process = start(verb, request, subprocess.PIPE)
+    process = start(verb, request, subprocess.PIPE, fds)
     assert process.stdout
     answer = process.stdout.read()
     finish(process, subject)

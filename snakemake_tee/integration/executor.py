@@ -3,6 +3,7 @@
 Snakemake imports every installed plugin at each start, so the rest of the package loads only on use.
 """
 
+import gc
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from snakemake.executors import local
 from snakemake.shell import shell
 
 from snakemake_tee.core.errors import TeeError, explanation
+from snakemake_tee.core.garbage import without_garbage_collection
 from snakemake_tee.integration import pipes
 
 if TYPE_CHECKING:
@@ -33,10 +35,14 @@ def explained() -> Iterator[None]:
 
 class Executor(local.Executor):
     def __post_init__(self) -> None:
-        from snakemake_tee.integration.holds import Holds
-        from snakemake_tee.integration.host_reads import leave_sealed_outputs_unread
-        from snakemake_tee.integration.public import PublicJobs
-        from snakemake_tee.integration.scheduling import Claims, steer_selection
+        with without_garbage_collection():
+            from snakemake_tee.integration.holds import Holds
+            from snakemake_tee.integration.host_reads import leave_sealed_outputs_unread
+            from snakemake_tee.integration.public import PublicJobs
+            from snakemake_tee.integration.scheduling import Claims, steer_selection
+            from snakemake_tee.toolset import trees
+        # A file that the Snakefile left open is flushed only when it is collected.
+        gc.unfreeze()
 
         super().__post_init__()
         leave_sealed_outputs_unread(self.dag)
@@ -55,6 +61,8 @@ class Executor(local.Executor):
         self._public: dict[Any, Job] = {}
         self._public_jobs = PublicJobs(self._planner.project, self._planner.policy, self._warn)
         self._spooling: set[Any] = set()
+        if any(job.pending and not why for job, why in self._planner.plan.reasons.items()):
+            trees.watch_for_changes()
         for line in announcement:
             self._say(line)
 

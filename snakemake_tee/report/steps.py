@@ -1,9 +1,7 @@
 """A record, with what follows from it and from its receipt."""
 
-import gc
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, TypeVar
@@ -178,14 +176,3 @@ def backends(pairs: Iterable[tuple[str, str]]) -> str:
 
 def backends_of(steps: Iterable[RecordedStep]) -> str:
     return backends((step.backend, step.protection) for step in steps)
-
-
-@contextmanager
-def without_garbage_collection() -> Iterator[None]:
-    """Thousands of records that all stay alive would be searched for cycles again and again."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()

@@ -9,13 +9,14 @@ import time
 import zlib
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from snakemake_tee.core import native
 from snakemake_tee.core.resources import cache_folder
 from snakemake_tee.core.tools import Tree
+from snakemake_tee.toolset.changes import Watch
 from snakemake_tee.toolset.listings import Listing, is_intact
 
 _FRESH_SECONDS = 60
@@ -37,11 +38,16 @@ class Scope:
     """The most files, and the most bytes, that are worth hashing."""
 
 
+Exposure = Literal["read-only", "watched", "unwatched"]
+"""Whether the user can write to any of a scope's folders, and if so, whether we would hear of it."""
+
+
 class Look(NamedTuple):
     tree: Tree | None = None
     """None if the folder is past the scope's limits."""
     links_that_leave: tuple[tuple[str, str], ...] = ()
     """Each with its target as written, made absolute."""
+    exposure: Exposure = "unwatched"
 
 
 class _Recent(NamedTuple):
@@ -49,28 +55,35 @@ class _Recent(NamedTuple):
     began: float
     ended: float
 
-    def is_fresh(self, scope: Scope) -> bool:
-        is_doubted = self.began <= _doubted["writable"] and os.access(scope.root, os.W_OK)
-        return (
-            not is_doubted
-            and self.began > _doubted["all"]
-            and time.monotonic() - self.ended <= _FRESH_SECONDS
-        )
+    @property
+    def is_fresh(self) -> bool:
+        return self.began > _doubted[self.look.exposure] and time.monotonic() - self.ended <= _FRESH_SECONDS
 
 
-_recent: dict[tuple[Path, Scope], _Recent] = {}
-_surveying = threading.Lock()
+_recent: dict[tuple[Path, Scope, int], _Recent] = {}
+_surveying, _doubting = threading.Lock(), threading.Lock()
 # Times, so that a job can end without waiting for another's survey, which may take minutes.
-_doubted = {"writable": 0.0, "all": 0.0}
+_doubted: dict[Exposure, float] = dict.fromkeys(get_args(Exposure), 0.0)
+_watch: Watch | None = None
+
+
+def watch_for_changes() -> None:
+    """From now on a look outlasts `forget_writable` if nothing has changed. Each look costs a little more."""
+    global _watch
+    _watch = _watch or Watch.open()
 
 
 def forget_writable() -> None:
     """Call this when something has run that may have changed the user's tools."""
-    _doubted["writable"] = time.monotonic()
+    with _doubting:
+        if _watch and _watch.has_heard_of_a_change():
+            _doubted["watched"] = time.monotonic()
+        _doubted["unwatched"] = time.monotonic()
 
 
 def forget() -> None:
-    _doubted["all"] = time.monotonic()
+    with _doubting:
+        _doubted.update(dict.fromkeys(_doubted, time.monotonic()))
 
 
 @dataclass(frozen=True)
@@ -93,10 +106,12 @@ class Store:
 
     def look(self, scope: Scope) -> Look:
         """Jobs that start close together share one."""
+        # Nodes that share the cache each have their own /usr, and a folder can take another's place.
+        inode = os.stat(os.path.join(scope.root, *scope.only[:1])).st_ino
         with _surveying:
-            recent, began = _recent.get((self.folder, scope)), time.monotonic()
-            if not (recent and recent.is_fresh(scope)):
-                recent = _recent[self.folder, scope] = _Recent(self._look(scope), began, time.monotonic())
+            recent, began = _recent.get(key := (self.folder, scope, inode)), time.monotonic()
+            if not (recent and recent.is_fresh):
+                recent = _recent[key] = _Recent(self._look(scope, inode), began, time.monotonic())
             return recent.look
 
     def listing(self, digest: str) -> Listing:
@@ -123,27 +138,27 @@ class Store:
             file.write(listing.data)
         os.replace(file.name, self.folder / listing.digest)
 
-    def _look(self, scope: Scope) -> Look:
-        # What can be read depends on who asks. Nodes that share the cache each have their own /usr.
-        local = os.stat(os.path.join(scope.root, *scope.only[:1])).st_ino
-        key = json.dumps([asdict(scope), os.getuid(), os.getgid(), os.getgroups(), local])
+    def _look(self, scope: Scope, inode: int) -> Look:
+        # What can be read depends on who asks.
+        key = json.dumps([asdict(scope), os.getuid(), os.getgid(), os.getgroups(), inode])
         memory = self.folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.memory"
         too_large = memory.with_suffix(".large")
         _remove_unused(self.folder)
         with suppress(FileNotFoundError):
             if time.time() - too_large.stat().st_mtime < _TOO_LARGE_SECONDS:
                 return Look()
-        question = [asdict(scope), self.folder, memory]
-        if (answer := native.ask("survey", question)) and not self.has(answer[0]):
+        question = [asdict(scope), self.folder, memory, _watch and asdict(_watch)]
+        ask = partial(native.ask, "survey", question, None, (_watch.descriptor,) if _watch else ())
+        if (answer := ask()) and not self.has(answer[0]):
             (self.folder / answer[0]).unlink(missing_ok=True)
-            answer = native.ask("survey", question)
+            answer = ask()
         if not answer:
             too_large.touch()
             return Look()
-        digest, links = answer
+        digest, links, exposure = answer
         with suppress(FileNotFoundError):
             os.utime(memory)
-        return Look(Tree(scope.root, scope.root, digest), tuple(map(tuple, links)))
+        return Look(Tree(scope.root, scope.root, digest), tuple(map(tuple, links)), exposure)
 
 
 @cache

@@ -2,10 +2,13 @@
 
 import base64
 import hashlib
+import mmap
 import os
 import random
+import subprocess
 import threading
 import zlib
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -93,6 +96,78 @@ def test_a_look_is_shared_until_something_may_have_written(store, root):
     assert store.survey(Scope(str(root))) == first
     trees.forget_writable()
     assert store.survey(Scope(str(root))) != first
+
+
+@pytest.fixture
+def watch(monkeypatch, tmp_path):
+    kind = subprocess.check_output(["stat", "-f", "-c", "%T", tmp_path], text=True).strip()
+    if kind not in ("ext2/ext3", "xfs", "btrfs", "tmpfs", "overlayfs"):
+        pytest.skip(f"folders on {kind} are not watched")
+    monkeypatch.setattr(trees, "_watch", None)
+    trees.watch_for_changes()
+    yield trees._watch
+    os.close(trees._watch.descriptor)
+
+
+def write_through_a_mapping(path):
+    with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        mapped[:1] = b"X"
+
+
+WRITES = {
+    "new file": lambda root: (root / "lib/real/new").touch(),
+    "new folder": lambda root: (root / "lib/real/new").mkdir(),
+    "new link": lambda root: (root / "lib/real/new").symlink_to("data"),
+    "removal": lambda root: (root / "lib/real/data").unlink(),
+    "move out": lambda root: (root / "lib/real/data").rename(root.parent / "data"),
+    "content": lambda root: (root / "lib/real/data").write_text("other"),
+    "mapped content": lambda root: write_through_a_mapping(root / "lib/real/data"),
+    "mode": lambda root: (root / "lib/real/data").chmod(0o755),
+}
+
+
+@pytest.mark.parametrize("change", WRITES)
+def test_a_watched_folder_is_looked_at_again_only_after_a_change(store, root, watch, change):
+    first = store.look(Scope(str(root)))
+    (root / "lib/real/data").read_text()
+    (root.parent / "elsewhere").touch()
+    trees.forget_writable()
+    assert store.look(Scope(str(root))) is first
+    WRITES[change](root)
+    trees.forget_writable()
+    assert store.look(Scope(str(root))).tree != first.tree
+
+
+def test_a_folder_made_after_the_first_look_is_watched_too(store, root, watch):
+    found = {store.survey(Scope(str(root)))}
+    for name in ("new", "new/deeper", "new/deeper/deepest"):
+        (root / name).mkdir()
+        trees.forget_writable()
+        found.add(store.survey(Scope(str(root))))
+    assert len(found) == 4
+
+
+def test_a_folder_that_took_a_watched_ones_place_is_looked_at(store, root, watch):
+    scope = Scope(str(root / "lib/real"))
+    first = store.survey(scope)
+    root.rename(root.parent / "old")
+    (root / "lib/real").mkdir(parents=True)
+    trees.forget_writable()
+    assert store.survey(scope) != first
+
+
+def test_a_file_system_that_changes_unheard_is_always_looked_at_again(store, watch):
+    scope = Scope("/proc/self/fd")
+    first = store.look(scope)
+    trees.forget_writable()
+    assert store.look(scope) is not first
+
+
+def test_with_too_few_watches_a_folder_is_always_looked_at_again(store, root, watch, monkeypatch):
+    monkeypatch.setattr(trees, "_watch", replace(watch, most_folders=2))
+    first = store.look(Scope(str(root)))
+    trees.forget_writable()
+    assert store.look(Scope(str(root))) is not first
 
 
 def test_a_job_that_ends_during_a_look_neither_waits_for_it_nor_goes_unnoticed(store, root, monkeypatch):

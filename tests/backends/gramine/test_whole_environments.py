@@ -183,6 +183,35 @@ def test_a_command_can_load_a_module(tmp_path, is_remote):
     assert (parties.result("out").stdout if is_remote else lab.unseal("out")).startswith(b"the table\n")
 
 
+INSTALLING = """
+rule last:
+    input: "first", "installed"
+    output: "out"
+    shell: "tool > {output}"
+rule first:
+    input: "in"
+    output: "first"
+    shell: "tool > {output}"
+rule install:
+    input: "first"
+    output: touch("installed")
+    shell: "cp {config[new]} {config[folder]}/tool"
+"""
+
+
+def test_a_job_gets_the_tool_that_a_public_job_has_just_installed(gramine_lab):
+    lab, folders = gramine_lab, [gramine_lab.root / name / "bin" for name in ("ahead", "behind")]
+    lab.write("other", "", folders[0])
+    lab.write("tool", "#!/bin/sh\necho old\n", folders[1]).chmod(0o755)
+    (new := lab.write("new", "#!/bin/sh\necho new\n", lab.root)).chmod(0o755)
+    lab.env["PATH"] = ":".join([*map(str, folders), lab.env["PATH"]])
+    lab.seal("in", "AC\n")
+    lab.write("tee.yaml", "version: 1\nallow_ciphertext: [install]\n")
+    lab.write("Snakefile", INSTALLING)
+    lab.run("--config", f"new={new}", f"folder={folders[0]}")
+    assert (lab.unseal("first"), lab.unseal("out")) == (b"old\n", b"new\n")
+
+
 def test_a_missing_file_is_named_with_a_line_that_adds_it(gramine_lab):
     lab, table = gramine_lab, gramine_lab.write("db/table", "the table\n", gramine_lab.root.parent / "apart")
     lab.write("tools/bin/show", f"#!/bin/sh\ncat {table}\n", lab.root).chmod(0o755)

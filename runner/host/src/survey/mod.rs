@@ -2,6 +2,7 @@
 //!
 //! A wrong memory cannot weaken a job, which checks each file that it uses against the listing.
 
+mod changes;
 mod walk;
 
 use std::collections::HashMap;
@@ -11,6 +12,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use changes::{Changes, Watch};
 use rayon::prelude::*;
 use ring::digest::{Context, SHA256};
 use tee_enclave::listing::{Entry, FIRST_ENTRY, Part, TITLE};
@@ -22,16 +24,17 @@ type Digest = [u8; 32];
 /// A file changed this recently could change again without getting a new time stamp.
 const SETTLING: Duration = Duration::from_secs(2);
 
-/// Answers with the digest of the listing, which it leaves in `store` under that name, and the links that
-/// leave the scope, or with null.
+/// Answers with the digest of the listing, which it leaves in `store` under that name, the links that leave
+/// the scope, and how a change would be noticed; or with null.
 ///
 /// `memory` holds pairs of digests: first that of all stamps with the listing's, then each file's.
-pub fn survey((scope, store, memory): (Scope, PathBuf, PathBuf)) -> Result<()> {
+pub fn survey((scope, store, memory, watch): (Scope, PathBuf, PathBuf, Option<Watch>)) -> Result<()> {
     let settled = (SystemTime::now() - SETTLING).duration_since(UNIX_EPOCH).unwrap_or_default();
-    let Some(top) = walk::walk(&scope)? else { return Transport::send(&None::<()>) };
+    let changes = Changes::new(watch);
+    let Some(top) = walk::walk(&scope, &changes)? else { return Transport::send(&None::<()>) };
     let mut links = Vec::new();
     scope.links_that_leave(&top, &scope.root, &mut links);
-    let answer = |digest: Digest| Transport::send(&(hex::encode(digest), links));
+    let answer = |digest: Digest| Transport::send(&(hex::encode(digest), links, changes.exposure()));
     let place = |digest: &Digest| store.join(hex::encode(digest));
     let mut first = [[0; 32]; 2];
     _ = File::open(&memory).and_then(|mut file| file.read_exact(first.as_flattened_mut()));

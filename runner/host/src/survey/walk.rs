@@ -13,6 +13,7 @@ use ring::digest::{Context, SHA256};
 use serde::Deserialize;
 use tee_enclave::{At, Result};
 
+use super::changes::Changes;
 use crate::stamps::{changed, modified};
 
 /// Which part of a folder is wanted.
@@ -53,11 +54,12 @@ pub struct Folder {
 struct Walk<'a> {
     scope: &'a Scope,
     totals: [AtomicU64; 2],
+    changes: &'a Changes,
 }
 
 /// None if there is more than the scope's limits, or if this user cannot list the root.
-pub fn walk(scope: &Scope) -> Result<Option<Folder>> {
-    let walk = Walk { scope, totals: Default::default() };
+pub fn walk(scope: &Scope, changes: &Changes) -> Result<Option<Folder>> {
+    let walk = Walk { scope, totals: Default::default(), changes };
     Ok(walk.folder(&scope.root)?.filter(|_| !walk.is_past_limits()))
 }
 
@@ -86,6 +88,7 @@ impl Walk<'_> {
             let is_chosen = |name| takes_all || only.iter().any(|one| one == name);
             name.to_str().is_some_and(is_chosen) && !skipped.contains(&&**name)
         };
+        self.changes.look_out_for(path);
         let listed = fs::read_dir(path).and_then(Iterator::collect::<io::Result<Vec<_>>>);
         let Some(listed) = if_there(listed, path)? else { return Ok(None) };
         let named = listed.into_iter().map(|one| (one.file_name(), one));

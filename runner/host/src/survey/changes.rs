@@ -1,0 +1,80 @@
+//! Has Linux tell the caller of later changes in a survey's folders, if the user can write to any.
+
+use std::os::fd::RawFd;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use nix::unistd::{AccessFlags, access};
+use serde::Deserialize;
+
+pub struct Changes {
+    watch: Option<Watch>,
+    is_writable: AtomicBool,
+    is_unwatched: AtomicBool,
+}
+
+impl Changes {
+    pub fn new(watch: Option<Watch>) -> Self {
+        Self { watch, is_writable: false.into(), is_unwatched: false.into() }
+    }
+
+    /// Call this before listing the folder, so that no change falls between the two.
+    pub fn look_out_for(&self, folder: &Path) {
+        // A read-only folder in a writable one is probably the user's too.
+        let may_change = || self.is_writable.load(Relaxed) || access(folder, AccessFlags::W_OK).is_ok();
+        if !self.is_unwatched.load(Relaxed) && may_change() {
+            self.is_writable.store(true, Relaxed);
+            self.is_unwatched.fetch_or(!self.watch.as_ref().is_some_and(|watch| watch.add(folder)), Relaxed);
+        }
+    }
+
+    pub fn exposure(&self) -> &'static str {
+        match [&self.is_writable, &self.is_unwatched].map(|flag| flag.load(Relaxed)) {
+            [false, _] => "read-only",
+            [true, false] => "watched",
+            [true, true] => "unwatched",
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Watch {
+    /// An inotify instance that the caller keeps.
+    descriptor: RawFd,
+    /// The user's other programs need watches too.
+    most_folders: i32,
+}
+
+impl Watch {
+    #[cfg(target_os = "linux")]
+    fn add(&self, folder: &Path) -> bool {
+        use nix::NixPath;
+        use nix::libc::*;
+        use nix::sys::statfs::{self, statfs};
+
+        // Linux does not hear what another machine does to a network file system.
+        let local = [
+            statfs::EXT4_SUPER_MAGIC,
+            statfs::XFS_SUPER_MAGIC,
+            statfs::BTRFS_SUPER_MAGIC,
+            statfs::TMPFS_MAGIC,
+            statfs::OVERLAYFS_SUPER_MAGIC,
+        ];
+
+        // A write through a mapping shows only when the file is closed.
+        const OF_FILES: u32 = IN_MODIFY | IN_CLOSE_WRITE | IN_ATTRIB;
+        const CHANGES: u32 = OF_FILES | IN_CREATE | IN_DELETE | IN_MOVE | IN_DELETE_SELF | IN_MOVE_SELF;
+        // SAFETY: the path ends with a zero, and outlives the call.
+        let add =
+            |path: &std::ffi::CStr| unsafe { inotify_add_watch(self.descriptor, path.as_ptr(), CHANGES) };
+        // Linux numbers an instance's watches from 1.
+        statfs(folder).is_ok_and(|found| local.contains(&found.filesystem_type()))
+            && folder.with_nix_path(add).is_ok_and(|number| (1..=self.most_folders).contains(&number))
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn add(&self, _: &Path) -> bool {
+        _ = (self.descriptor, self.most_folders);
+        false
+    }
+}
