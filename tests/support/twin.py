@@ -21,6 +21,10 @@ from snakemake_tee.core.project import Project
 ENVIRONMENT = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
 
 
+def python(code):
+    return f"python3 - > out <<'END'\n{code}\nEND"
+
+
 class Twin(Lab):
     """The plain files lie in `raw`. Every job is given all the sealed ones."""
 

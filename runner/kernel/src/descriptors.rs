@@ -134,6 +134,7 @@ impl Kernel {
             (F_SETPIPE_SZ, Node::Pipe(queue)) => {
                 require((0..=1 << 20).contains(&argument), EPERM)?;
                 queue.recall_both();
+                queue.until_growth.set(None);
                 queue.capacity.set((argument as usize).max(PIPE_BUF).next_power_of_two());
                 done(queue.capacity.get())
             }

@@ -1,6 +1,7 @@
 //! The one authority on a job's files, pipes and processes. `docs/gramine.md` gives the design.
 //!
-//! Each job of a unit has one. All run on one thread of the runner, and answer the system calls that each process's layer sends it.
+//! Each job of a unit has one. All run on one thread of the runner, and answer the system calls that each
+//! process's layer sends it.
 //! Names, sizes, offsets and locks live here, with the identity of each file's latest version. The host holds
 //! only ciphertext and public files, and nothing is learnt from its listings.
 #![allow(non_upper_case_globals)]

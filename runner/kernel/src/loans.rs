@@ -1,8 +1,8 @@
 //! Lets a process make many small reads or writes of a pipe for one call to the kernel.
 //!
 //! A reader is lent a copy of the next bytes, which stay in the pipe, and a writer is lent room. The loan
-//! comes back with the holder's next call. Any other call whose result could depend on it recalls it or waits for it,
-//! so a pipe holds and shows exactly what it would without loans.
+//! comes back with the holder's next call. Any other call whose result could depend on it recalls it or waits
+//! for it, so a pipe holds and shows exactly what it would without loans.
 
 use std::cell::{Cell, RefCell};
 use std::ops::RangeInclusive;
@@ -17,10 +17,10 @@ use crate::description::Description;
 use crate::helpers::{Helper, Line};
 use crate::inode::Node;
 use crate::processes::{Process, Stage};
-use crate::queue::{End, Queue};
+use crate::queue::{End, PIPE_SIZE, Queue};
 use crate::request::{OrErrno, Outcome, Request, Stop, done};
 
-/// How long a loan may keep the other end waiting.
+/// How long a loan may keep the other end waiting, for each `PIPE_SIZE` of it.
 const TERM: Duration = Duration::from_millis(20);
 /// A first loan takes so many calls. That doubles with each setback: a recall that cost more than it saved.
 const EARNING_CALLS: u32 = 32;
@@ -254,7 +254,8 @@ impl Kernel {
         let mut hints = 0;
         self.has_helper(pid, &mut hints);
         let Helper::Ready(holder) = &self.process(pid).helper else { return answer.hinting(hints) };
-        let (serial, due) = (LATEST.fetch_add(1, Relaxed) + 1, Instant::now() + TERM);
+        let term = TERM * size.div_ceil(PIPE_SIZE) as u32;
+        let (serial, due) = (LATEST.fetch_add(1, Relaxed) + 1, Instant::now() + term);
         let (holder, call_size) = (holder.clone(), *useful.start());
         credit.loan.replace(Some(Outstanding {
             serial,

@@ -11,7 +11,10 @@ use crate::description::Description;
 use crate::loans::Credit;
 use crate::streams::Losses;
 
-const PIPE_SIZE: usize = 64 << 10;
+pub const PIPE_SIZE: usize = 64 << 10;
+/// A pipe that has carried so much grows, so that its ends need the kernel less often.
+const LONG_STREAM: usize = 16 << 20;
+const GROWN_PIPE_SIZE: usize = 512 << 10;
 pub const SOCKET_SIZE: usize = 208 << 10;
 
 /// Descriptors in flight.
@@ -27,6 +30,8 @@ pub struct Queue {
     packets: RefCell<VecDeque<Packet>>,
     pub length: Cell<usize>,
     pub capacity: Cell<usize>,
+    /// How many more bytes make it grow. None if its capacity is settled.
+    pub until_growth: Cell<Option<usize>>,
     /// Each write is read by itself.
     pub keeps_bounds: bool,
     /// It is a FIFO, whose opening waits for the other end.
@@ -53,7 +58,11 @@ pub struct End {
 
 impl Queue {
     pub fn pipe() -> Rc<Self> {
-        Rc::new(Self { capacity: PIPE_SIZE.into(), ..Self::default() })
+        Rc::new(Self {
+            capacity: PIPE_SIZE.into(),
+            until_growth: Some(LONG_STREAM).into(),
+            ..Self::default()
+        })
     }
 
     pub fn named() -> Rc<Self> {
@@ -95,6 +104,10 @@ impl Queue {
             None => packets.push_back(Packet { bytes: bytes.to_vec().into(), rights }),
         }
         self.length.update(|length| length + bytes.len());
+        match self.until_growth.take().map(|left| left.saturating_sub(bytes.len())) {
+            Some(0) => self.capacity.set(GROWN_PIPE_SIZE),
+            left => self.until_growth.set(left),
+        }
         self.changes.update(|count| count + 1);
     }
 

@@ -1,4 +1,4 @@
-//! A thread through which the kernel reaches this process's leases, loans and mappings, whatever the tool is doing.
+//! A thread through which the kernel reaches this process's leases, loans and mappings at any time.
 //!
 //! It starts when the kernel first asks for it, so a process that moves little data has none.
 

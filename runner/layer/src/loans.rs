@@ -11,7 +11,7 @@ use crate::link;
 use crate::sync::Lock;
 use crate::wire::{Loan, Message, call};
 
-/// A writer that has this much sends it on, and works while the kernel and the reader do.
+/// A writer that has this much, and half of its loan, sends it on. It works while the kernel and the reader do.
 const BATCH: usize = 32 << 10;
 
 /// The latest loan of each descriptor.
@@ -58,7 +58,8 @@ pub fn write(descriptor: u64, parts: &[&[u8]]) -> bool {
     link::collect_renewal();
     let renewal = using(descriptor, true, parts.iter().map(|part| part.len()).sum(), |held| {
         parts.iter().for_each(|part| held.bytes.extend_from_slice(part));
-        (held.used >= BATCH).then(|| held.give_back(Message::new(call::RENEW, &[descriptor])))
+        (held.used >= BATCH.max(held.size / 2))
+            .then(|| held.give_back(Message::new(call::RENEW, &[descriptor])))
     });
     renewal.map(|request| request.map(link::post_renewal)).is_some()
 }

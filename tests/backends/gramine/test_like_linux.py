@@ -9,7 +9,7 @@ from pathlib import Path
 import pipe_rules
 import pytest
 from needs import needs_commands
-from twin import ENVIRONMENT, Twin
+from twin import ENVIRONMENT, Twin, python
 
 C_SOURCE = r"""
 #include <stdio.h>
@@ -101,10 +101,6 @@ def twin(tmp_path_factory):
     twin.write("Starts.java", JAVA_SOURCE, twin.raw)
     shutil.copy(Path(__file__).with_name("file_calls.py"), twin.raw)
     return twin.give(public=["file_calls.py", "Starts.java"])
-
-
-def python(code):
-    return f"python3 - > out <<'END'\n{code}\nEND"
 
 
 def compiled(source, linking, folder):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pipe_rules
 import pytest
 from needs import needs_commands
-from twin import Twin
+from twin import Twin, python
 
 # As in runner/layer/src/wire.rs.
 READ, WRITE, RENEW, RECALL_LOAN = 908, 909, 917, 934
@@ -86,10 +86,6 @@ os.close(w); [one.join() for one in readers]; print(*sorted(got))
 }
 
 
-def python(code):
-    return f"python3 - > out <<'END'\n{code}\nEND"
-
-
 @pytest.fixture(scope="module")
 def twin(tmp_path_factory):
     twin = Twin(tmp_path_factory.mktemp("loans"), "gramine")
@@ -121,6 +117,34 @@ def test_a_loan_changes_no_result(twin, case):
 )
 def test_tools_see_what_they_see_on_linux(twin, command):
     twin.compare(f"{command} > out || echo $? >> out")
+
+
+GROWTH = """
+import fcntl, os
+def size_after(count, r, w):
+    for _ in range(count): assert os.write(w, bytes(1 << 15)) == len(os.read(r, 1 << 15))
+    return fcntl.fcntl(w, fcntl.F_GETPIPE_SZ) >> 10
+plain, sized = os.pipe(), os.pipe(); fcntl.fcntl(sized[1], fcntl.F_SETPIPE_SZ, 1 << 17)
+os.mkfifo("named"); named = [os.open("named", os.O_RDWR)] * 2; os.remove("named")
+print(size_after(511, *plain), size_after(1, *plain), size_after(600, *sized), size_after(600, *named))
+"""
+
+
+def test_only_a_long_stream_whose_pipe_has_no_name_and_no_set_size_grows(twin):
+    assert twin.confidential(python(GROWTH)) == b"64 512 128 64\n"
+
+
+@pytest.mark.parametrize(
+    "readers",
+    [
+        "dd bs=4k | cksum",
+        "{ head -c 20M | cksum; head -c 999 | cksum; dd bs=70000 | cksum; }",
+        "head -c 20M | cksum",
+    ],
+    ids=["whole", "in turn", "broken pipe"],
+)
+def test_a_grown_pipe_gives_what_linux_gives(twin, readers):
+    twin.compare(f"cat{' in' * 12} | dd bs=3000 | {readers} > out || echo $? >> out")
 
 
 def test_a_process_that_works_on_under_a_loan_is_no_idle_straggler(twin):
