@@ -141,6 +141,9 @@ class Planner:
         if self.key_place != "remote":
             public = (job for job, reason in self.plan.reasons.items() if job.pending and not reason)
             journal.note_public(self.project, (output.path for job in public for output in job.outputs))
+            if not (self._settings.slurm or self._settings.order):
+                due = (one for one, job in self.described.items() if job.pending and self.plan.reasons[job])
+                start_handler.watch_spawned(self.workflow, due)
         elif not self._settings.order:
             self._follow_the_owner(say)
         recorder, connect = self._join_run(say), partial(self._connect, say)

@@ -28,7 +28,7 @@ from snakemake.parser import parse
 from snakemake.shell import shell
 from snakemake.workflow import Workflow
 
-from snakemake_tee.integration import module_state, rule_proxies
+from snakemake_tee.integration import module_state, rule_proxies, shell_settings
 
 _FIELD = re.compile(r"\{([A-Za-z_]\w*)")
 _DEPLOYMENT = ("conda_env", "env_modules", "container_img", "bench_record", "jobid", "runtime_paths")
@@ -88,7 +88,7 @@ def run_as_script(function: Any, with_code: Callable[[Callable[[Code], str]], st
 
 
 def _script(function: Any, arguments: dict[str, Any], code: Code) -> str:
-    state = (shell._process_prefix, shell._process_suffix, shell._process_args)
+    state = shell_settings.read()
     return _SCRIPT.format(
         version=sys.version_info[:2],
         folders=[*code.folders, *get_snakemake_searchpaths()],

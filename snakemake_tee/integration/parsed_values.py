@@ -7,24 +7,22 @@ another job's functions have changed in this process must therefore not reach it
 import pickle
 import threading
 from collections.abc import Callable, Iterable
-from copy import copy
 from dataclasses import dataclass
 from functools import cache, partial
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import snakemake.api  # noqa: F401 - snakemake.workflow cannot be imported before it.
-from snakemake.shell import shell
 from snakemake.workflow import Workflow
 
 from snakemake_tee.core.errors import TeeError
+from snakemake_tee.integration import shell_settings
 from snakemake_tee.integration.foresight import attempt
 from snakemake_tee.integration.forks import in_a_copy
 from snakemake_tee.integration.inline import Code, code_of, pickle_of, pickled, read_code
 from snakemake_tee.protocol.digests import plain_text
 
 Result = TypeVar("Result")
-_SHELL = ("_process_prefix", "_process_suffix", "_process_args")
 # A fork would inherit the locks of another thread that is pickling.
 _lock = threading.Lock()
 
@@ -38,7 +36,7 @@ class _Parsed:
     """Of those that can change in place."""
     together: bytes
     """The same in one pickle, in which they still share their parts."""
-    shell: list[Any]
+    shell: tuple[Any, ...]
 
     def changed(self, known: dict[str, Any], names: Iterable[str]) -> list[str]:
         return [
@@ -54,8 +52,7 @@ class _Parsed:
         known.update(self.bindings)
         altered, copies = self.changed(known, self.pickles), pickle.loads(self.together)
         known.update((name, copies[name]) for name in altered)
-        for name, value in zip(_SHELL, self.shell, strict=True):
-            setattr(shell, name, value)
+        shell_settings.restore(self.shell)
 
 
 @dataclass(frozen=True)
@@ -99,7 +96,7 @@ def with_code(job: Any, look: Callable[[Code], Result]) -> Result:
         if not (
             code.assigned
             or parsed.changed(rule.run_func.__globals__, code.values)
-            or parsed.shell != _shell_settings()
+            or parsed.shell != shell_settings.read()
         ):
             return look(code)
         result, _replays[rule] = in_a_copy(rule.workflow, partial(_replayed, job, parsed, look))
@@ -165,9 +162,5 @@ def _as_parsed(rule: Any) -> _Parsed:
             and (found := pickle_of(value))
         }
         together = pickled({name: known[name] for name in pickles})
-        _parsed[id(known)] = _Parsed(dict(known), pickles, together, _shell_settings())
+        _parsed[id(known)] = _Parsed(dict(known), pickles, together, shell_settings.read())
     return _parsed[id(known)]
-
-
-def _shell_settings() -> list[Any]:
-    return [copy(getattr(shell, name)) for name in _SHELL]

@@ -10,11 +10,11 @@ from functools import partial
 from string import Formatter
 from typing import Any
 
-from snakemake.shell import shell
 from snakemake.utils import SequenceFormatter
 
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob
+from snakemake_tee.integration import shell_settings
 from snakemake_tee.integration.foresight import attempt
 from snakemake_tee.integration.inline import code_of, pickled
 from snakemake_tee.integration.parsed_values import last_replay
@@ -48,7 +48,7 @@ class SharedValues:
 def _taken_by(rule: Any) -> Iterator[tuple[str, object]]:
     function = rule.run_func
     known = function.__globals__
-    yield "the shell's settings", repr((shell._process_prefix, shell._process_suffix, shell._process_args))
+    yield "the shell's settings", shell_settings.read()
     if rule.shellcmd:
         for field in fields_of(rule.shellcmd):
             if re.split(r"[.\[]", field)[0] not in function.__code__.co_varnames:

@@ -1,6 +1,7 @@
 """A remote owner builds each job without running `onstart`, so no job may depend on what that changes.
 
 `plan` and `approve` go by the handler's text. That cannot show everything, so the cluster also watches it.
+With any broker, the same holds for a job that a plain run would build in a new process.
 """
 
 import ast
@@ -12,9 +13,9 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from snakemake.exceptions import WorkflowError
-from snakemake.shell import shell
 
 from snakemake_tee.core.errors import TeeError, combined
+from snakemake_tee.integration import shell_settings
 from snakemake_tee.integration.describing import source_of
 from snakemake_tee.integration.foresight import attempt, tentatively
 from snakemake_tee.integration.inline import pickle_of, top_level
@@ -38,25 +39,46 @@ class Value(NamedTuple):
 
 
 _ENVIRONMENT, _SHELL = Value("os.environ"), Value("shell.prefix()")
+_BY_THE_OWNER = "the owner's broker builds its jobs without running that"
+_SPAWNED = "a plain run builds a job with `shadow:` or `run:` anew, without running that"
+Uses = Mapping[str, Collection[Value]]
+"""By rule."""
 
 
 def foreseen_refusals(workflow: Any, jobs: Iterable[Any]) -> Iterator[TeeError]:
     if _has_handler(workflow) and (changed := _changed_by(_reached(workflow, [workflow._onstart]))):
-        yield from _refusals(_uses(jobs), changed)
+        yield from _refusals(_uses(jobs), changed, _BY_THE_OWNER)
 
 
 def watch(workflow: Any, jobs: Iterable[Any]) -> None:
     """Ends the run before its first job if the handler has changed what one of these depends on."""
-    if not _has_handler(workflow):
-        return
-    handler, uses = workflow._onstart, _uses(jobs)
-    names = {value.name for used in uses.values() for value in used}
+    if _has_handler(workflow):
+        _watch(workflow, _uses(jobs), _BY_THE_OWNER)
+
+
+def watch_spawned(workflow: Any, jobs: Iterable[Any]) -> None:
+    """The same for those that a plain run would spawn."""
+    if _has_handler(workflow) and not workflow.use_threads:
+        spawned = (job for job in jobs if (job.is_shadow or job.is_run) and not job.is_template_engine)
+        one_each = {job.rule.name: job for job in spawned}
+        _watch(workflow, {rule: set(_used_when_spawned(job)) for rule, job in one_each.items()}, _SPAWNED)
+
+
+def _used_when_spawned(job: Any) -> Iterator[Value]:
+    """A new process inherits the environment, and `parsed_values` sees to the globals of a block."""
+    yield _fixed_params(job.rule.name)
+    if not job.is_run:
+        yield from (value for value in _used_by(job) if not value.meets(_ENVIRONMENT))
+
+
+def _watch(workflow: Any, uses: Uses, reason: str) -> None:
+    handler = workflow._onstart
 
     def watched(log: object) -> None:
-        before = set(_state(workflow.globals, names))
+        before = set(_state(workflow, uses))
         handler(log)
-        changed = {value for value, _ in before.symmetric_difference(_state(workflow.globals, names))}
-        if refusals := list(_refusals(uses, changed)):
+        changed = {value for value, _ in before.symmetric_difference(_state(workflow, uses))}
+        if refusals := list(_refusals(uses, changed, reason)):
             raise WorkflowError(str(combined("snakemake-tee refuses this run:", refusals)))
 
     workflow._onstart = watched
@@ -66,19 +88,27 @@ def _has_handler(workflow: Any) -> bool:
     return "onstart" in workflow.globals and not workflow.execution_settings.no_hooks
 
 
-def _refusals(uses: Mapping[str, Collection[Value]], changed: Collection[Value]) -> Iterator[TeeError]:
+def _refusals(uses: Uses, changed: Collection[Value], reason: str) -> Iterator[TeeError]:
     for value in sorted(changed, key=str):
         if rule := next((rule for rule, used in uses.items() if any(map(value.meets, used))), None):
             more = ", and name the variable under `envvars:`" if value.meets(_ENVIRONMENT) else ""
             yield TeeError(
-                f"rule {rule} depends on {value}, which `onstart` changes, but the owner's broker "
-                "builds its jobs without running that",
+                f"rule {rule} depends on {value}, which `onstart` changes, but {reason}",
                 f"Set it at the Snakefile's top level{more}.",
             )
 
 
-def _state(known: Mapping[str, Any], names: Collection[str]) -> Iterator[tuple[Value, object]]:
-    yield _SHELL, repr((shell._process_prefix, shell._process_suffix, shell._process_args))
+def _fixed_params(rule: str) -> Value:
+    """Such a param may be the very object that a global names, as in `params: config`."""
+    return Value(f"rules.{rule}.params")
+
+
+def _state(workflow: Any, uses: Uses) -> Iterator[tuple[Value, object]]:
+    known, names = workflow.globals, {value.name for used in uses.values() for value in used}
+    for rule in uses:
+        fixed = [param for param in workflow.get_rule(rule).params if not callable(param)]
+        yield _fixed_params(rule), pickle_of(fixed)
+    yield _SHELL, repr(shell_settings.read())
     yield from ((Value(_ENVIRONMENT.name, name), text) for name, text in os.environ.items())
     for name in known.keys() & names:
         if isinstance(value := known[name], dict):
@@ -87,10 +117,10 @@ def _state(known: Mapping[str, Any], names: Collection[str]) -> Iterator[tuple[V
             yield Value(name), pickle_of(value)
 
 
-def _uses(jobs: Iterable[Any]) -> dict[str, set[Value]]:
-    """By rule. Any program may read any environment variable."""
+def _uses(jobs: Iterable[Any]) -> Uses:
+    """Any program may read any environment variable."""
     one_each = {job.rule.name: job for job in jobs}
-    return {rule: {_ENVIRONMENT, *_used_by(job)} for rule, job in one_each.items()}
+    return {rule: {_ENVIRONMENT, _fixed_params(rule), *_used_by(job)} for rule, job in one_each.items()}
 
 
 def _used_by(job: Any) -> Iterator[Value]:

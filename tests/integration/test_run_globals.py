@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 SNAKEFILE = """
 STARTED, OTHERS, LAST, CHOSEN, IS_LOADED = "parsed", [], None, None, False
 TABLE, UNDONE = {}, {}
@@ -58,6 +60,15 @@ rule step:
     output: "out"
     params: lambda _: %s
     run: open(output[0], "w").write(params[0])
+"""
+SPAWNED = """
+import os
+config.update(when="parsed", other="parsed")
+onstart: config["when"] = os.environ["WHEN"] = "started"
+rule step:
+    input: "in"
+    output: "out"
+    %s
 """
 PRINTING = """
 import os, signal, sys, threading, types
@@ -117,6 +128,28 @@ def test_params_that_depend_on_the_start_handler_are_refused(lab):
     lab.write("Snakefile", WITH_PARAMS % "config.get('when', 'parsed')")
     assert "the params of rule step depend on what `onstart`" in lab.fail()
     assert lab.files() == {"in"}
+
+
+@pytest.mark.parametrize(
+    "directives",
+    [
+        'shadow: "minimal"\n    shell: "echo {config[when]} > {output}"',
+        'shadow: "minimal"\n    params: lambda _: config["when"]\n    shell: "echo {params} > {output}"',
+        'params: all=config\n    run: open(output[0], "w").write(params.all["when"])',
+    ],
+)
+def test_a_job_that_a_plain_run_would_spawn_is_refused_if_it_would_see_the_start_handler(lab, directives):
+    lab.seal("in", "AC\n")
+    lab.write("Snakefile", SPAWNED % directives)
+    assert "which `onstart` changes, but a plain run builds" in lab.fail()
+    assert lab.files() == {"in"}
+
+
+def test_a_shadow_job_inherits_the_environment_that_the_start_handler_sets(lab):
+    lab.seal("in", "AC\n")
+    lab.write("Snakefile", SPAWNED % 'shadow: "minimal"\n    shell: "echo {config[other]} $WHEN > {output}"')
+    lab.run()
+    assert lab.unseal("out") == b"parsed started\n"
 
 
 def test_a_function_may_print_in_a_fork_that_was_made_while_another_thread_printed(lab):
