@@ -131,10 +131,13 @@ class Runner:
                 self._send(self.process, *({"halt": member} for member in members))
 
     def kill(self) -> None:
+        self._kill(self.process)
+
+    def _kill(self, process: "subprocess.Popen[bytes]") -> None:
         """Until it has spoken, its child may not yet be bound to die with it, and would wait for ever."""
-        if "attested" not in self.times and self.process.poll() is None:
-            _kill_descendants(self.process.pid)
-        self.process.kill()
+        if "attested" not in self.times and process.poll() is None:
+            _kill_descendants(process.pid)
+        process.kill()
 
     def dismiss(self) -> None:
         """No member may be running."""
@@ -168,7 +171,7 @@ class Runner:
             self._converse(process)
         except BaseException as error:
             self._error = error
-            process.kill()
+            self._kill(process)
         process.wait()
         with self._changed:
             self._has_ended = True
