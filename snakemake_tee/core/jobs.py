@@ -129,6 +129,10 @@ class Payload:
     mounts: Mounts | None = None
     """Its container's files. The other fields then describe the command within it."""
 
+    @property
+    def without_activation(self) -> str:
+        return self.command.removeprefix(self.activation)
+
 
 @dataclass(frozen=True)
 class Handover:

@@ -45,7 +45,7 @@ def entered(payload: Payload, line: str) -> Payload:
     return replace(
         payload,
         shell=inside.shell,
-        command=payload.command.removeprefix(payload.activation),
+        command=payload.without_activation,
         environment=inside.environment,
         activation="",
         mounts=inside.mounts,

@@ -52,7 +52,7 @@ def missing(payload: Payload, folder: Path) -> list[Missing]:
         with suppress(TeeError):
             variables = rehearse(setup, variables, folder).variables
     search = _Search(variables, folder, payload.mounts)
-    command = payload.command.removeprefix(payload.activation)
+    command = payload.without_activation
     if (found := list(search.commands(command))) or not payload.scripts or _DOUBT.search(_bare(command)):
         return found
     interpreter = analyse(command).commands[-1:]

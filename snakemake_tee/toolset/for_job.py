@@ -41,7 +41,7 @@ def refusals(rule: str, analysis: Analysis, source: str = _COMMAND) -> Iterator[
 def needs_of(rule: str, payload: Payload, folder: Path, shell: Shell = Shell.HOSTS) -> Needs:
     """Raises if an enclave with this shell would refuse the job."""
     enclave = shell is not Shell.HOSTS
-    texts = {_COMMAND: payload.command.removeprefix(payload.activation)}
+    texts = {_COMMAND: payload.without_activation}
     python: list[str] = []
     r_scripts = []
     for name, text in payload.scripts.items():

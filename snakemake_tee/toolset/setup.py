@@ -25,7 +25,7 @@ VARIABLE = re.compile(r"\$\{?(\w+)")
 def setup_of(payload: Payload) -> tuple[str, ...]:
     """Only which folders the job is given hangs on these. It runs all its statements itself."""
     scripts = (text for name, text in payload.scripts.items() if name.endswith(".sh"))
-    code = "\n".join([payload.command.removeprefix(payload.activation), *scripts])
+    code = "\n".join([payload.without_activation, *scripts])
     kept: list[str] = []
     used: set[str] = set()
     for match in reversed(list(_STATEMENT.finditer(code))):

@@ -82,8 +82,8 @@ class LibosLauncher(Launcher):
 
     def prepare_unit(self, specs: Sequence[DescribedJob]) -> list[PreparedJob]:
         """Each command is analysed for its tools, and as the rule gives it for its number of processes."""
-        whole = (spec.payload.command.removeprefix(spec.payload.activation) for spec in specs)
-        analyse_ahead([*whole, *(spec.job.command for spec in specs if spec.job.command)])
+        raw = (spec.job.command for spec in specs if spec.job.command and not self.model.shares_enclave)
+        analyse_ahead([*(spec.payload.without_activation for spec in specs), *raw])
         return super().prepare_unit(specs)
 
     def prepare(self, spec: DescribedJob) -> PreparedJob:
@@ -96,7 +96,6 @@ class LibosLauncher(Launcher):
         self.check_tools(needs.required, search, folder)
         needs = replace(needs, required=(site.files["runner"].path, *needs.required))
         tools = self.find_tools(needs, search, folder)
-        command = payload.command.removeprefix(payload.activation)
         names = dict.fromkeys((*spec.public_inputs, *map(project.name, for_job.python_modules(payload))))
         if mounts := payload.mounts:
             # A command may name a file of its image that the host has too.
@@ -104,11 +103,8 @@ class LibosLauncher(Launcher):
         public = public_files(project, names)
         for name in self._among_tools(tools, public):
             del names[name], public[name]
-        spec = replace(
-            spec,
-            payload=replace(payload, command=command, environment=environment, activation=""),
-            public_inputs=tuple(names),
-        )
+        payload = replace(payload, command=payload.without_activation, environment=environment, activation="")
+        spec = replace(spec, payload=payload, public_inputs=tuple(names))
         return self.model.prepare(spec, tools, public, site, self.policy)
 
     def _among_tools(self, tools: ToolSet, public: Mapping[str, PublicFile]) -> list[str]:

@@ -72,7 +72,7 @@ class SandboxLauncher(Launcher):
         payload = spec.payload
         environment = activated(payload.activation, payload.environment)
         folder = self.project.path(spec.job.folder)
-        commands = analyse(payload.command.removeprefix(payload.activation)).commands
+        commands = analyse(payload.without_activation).commands
         missing = [name for name in commands if not which(name, environment, folder, payload.mounts)]
         cause = f"the command {', '.join(missing)} was not found" if missing else "a tool was not found"
         return TeeError(cause, "Install it, or activate the environment that puts it on the job's PATH.")
