@@ -16,11 +16,12 @@ from snakemake_tee.core.jobs import Job
 from snakemake_tee.core.project import Project, secret_path
 from snakemake_tee.core.sealed import is_sealed
 from snakemake_tee.core.text import count
-from snakemake_tee.integration import checkpoints, contract, pipes, start_handler
+from snakemake_tee.integration import checkpoints, contract, pipes
 from snakemake_tee.integration.describing import describe, describe_all
 from snakemake_tee.integration.keyless_jobs import Keyless
 from snakemake_tee.integration.references import with_references
 from snakemake_tee.integration.sharing import Sharing
+from snakemake_tee.integration.start_watch import StartWatch
 from snakemake_tee.node import workfolder
 from snakemake_tee.node.broker_client import BrokerClient
 from snakemake_tee.node.recorder import Recorder
@@ -64,6 +65,7 @@ class Planner:
         self.plan = self._replan()
         self._keyless: Keyless | None = None
         self._sharing: Sharing | None = None
+        self._start_watch: StartWatch | None = None
         self._approved_units: Callable[[], list[list[str]]] | None = None
 
     @cached_property
@@ -141,9 +143,9 @@ class Planner:
         if self.key_place != "remote":
             public = (job for job, reason in self.plan.reasons.items() if job.pending and not reason)
             journal.note_public(self.project, (output.path for job in public for output in job.outputs))
-            if not (self._settings.slurm or self._settings.order):
-                due = (one for one, job in self.described.items() if job.pending and self.plan.reasons[job])
-                start_handler.watch_spawned(self.workflow, due)
+            may_spawn = any(rule.is_run or rule.shadow_depth for rule in self.workflow.rules)
+            if may_spawn and not (self._settings.slurm or self._settings.order):
+                self._watch_start(StartWatch.for_spawned_jobs(self.workflow))
         elif not self._settings.order:
             self._follow_the_owner(say)
         recorder, connect = self._join_run(say), partial(self._connect, say)
@@ -165,10 +167,15 @@ class Planner:
             say(f"these public rules run again, attested, since their results have no receipt: {rules}")
             self.plan = self._replan()
             self._raise_blockers()
-        served = {
-            job for job, why in self.plan.reasons.items() if job.pending and (why or job in self._keyless)
-        }
-        start_handler.watch(self.workflow, (one for one, job in self.described.items() if job in served))
+        self._watch_start(StartWatch.for_the_owner(self.workflow))
+
+    def _watch_start(self, watch: StartWatch) -> None:
+        pending = {one: job for one, job in self.described.items() if job.pending}
+        keyless = self._keyless or ()
+        watch.begin(
+            pending, [one for one, job in pending.items() if self.plan.reasons[job] or job in keyless]
+        )
+        self._start_watch = watch
 
     def _join_run(self, say: Callable[[str], None]) -> Recorder:
         return Recorder(self.project, VERSIONS)
@@ -219,8 +226,11 @@ class Planner:
             self._keyless.follow(self.plan)
             if any(rule.is_checkpoint for rule in self.workflow.rules):
                 self._keyless.ask_when_due(planned)
-            if planned in self._keyless:
-                return replace(described, keyless=True), True
+        is_keyless = planned in (self._keyless or ())
+        if self._start_watch and (confidential or is_keyless):
+            self._raise_blockers(*self._start_watch.refusals([job]))
+        if is_keyless:
+            return replace(described, keyless=True), True
         if confidential and self.key_place != "remote":
             described = with_references(self.project, lambda: self.key, described, self.plan.reasons)
         return described, confidential

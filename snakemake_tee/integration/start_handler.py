@@ -1,24 +1,19 @@
 """A remote owner builds each job without running `onstart`, so no job may depend on what that changes.
 
-`plan` and `approve` go by the handler's text. That cannot show everything, so the cluster also watches it.
-With any broker, the same holds for a job that a plain run would build in a new process.
+`plan` and `approve` go by the handler's text. That cannot show everything, so a run has a `StartWatch` too.
 """
 
 import ast
-import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache, partial
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any, NamedTuple
 
-from snakemake.exceptions import WorkflowError
-
-from snakemake_tee.core.errors import TeeError, combined
-from snakemake_tee.integration import shell_settings
+from snakemake_tee.core.errors import TeeError
 from snakemake_tee.integration.describing import source_of
 from snakemake_tee.integration.foresight import attempt, tentatively
-from snakemake_tee.integration.inline import pickle_of, top_level
+from snakemake_tee.integration.inline import top_level
 from snakemake_tee.integration.shared_values import fields_of
 
 _CHANGING = re.compile(r"add|append|clear|discard|extend|insert|pop|popitem|remove|setdefault|update")
@@ -38,89 +33,42 @@ class Value(NamedTuple):
         return f'`{self.name}["{self.key}"]`' if self.key else f"`{self.name}`"
 
 
-_ENVIRONMENT, _SHELL = Value("os.environ"), Value("shell.prefix()")
-_BY_THE_OWNER = "the owner's broker builds its jobs without running that"
-_SPAWNED = "a plain run builds a job with `shadow:` or `run:` anew, without running that"
-Uses = Mapping[str, Collection[Value]]
-"""By rule."""
+ENVIRONMENT, SHELL = Value("os.environ"), Value("shell.prefix()")
+BY_THE_OWNER = "the owner's broker builds its jobs without running that"
 
 
 def foreseen_refusals(workflow: Any, jobs: Iterable[Any]) -> Iterator[TeeError]:
-    if _has_handler(workflow) and (changed := _changed_by(_reached(workflow, [workflow._onstart]))):
-        yield from _refusals(_uses(jobs), changed, _BY_THE_OWNER)
+    if has_handler(workflow) and (changed := _changed_by(_reached(workflow, [workflow._onstart]))):
+        one_each = {job.rule.name: job for job in jobs}
+        yield from refusals({rule: uses_of(job) for rule, job in one_each.items()}, changed, BY_THE_OWNER)
 
 
-def watch(workflow: Any, jobs: Iterable[Any]) -> None:
-    """Ends the run before its first job if the handler has changed what one of these depends on."""
-    if _has_handler(workflow):
-        _watch(workflow, _uses(jobs), _BY_THE_OWNER)
-
-
-def watch_spawned(workflow: Any, jobs: Iterable[Any]) -> None:
-    """The same for those that a plain run would spawn."""
-    if _has_handler(workflow) and not workflow.use_threads:
-        spawned = (job for job in jobs if (job.is_shadow or job.is_run) and not job.is_template_engine)
-        one_each = {job.rule.name: job for job in spawned}
-        _watch(workflow, {rule: set(_used_when_spawned(job)) for rule, job in one_each.items()}, _SPAWNED)
-
-
-def _used_when_spawned(job: Any) -> Iterator[Value]:
-    """A new process inherits the environment, and `parsed_values` sees to the globals of a block."""
-    yield _fixed_params(job.rule.name)
-    if not job.is_run:
-        yield from (value for value in _used_by(job) if not value.meets(_ENVIRONMENT))
-
-
-def _watch(workflow: Any, uses: Uses, reason: str) -> None:
-    handler = workflow._onstart
-
-    def watched(log: object) -> None:
-        before = set(_state(workflow, uses))
-        handler(log)
-        changed = {value for value, _ in before.symmetric_difference(_state(workflow, uses))}
-        if refusals := list(_refusals(uses, changed, reason)):
-            raise WorkflowError(str(combined("snakemake-tee refuses this run:", refusals)))
-
-    workflow._onstart = watched
-
-
-def _has_handler(workflow: Any) -> bool:
+def has_handler(workflow: Any) -> bool:
     return "onstart" in workflow.globals and not workflow.execution_settings.no_hooks
 
 
-def _refusals(uses: Uses, changed: Collection[Value], reason: str) -> Iterator[TeeError]:
+def refusals(
+    uses: Mapping[str, Collection[Value]], changed: Collection[Value], reason: str
+) -> Iterator[TeeError]:
+    """`uses` is by rule."""
     for value in sorted(changed, key=str):
         if rule := next((rule for rule, used in uses.items() if any(map(value.meets, used))), None):
-            more = ", and name the variable under `envvars:`" if value.meets(_ENVIRONMENT) else ""
+            more = ", and name the variable under `envvars:`" if value.meets(ENVIRONMENT) else ""
+            more += ", or pass the rule only the items that it needs" if value == fixed_params(rule) else ""
             yield TeeError(
                 f"rule {rule} depends on {value}, which `onstart` changes, but {reason}",
                 f"Set it at the Snakefile's top level{more}.",
             )
 
 
-def _fixed_params(rule: str) -> Value:
+def fixed_params(rule: str) -> Value:
     """Such a param may be the very object that a global names, as in `params: config`."""
     return Value(f"rules.{rule}.params")
 
 
-def _state(workflow: Any, uses: Uses) -> Iterator[tuple[Value, object]]:
-    known, names = workflow.globals, {value.name for used in uses.values() for value in used}
-    for rule in uses:
-        fixed = [param for param in workflow.get_rule(rule).params if not callable(param)]
-        yield _fixed_params(rule), pickle_of(fixed)
-    yield _SHELL, repr(shell_settings.read())
-    yield from ((Value(_ENVIRONMENT.name, name), text) for name, text in os.environ.items())
-    for name in known.keys() & names:
-        if isinstance(value := known[name], dict):
-            yield from ((Value(name, str(key)), pickle_of(item)) for key, item in value.items())
-        elif not (isinstance(value, FunctionType | ModuleType) or name in ("rules", "workflow")):
-            yield Value(name), pickle_of(value)
-
-
-def _uses(jobs: Iterable[Any]) -> Uses:
+def uses_of(job: Any) -> set[Value]:
     """Any program may read any environment variable."""
-    one_each = {job.rule.name: job for job in jobs}
-    return {rule: {_ENVIRONMENT, _fixed_params(rule), *_used_by(job)} for rule, job in one_each.items()}
+    return {ENVIRONMENT, fixed_params(job.rule.name), *_used_by(job)}
 
 
 def _used_by(job: Any) -> Iterator[Value]:
@@ -142,7 +90,7 @@ def _used_by(job: Any) -> Iterator[Value]:
             source = attempt(lambda: source_of(job)[0]) or ".config"
         yield from (Value("config", key or None) for key in re.findall(rf"[.@_]config\b{_KEY}", source))
     if not job.is_run or workflow.use_threads:
-        yield _SHELL
+        yield SHELL
 
 
 def _reached(workflow: Any, functions: Iterable[Any]) -> list[ast.AST]:
@@ -215,7 +163,7 @@ def _target(node: ast.AST) -> Value | None:
         case ast.Name(ctx=use) | ast.Attribute(ctx=use) | ast.Subscript(ctx=use):
             return None if isinstance(use, ast.Load) else _value(node)
         case ast.Call(ast.Attribute(ast.Name("shell"), "prefix" | "suffix" | "executable")):
-            return _SHELL
+            return SHELL
         case ast.Call(ast.Attribute(ast.Name("os" | "shutil" | "sys"))):
             return None
         case ast.Call(ast.Attribute(attr=method)) if _CHANGING.fullmatch(method):
@@ -227,7 +175,7 @@ def _value(node: ast.AST, key: object = None) -> Value | None:
     """The one that an expression is part of."""
     match node:
         case ast.Attribute(ast.Name("os"), "environ") | ast.Name("environ"):
-            name = _ENVIRONMENT.name
+            name = ENVIRONMENT.name
         case ast.Attribute(ast.Name("workflow"), "config" as name) | ast.Name(name):
             pass
         case ast.Subscript(whole, ast.Constant(key)):

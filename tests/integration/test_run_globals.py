@@ -70,6 +70,34 @@ rule step:
     output: "out"
     %s
 """
+AFTER_A_CHECKPOINT = """
+config["when"] = "parsed"
+onstart: config["when"] = "started"
+rule all:
+    input: lambda _: checkpoints.choose.get() and "out"
+checkpoint choose:
+    output: touch("chosen")
+rule step:
+    input: "in"
+    output: "out"
+    shadow: "minimal"
+    shell: "echo {config[when]} > {output}"
+"""
+MODULE = """
+rule step:
+    input: "in"
+    output: "out"
+    shadow: "minimal"
+    shell: "echo {config[when]} > {output}"
+"""
+WITH_A_MODULE = """
+config.update(when="main", part={"when": "parsed"})
+onstart: %s["when"] = "started"
+module part:
+    snakefile: "part.smk"
+    config: config["part"]
+use rule * from part
+"""
 PRINTING = """
 import os, signal, sys, threading, types
 from snakemake_tee.integration.forks import in_a_copy
@@ -143,6 +171,23 @@ def test_a_job_that_a_plain_run_would_spawn_is_refused_if_it_would_see_the_start
     lab.write("Snakefile", SPAWNED % directives)
     assert "which `onstart` changes, but a plain run builds" in lab.fail()
     assert lab.files() == {"in"}
+
+
+def test_a_shadow_job_that_a_checkpoint_adds_is_refused_too(lab):
+    lab.seal("in", "AC\n")
+    lab.write("Snakefile", AFTER_A_CHECKPOINT)
+    assert 'rule step depends on `config["when"]`, which `onstart` changes' in lab.fail()
+    assert lab.files() == {"in", "chosen"}
+
+
+def test_a_modules_shadow_job_goes_by_the_modules_own_config(lab):
+    lab.seal("in", "AC\n")
+    lab.write("part.smk", MODULE)
+    lab.write("Snakefile", WITH_A_MODULE % 'config["part"]')
+    assert 'rule step depends on `config["when"]`' in lab.fail("out")
+    lab.write("Snakefile", WITH_A_MODULE % "config")
+    lab.run("out")
+    assert lab.unseal("out") == b"parsed\n"
 
 
 def test_a_shadow_job_inherits_the_environment_that_the_start_handler_sets(lab):
