@@ -1,10 +1,11 @@
 //! Has Linux tell the caller of later changes in a survey's folders, if the user can write to any.
 
 use std::os::fd::RawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use nix::unistd::{AccessFlags, access};
+use nix::unistd::{AccessFlags, access, geteuid};
 use serde::Deserialize;
 
 pub struct Changes {
@@ -14,8 +15,10 @@ pub struct Changes {
 }
 
 impl Changes {
-    pub fn new(watch: Option<Watch>) -> Self {
-        Self { watch, is_writable: false.into(), is_unwatched: false.into() }
+    pub fn new(root: &Path, watch: Option<Watch>) -> Self {
+        // Its owner can make a folder writable.
+        let is_own = root.metadata().is_ok_and(|folder| folder.uid() == geteuid().as_raw());
+        Self { watch, is_writable: is_own.into(), is_unwatched: false.into() }
     }
 
     /// Call this before listing the folder, so that no change falls between the two.

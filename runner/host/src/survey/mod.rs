@@ -30,7 +30,7 @@ const SETTLING: Duration = Duration::from_secs(2);
 /// `memory` holds pairs of digests: first that of all stamps with the listing's, then each file's.
 pub fn survey((scope, store, memory, watch): (Scope, PathBuf, PathBuf, Option<Watch>)) -> Result<()> {
     let settled = (SystemTime::now() - SETTLING).duration_since(UNIX_EPOCH).unwrap_or_default();
-    let changes = Changes::new(watch);
+    let changes = Changes::new(&scope.root, watch);
     let Some(top) = walk::walk(&scope, &changes)? else { return Transport::send(&None::<()>) };
     let mut links = Vec::new();
     scope.links_that_leave(&top, &scope.root, &mut links);
