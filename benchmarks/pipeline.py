@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from harness import REPEATS, new_project, run, verdict, workspace
-from turns import Contender, take_turns
+from turns import TURN_SECONDS, Contender, take_turns
 
 GENOME = Path("/usr/share/doc/bowtie/examples/genomes/NC_008253.fna.gz")
 VARIANTS = "results/variants/filtered.vcf.gz"
@@ -20,7 +20,8 @@ WAYS = {
 }
 SNAKEMAKE = "from snakemake.cli import main; main()"
 # A run that takes turns sees the clock go twice as fast, and would look for changed tools twice as often.
-SAME_PACE = "from snakemake_tee.toolset import trees; trees._FRESH_SECONDS *= 2"
+CLOCK_SPEED = 2 if TURN_SECONDS < 10 else 1
+SAME_PACE = f"from snakemake_tee.toolset import trees; trees._FRESH_SECONDS *= {CLOCK_SPEED}"
 PLAIN = [sys.executable, "-Pc", SNAKEMAKE, "--forceall", "--cores", "all"]
 OURS = [sys.executable, "-Pc", f"{SAME_PACE}; {SNAKEMAKE}", "--forceall"]
 chosen = sys.argv[1:] or ["sandbox"]
@@ -59,6 +60,7 @@ with workspace() as root:
     shutil.copytree(reads, plain / "data/reads")
     run("snakemake-tee", "seal", reads, "data/reads", folder=sealed)
 
+    run(*PLAIN, folder=plain)
     for way in (*chosen, *(["fused"] if "gramine-direct" in chosen else [])):
         options, bar = WAYS[way]
         run(*OURS, *options, folder=sealed)

@@ -43,11 +43,12 @@ class Contender:
         self.signal(signal.SIGCONT)
         self.has_ended = bool(select.select([self._ending], [], [], seconds)[0])
         self.signal(signal.SIGSTOP)
-        self.seconds += time.perf_counter() - began
+        ended = time.perf_counter()
         if self.has_ended:
             self._finish()
-        else:
-            self._stop_new_processes()
+        elif self._stop_new_processes():
+            ended = time.perf_counter()
+        self.seconds += ended - began
 
     def signal(self, number: int) -> None:
         for process in self._processes:
@@ -60,10 +61,13 @@ class Contender:
             self._first = psutil.Popen(self._command, cwd=self._folder, **streams)
         self._ending, self._processes = os.pidfd_open(self._first.pid), [self._first]
 
-    def _stop_new_processes(self) -> None:
+    def _stop_new_processes(self) -> bool:
+        """Whether there were any, which have run until now."""
+        known = set(self._processes)
         while set(found := [self._first, *self._first.children(recursive=True)]) != set(self._processes):
             self._processes = found
             self.signal(signal.SIGSTOP)
+        return not known.issuperset(self._processes)
 
     def _check_pause(self) -> None:
         for process in self._processes:
