@@ -1,6 +1,5 @@
 """Hears from Linux whether anything on this machine has changed the folders that surveys have listed."""
 
-import ctypes
 import os
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +18,9 @@ class Watch:
     @classmethod
     def open(cls) -> "Watch | None":
         """None if Linux has no instance to spare. It takes at most a quarter of the user's watches."""
+        # An owner's machine, which need not be Linux, has no use for it.
+        import ctypes
+
         with suppress(OSError):
             most_folders = int(_USERS_WATCHES.read_text()) // 4
             if (descriptor := ctypes.CDLL(None).inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)) >= 0:
