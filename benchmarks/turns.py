@@ -84,11 +84,10 @@ class Contender:
 def take_turns(contenders: Sequence[Contender]) -> None:
     """The first has a head start, so a fair comparison runs them in both orders."""
     try:
-        contenders[0].take_turn(HEAD_START_SECONDS)
-        for one in cycle(contenders):
+        for turn, one in enumerate(cycle(contenders)):
             if all(other.has_ended for other in contenders):
                 return
-            one.take_turn(TURN_SECONDS)
+            one.take_turn(TURN_SECONDS + (0 if turn else HEAD_START_SECONDS))
     finally:
         for one in contenders:
             one.signal(signal.SIGCONT)
