@@ -22,6 +22,7 @@ use crate::searches::Search;
 /// The parent of orphans.
 pub const NOBODY: u32 = 1;
 const NOT_FOUND: i32 = 127 << 8;
+const CRASH: &str = "a tool crashed, as on a bad memory access";
 
 pub enum Stage {
     /// A child of `vfork`, which runs on its parent's thread.
@@ -62,6 +63,8 @@ pub struct Process {
     pub search: Search,
     /// It, or a child, has not found a command that a plain run lacks too.
     pub may_end_with_127: bool,
+    /// Unless it recovers and succeeds, it has crashed.
+    pub had_doubtful_fault: bool,
 }
 
 /// No two jobs of a unit have a number in common, so a call's number tells whose it is.
@@ -105,6 +108,7 @@ impl Process {
             unshared_since: None,
             search: Search::default(),
             may_end_with_127: false,
+            had_doubtful_fault: false,
         }
     }
 
@@ -146,6 +150,7 @@ impl Kernel {
             unshared_since: shares_memory.then(Instant::now),
             search: parent.search.clone(),
             may_end_with_127: false,
+            had_doubtful_fault: false,
             ..*parent
         };
         self.enclaves += usize::from(copies_memory);
@@ -174,6 +179,9 @@ impl Kernel {
     pub(crate) fn end(&mut self, pid: u32, status: i32) -> Outcome<()> {
         if self.processes[&pid].unshared_since.is_some() {
             return Err(unsupported(SHARED_MEMORY));
+        }
+        if status != 0 && self.processes[&pid].had_doubtful_fault {
+            return Err(Fault::new(Kind::LostProcess, CRASH).into());
         }
         self.leave_memory(pid)?;
         if pid == self.first {
@@ -220,7 +228,7 @@ impl Kernel {
             failure::NO_PROCESS => (Kind::NoRoom, "Gramine could not start another process"),
             failure::NO_THREAD => (Kind::NoRoom, "a process could not start another thread"),
             failure::NO_MEMORY => (Kind::NoRoom, "a process had no room for a file that it mapped"),
-            failure::CRASH => (Kind::LostProcess, "a tool crashed, as on a bad memory access"),
+            failure::CRASH => (Kind::LostProcess, CRASH),
             failure::DISCARDED_PAGES => (Kind::Unsupported, "a tool discarded pages of a mapped file"),
             failure::SHARED_MEMORY => (Kind::Unsupported, SHARED_MEMORY),
             failure::PROTECTION => (Kind::Unsupported, "a tool changed the protection of a shared mapping"),

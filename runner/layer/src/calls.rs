@@ -9,7 +9,7 @@ use crate::memory::Address;
 use crate::sys::{self, Errno, Result};
 use crate::threads::{self, Thread};
 use crate::wire::{call, failure};
-use crate::{forwarding, link, mappings, polling, processes, signals, transfer};
+use crate::{faults, forwarding, link, mappings, polling, processes, signals, transfer};
 
 /// The calls that go straight to Gramine. None names a file, a descriptor or a process.
 pub static PASSED: [bool; 512] = {
@@ -33,6 +33,7 @@ pub static PASSED: [bool; 512] = {
 /// Leaves the result in the thread's frame.
 pub fn answer(thread: &mut Thread) {
     let number = thread.registers.frame.rax as i64;
+    faults::tell_of_doubt(thread);
     let result = dispatch(thread, number);
     thread.registers.frame.rax = result.unwrap_or_else(|Errno(errno)| -i64::from(errno) as u64);
     if result == Err(Errno(EINTR)) {

@@ -146,7 +146,7 @@ pub fn ask_on(connection: &mut Descriptor, thread: &Thread, mut request: Message
 fn is_prompt(call: i64) -> bool {
     [
         SYS_stat, SYS_lstat, SYS_fstat, SYS_newfstatat, SYS_statx, SYS_access, SYS_readlink, SYS_getdents64,
-        SYS_lseek, SYS_ioctl, SYS_close, call::MAP,
+        SYS_lseek, SYS_ioctl, SYS_close, call::MAP, call::DOUBTFUL_FAULT,
     ]
     .contains(&call)
 }

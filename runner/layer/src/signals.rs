@@ -222,6 +222,9 @@ extern "C" fn on_signal(signal: i32, information: &siginfo_t, interrupted: &mut 
         interrupted.rcx = interrupted.rip + 2;
         return enter(thread, interrupted);
     }
+    if is_fault {
+        faults::doubt_unless_own(information, interrupted);
+    }
 
     gate::enter();
     let action = ACTIONS.with(|actions| actions[signal as usize]);

@@ -57,6 +57,8 @@ pub mod call {
     pub const CONFIRM_ABSENCE: i64 = 916;
     /// `descriptor`, and a writer's loan. The answer is prompt, and may hold the next loan.
     pub const RENEW: i64 = 917;
+    /// A handler of the process has been given a fault that the host may have caused.
+    pub const DOUBTFUL_FAULT: i64 = 918;
     /// `name, flags, value`. Answer: the semaphore's number.
     pub const SEM_OPEN: i64 = 920;
     /// `name`.
