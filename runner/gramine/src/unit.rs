@@ -146,7 +146,7 @@ impl Runner {
             let job = Job::new(member, &self.project, &index, pipes, JobFolder::new(RAW.into())?);
             match job.start(index, account, self.tables.clone(), &self.shells) {
                 Ok(kernel) => {
-                    self.server.admit(job.member.number, kernel);
+                    self.server.admit(job.member.number, kernel, self.unstarted.is_empty());
                     self.running.insert(job.member.number, job);
                 }
                 Err(fault) if self.is_alone => return Err(fault),

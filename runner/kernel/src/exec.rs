@@ -83,8 +83,13 @@ impl Kernel {
         self.program(At { folder: AT_FDCWD, path: words[0], ..at }, 0, argv, depth + 1)
     }
 
-    pub(crate) fn next_spawn(&mut self) -> Option<Message> {
+    /// The number and the image of a process that is due to start.
+    pub(crate) fn next_spawn(&mut self) -> Option<(u32, u64)> {
         let pid = self.unspawned.pop_front()?;
-        Some(Message::new(0, &[pid.into(), 0, self.processes[&pid].image]))
+        Some((pid, self.processes[&pid].image))
+    }
+
+    pub(crate) fn has_tools(&self) -> bool {
+        self.processes.values().any(|process| !matches!(process.stage, Stage::First | Stage::Ended(_)))
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use libc::{EINTR, EIO, EMFILE, ENFILE, ENOMEM, POLLIN, pollfd};
 use tee_enclave::{Fault, Kind, Result};
-use tee_layer::wire::{Message, SOCKET, Stream, call, role};
+use tee_layer::wire::{Message, SOCKET, SPARE_PID, Stream, call, role};
 
 use crate::helpers::{Helper, Line};
 use crate::processes::{Process, Stage};
@@ -49,6 +49,8 @@ enum Peer {
     Unknown,
     /// The spawner, or the runner's shells.
     Common,
+    /// A process that has been started ahead of need.
+    Spare,
     Retired,
     Program {
         job: usize,
@@ -72,6 +74,8 @@ struct Jobs {
     kernels: BTreeMap<usize, Kernel>,
     /// What all jobs rely on has failed, so later ones fail too.
     fault: Option<Fault>,
+    are_more_to_come: bool,
+    has_spare: bool,
 }
 
 pub struct Server {
@@ -93,6 +97,25 @@ impl Jobs {
         }
         self.kernels.values_mut().for_each(|kernel| kernel.stop(fault.clone()));
         self.fault.get_or_insert(fault);
+    }
+
+    /// A process that is due to start.
+    fn next_spawn(&mut self) -> Option<(Peer, Message)> {
+        let mut running = self.kernels.iter_mut().filter(|(_, kernel)| kernel.fault.is_none());
+        let (job, (pid, image)) = running.find_map(|(&job, kernel)| Some((job, kernel.next_spawn()?)))?;
+        Some((Peer::Program { job, pid, image }, Message::new(0, &[pid.into(), 0, image])))
+    }
+
+    /// A spare is made only while no tool runs, and the next tool takes it, so it needs no memory of its own.
+    fn order_for_spawner(&mut self) -> Option<Message> {
+        if self.has_spare {
+            return None;
+        }
+        self.next_spawn().map(|(_, order)| order).or_else(|| {
+            let is_idle = !self.kernels.values().any(Kernel::has_tools);
+            self.has_spare = is_idle && self.are_more_to_come && self.fault.is_none();
+            self.has_spare.then(|| Message::new(0, &[SPARE_PID.into()]))
+        })
     }
 
     /// Its process has ended, or has started another program.
@@ -119,7 +142,8 @@ impl Server {
     }
 
     /// Call this before the job's shell starts.
-    pub fn admit(&mut self, job: usize, mut kernel: Kernel) {
+    pub fn admit(&mut self, job: usize, mut kernel: Kernel, is_last: bool) {
+        self.jobs.are_more_to_come = !is_last;
         kernel.fault = self.jobs.fault.clone();
         self.jobs.kernels.insert(job, kernel);
     }
@@ -168,7 +192,7 @@ impl Server {
 
     /// Tries the calls that wait, until none gets further. Call this after every change.
     pub fn settle(&mut self) {
-        while self.retry() {}
+        while self.employ_spare() || self.retry() {}
         for kernel in self.jobs.kernels.values_mut() {
             self.clients
                 .extend(kernel.retired.drain(..).map(|connection| Client::new(connection, Peer::Retired)));
@@ -232,7 +256,7 @@ impl Server {
         };
         match (message.call, client.peer) {
             (call::HELLO, Peer::Unknown) => self.greet(index, &message),
-            (_, Peer::Unknown) => jobs.stop(Peer::Unknown, lost_process()),
+            (_, Peer::Unknown | Peer::Spare) => jobs.stop(Peer::Unknown, lost_process()),
             (call::CANCEL, _) => client.parked.iter_mut().for_each(|request| request.is_cancelled = true),
             _ => {
                 if let Some(kernel) = client.job(message.pid, jobs).and_then(|job| jobs.kernels.get_mut(&job))
@@ -251,6 +275,7 @@ impl Server {
         let (pid, [image, role, ..]) = (hello.pid, hello.words);
         client.peer = match jobs.owner_of(pid) {
             _ if role == role::COMMON => Peer::Common,
+            _ if pid == SPARE_PID => Peer::Spare,
             Some(job) => Peer::Program { job, pid, image },
             // Its job is over. The spawner must go on, and whichever process uses the connection must end.
             None => {
@@ -270,6 +295,16 @@ impl Server {
         if role == role::HELPER {
             process.helper = Helper::Ready(Line::new(self.clients.remove(index).connection));
         }
+    }
+
+    /// True if it was given a program. From then on its end is that job's loss.
+    fn employ_spare(&mut self) -> bool {
+        let spare = self.clients.iter_mut().find(|client| matches!(client.peer, Peer::Spare));
+        let Some(spare) = spare else { return false };
+        let Some((peer, order)) = self.jobs.next_spawn() else { return false };
+        (spare.peer, self.jobs.has_spare) = (peer, false);
+        spare.reply(&order, &mut self.jobs);
+        true
     }
 
     /// True if any waiting call got further.
@@ -306,10 +341,7 @@ impl Client {
         let (written, was_holding) = (request.written, request.held.is_some());
         let outcome = match self.job(request.pid, jobs).and_then(|job| jobs.kernels.get_mut(&job)) {
             Some(kernel) => self.put_to(kernel, &mut request),
-            None if request.message.call == call::NEXT_SPAWN => {
-                let mut running = jobs.kernels.values_mut().filter(|kernel| kernel.fault.is_none());
-                running.find_map(Kernel::next_spawn).ok_or(Stop::Hold)
-            }
+            None if request.message.call == call::NEXT_SPAWN => jobs.order_for_spawner().ok_or(Stop::Hold),
             // Its job is over. This makes a shell give up, so that its thread can serve another.
             None => Err(Stop::Errno(EIO)),
         };

@@ -12,7 +12,7 @@ use crate::processes::{self, Arguments, abort};
 use crate::sync::gate;
 use crate::sys::{PAGE, gramine_call};
 use crate::threads::Thread;
-use crate::wire::{Message, call, failure};
+use crate::wire::{Message, SPARE_PID, call, failure};
 use crate::{link, signals, spawner, stacks};
 
 /// Stands in for thread-local storage where there is none. Compiled C reads its stack canary there.
@@ -33,7 +33,7 @@ pub unsafe fn start_program(stack: u64) -> ! {
     _ = unsafe { gramine_call!(SYS_arch_prctl, ARCH_SET_FS, NO_TLS.as_ptr()) };
     let word = |index: usize| Address(stack).plus(index * 8).read::<u64>().unwrap_or(0);
     let arguments = Address(word(2)).text().ok().and_then(Arguments::parse);
-    let (Some((pid, connection)), Ok(thread)) = (arguments, Thread::take(Registers::initial())) else {
+    let (Some((pid, mut connection)), Ok(thread)) = (arguments, Thread::take(Registers::initial())) else {
         abort()
     };
     if pid == spawner::PID {
@@ -42,6 +42,7 @@ pub unsafe fn start_program(stack: u64) -> ! {
     thread.registers.frame.mask = !0;
     entry::hook(thread);
     gate::enter();
+    let pid = if pid == SPARE_PID { spawner::await_order(&mut connection).0 } else { pid };
     let start = processes::begin(thread, pid, connection);
     let [_, _, mask, ignored, descriptor, _] = start.words;
     signals::begin(ignored);

@@ -71,13 +71,18 @@ fn connect() -> Descriptor {
 fn serve(mut kernel: Descriptor) -> ! {
     loop {
         link::or_end(Message::new(call::NEXT_SPAWN, &[]).send(&mut kernel));
-        link::await_message(&kernel);
-        let [pid, _, image, ..] = link::or_end(Message::receive(&mut kernel)).words;
-        let pid = pid as u32;
+        let (pid, image) = await_order(&mut kernel);
         if start_layer(pid, link::connect(pid, image, role::CALLS)).is_err() {
             link::exchange(&mut kernel, &Message { pid, ..Message::new(call::FAIL, &[failure::NO_PROCESS]) });
         }
     }
+}
+
+/// The number and the image of the next process.
+pub fn await_order(kernel: &mut Descriptor) -> (u32, u64) {
+    link::await_message(kernel);
+    let [pid, _, image, ..] = link::or_end(Message::receive(kernel)).words;
+    (pid as u32, image)
 }
 
 fn start_layer(pid: u32, connection: Descriptor) -> sys::Result {

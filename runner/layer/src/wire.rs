@@ -10,6 +10,8 @@ use alloc::vec::Vec;
 pub const SOCKET: &[u8] = b"snakemake-tee";
 /// The first job's shell. The kernel's numbers lie above Gramine's, so that a mix-up finds no process.
 pub const FIRST_PID: u32 = 1_000_000;
+/// Stands for the number of a process that is started before it has a program.
+pub const SPARE_PID: u32 = 1;
 /// The most data that one read or write moves through the kernel.
 pub const CHUNK: usize = 256 << 10;
 /// One TLS record. On SGX a longer write is cut short.
@@ -33,7 +35,7 @@ pub mod call {
     pub const EXEC: i64 = 904;
     /// `wait status`.
     pub const EXIT: i64 = 905;
-    /// Answer: `pid, _, image`.
+    /// Answer: `pid, _, image`. A spare process is sent the same, unasked.
     pub const NEXT_SPAWN: i64 = 906;
     /// One of [`super::failure`]; `_, a line for the log`.
     pub const FAIL: i64 = 907;

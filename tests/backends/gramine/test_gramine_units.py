@@ -242,8 +242,8 @@ def test_the_ends_of_a_stream_succeed_or_fail_together_and_never_hang(lab, unit)
             assert (lab.project / f"{case}{end}.log").exists(), name
             assert (lab.project / f"{case}{end}").exists() == (expected == [0, 0]), name
     assert lab.unseal("10w.log") == b"kept\n" and not host.leftovers()
-    # Only the runner and the spawner are left, and the runner has used its shells' threads again.
-    wait_until(lambda: len(gramines(host)) == 2, 20)
+    # Only the runner, the spawner and the spare are left, and the runner has used its shells' threads again.
+    wait_until(lambda: len(gramines(host)) == 3, 20)
     assert max(process.num_threads() for process in gramines(host)) <= 8
 
 
@@ -299,6 +299,25 @@ def test_a_stream_whose_writer_the_host_kills_is_not_taken_for_whole(lab, unit, 
     assert host.outcome(0) == "lost_process" and host.outcome(1) in (STOPPED, "lost_process")
     assert host.run(2) == [0 if victim == "tool" else "lost_process"]
     assert not (lab.project / "out").exists()
+
+
+def test_the_next_tool_takes_the_spare_process_and_no_other_is_kept_beside_it(unit):
+    endless = """awk 'BEGIN { print > "/tmp/sign"; close("/tmp/sign"); while (1); }'"""
+    host = unit(Part("true"), Part(endless), Part("true"))
+    assert host.run(0) == [0]
+    wait_until(lambda: len(gramines(host)) == 3, 20)
+    before = set(gramines(host))
+    host.start(1)
+    wait_until(host.leftovers)
+    assert set(gramines(host)) == before
+
+
+def test_a_job_fails_if_the_host_has_killed_the_spare_process(lab, unit):
+    host = unit(Part("true"), Part("sort /dev/null > out || true", ("out",)))
+    assert host.run(0) == [0]
+    wait_until(lambda: len(gramines(host)) == 3, 20)
+    max(gramines(host), key=lambda process: process.pid).kill()
+    assert host.run(1) == ["lost_process"] and not (lab.project / "out").exists()
 
 
 def test_a_feed_arrives_whole_although_the_job_lists_its_folder_and_opens_it_twice(lab, unit):
