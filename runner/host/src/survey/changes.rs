@@ -3,7 +3,7 @@
 use std::os::fd::RawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use nix::unistd::{AccessFlags, access, geteuid};
 use serde::Deserialize;
@@ -22,12 +22,13 @@ impl Changes {
     }
 
     /// Call this before listing the folder, so that no change falls between the two.
-    pub fn look_out_for(&self, folder: &Path) {
+    pub fn look_out_for(&self, folder: &Path, device: u64) {
         // A read-only folder in a writable one is probably the user's too.
         let may_change = || self.is_writable.load(Relaxed) || access(folder, AccessFlags::W_OK).is_ok();
         if !self.is_unwatched.load(Relaxed) && may_change() {
             self.is_writable.store(true, Relaxed);
-            self.is_unwatched.fetch_or(!self.watch.as_ref().is_some_and(|watch| watch.add(folder)), Relaxed);
+            let is_watched = self.watch.as_ref().is_some_and(|watch| watch.add(folder, device));
+            self.is_unwatched.fetch_or(!is_watched, Relaxed);
         }
     }
 
@@ -46,11 +47,14 @@ pub struct Watch {
     descriptor: RawFd,
     /// The user's other programs need watches too.
     most_folders: i32,
+    /// The last that was found to be this machine's own. Linux gives no device the number 0.
+    #[serde(skip)]
+    local_device: AtomicU64,
 }
 
 impl Watch {
     #[cfg(target_os = "linux")]
-    fn add(&self, folder: &Path) -> bool {
+    fn add(&self, folder: &Path, device: u64) -> bool {
         use nix::NixPath;
         use nix::libc::*;
         use nix::sys::statfs::{self, statfs};
@@ -70,14 +74,19 @@ impl Watch {
         // SAFETY: the path ends with a zero, and outlives the call.
         let add =
             |path: &std::ffi::CStr| unsafe { inotify_add_watch(self.descriptor, path.as_ptr(), CHANGES) };
+        if self.local_device.load(Relaxed) != device {
+            if !statfs(folder).is_ok_and(|found| local.contains(&found.filesystem_type())) {
+                return false;
+            }
+            self.local_device.store(device, Relaxed);
+        }
         // Linux numbers an instance's watches from 1.
-        statfs(folder).is_ok_and(|found| local.contains(&found.filesystem_type()))
-            && folder.with_nix_path(add).is_ok_and(|number| (1..=self.most_folders).contains(&number))
+        folder.with_nix_path(add).is_ok_and(|number| (1..=self.most_folders).contains(&number))
     }
 
     #[cfg(not(target_os = "linux"))]
-    fn add(&self, _: &Path) -> bool {
-        _ = (self.descriptor, self.most_folders);
+    fn add(&self, _: &Path, _: u64) -> bool {
+        _ = (self.descriptor, self.most_folders, &self.local_device);
         false
     }
 }

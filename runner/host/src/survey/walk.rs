@@ -60,7 +60,8 @@ struct Walk<'a> {
 /// None if there is more than the scope's limits, or if this user cannot list the root.
 pub fn walk(scope: &Scope, changes: &Changes) -> Result<Option<Folder>> {
     let walk = Walk { scope, totals: Default::default(), changes };
-    Ok(walk.folder(&scope.root)?.filter(|_| !walk.is_past_limits()))
+    let Some(root) = if_there(scope.root.metadata(), &scope.root)? else { return Ok(None) };
+    Ok(walk.folder(&scope.root, root.dev())?.filter(|_| !walk.is_past_limits()))
 }
 
 /// None for what has just gone, or is closed to this user. Any other error may pass, and must not make a
@@ -79,7 +80,7 @@ impl Walk<'_> {
         self.scope.limits.iter().flatten().zip(&self.totals).any(|(most, total)| total.load(Relaxed) > *most)
     }
 
-    fn folder(&self, path: &Path) -> Result<Option<Folder>> {
+    fn folder(&self, path: &Path, device: u64) -> Result<Option<Folder>> {
         let Scope { root, only, skip, .. } = self.scope;
         let skipped: Vec<_> =
             skip.iter().filter(|one| one.parent() == Some(path)).filter_map(|one| one.file_name()).collect();
@@ -88,7 +89,7 @@ impl Walk<'_> {
             let is_chosen = |name| takes_all || only.iter().any(|one| one == name);
             name.to_str().is_some_and(is_chosen) && !skipped.contains(&&**name)
         };
-        self.changes.look_out_for(path);
+        self.changes.look_out_for(path, device);
         let listed = fs::read_dir(path).and_then(Iterator::collect::<io::Result<Vec<_>>>);
         let Some(listed) = if_there(listed, path)? else { return Ok(None) };
         let named = listed.into_iter().map(|one| (one.file_name(), one));
@@ -121,7 +122,7 @@ impl Walk<'_> {
             return Ok(None);
         }
         if status.is_dir() {
-            return Ok(self.folder(&entry.path())?.map(Found::Folder));
+            return Ok(self.folder(&entry.path(), status.dev())?.map(Found::Folder));
         }
         self.totals[1].fetch_add(status.size(), Relaxed);
         Ok(status.is_file().then(|| Found::File(Status::of(&status))))
