@@ -21,7 +21,7 @@ class Laps:
     def __init__(self, resources: ExitStack) -> None:
         self._ours, self._theirs = map(resources.enter_context, socket.socketpair())
         self._ours.settimeout(_PATIENCE_SECONDS)
-        self._answers = resources.enter_context(self._ours.makefile("rb"))
+        self._received = b""
         self._running: set[int] = set()
         self._alone: int | None = None
         self._has_begun, self._unread = False, 0
@@ -48,11 +48,13 @@ class Laps:
         if not was_alone:
             return None
         self._end_lap()
-        unread, self._unread = self._unread, 0
-        try:
-            return json.loads([self._answers.readline() for _ in range(unread)][-1] or b"null")
-        except OSError:
-            return None
+        # Answers that come too late for this job are skipped at the end of a later one.
+        with suppress(OSError):
+            while self._received.count(b"\n") < self._unread and (more := self._ours.recv(1 << 16)):
+                self._received += more
+        *answers, self._received = self._received.split(b"\n", self._unread)
+        self._unread -= len(answers)
+        return None if self._unread else json.loads(answers[-1])
 
     def _end_lap(self) -> None:
         self._unread += 1
