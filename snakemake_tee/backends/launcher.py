@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, ClassVar
 
 from snakemake_tee.backends import registry
 from snakemake_tee.backends.features import CONTAINER
@@ -52,6 +52,8 @@ class Launcher(ABC):
     """Hold a job's files in memory, if the backend has that choice."""
     edmm: bool | None = None
     """Whether the nodes have EDMM, if this machine is not one of them."""
+    shares_tools: ClassVar[bool] = False
+    """Every job outside a container gets the same whole folders, which the first must wait for."""
 
     @abstractmethod
     def check(self) -> None:
@@ -91,6 +93,9 @@ class Launcher(ABC):
 
     def find_tools(self, needs: Needs, environment: Mapping[str, str], folder: Path) -> ToolSet:
         return for_job.programs_only(needs, environment, folder)
+
+    def look_at_shared_tools(self) -> None:  # noqa: B027 - only a launcher that `shares_tools` has any.
+        """Does now what the first job would."""
 
     def prepare_unit(self, specs: Sequence[DescribedJob]) -> list[PreparedJob]:
         return list(map(self.prepare, specs))

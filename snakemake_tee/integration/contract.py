@@ -56,6 +56,7 @@ _PARTS: dict[str, dict[str, int | None]] = {
     "jobs:AbstractJob._get_scheduler_resources": {"return self._scheduler_resources": 1},
     "scheduling.job_scheduler:JobScheduler": dict.fromkeys(
         (
+            "self._open_jobs.acquire()",
             "self.job_selector(needrun)",
             "for name in self.global_resources:",
             "job.scheduler_resources.items()",

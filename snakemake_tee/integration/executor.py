@@ -36,6 +36,7 @@ def explained() -> Iterator[None]:
 class Executor(local.Executor):
     def __post_init__(self) -> None:
         with without_garbage_collection():
+            from snakemake_tee.integration.first_look import FirstLook
             from snakemake_tee.integration.holds import Holds
             from snakemake_tee.integration.host_reads import leave_sealed_outputs_unread
             from snakemake_tee.integration.public import PublicJobs
@@ -56,6 +57,7 @@ class Executor(local.Executor):
             self._claims = Claims(self._planner)
         self._holds = Holds(self._planner, self._run, self._claims)
         if not self.executor_settings.slurm:
+            self._first_look = FirstLook(self._planner)
             steer_selection(self.workflow, self._select)
         self._units: dict[Any, Unit | None] = {}
         self._public: dict[Any, Job] = {}
@@ -81,7 +83,7 @@ class Executor(local.Executor):
     def _select(self, ready: Collection[Any], choose: Callable[[set[Any]], Iterable[Any]]) -> list[Any]:
         with explained():
             self._claims.enter(self.workflow.scheduler, ready)
-            return self._holds.select(ready, choose)
+            return self._holds.select(self._first_look.worth_starting(ready), choose)
 
     def run_job(self, job: Any) -> None:
         self._units[job] = self._holds.unit_for(job)

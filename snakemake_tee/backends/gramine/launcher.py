@@ -41,6 +41,7 @@ def diagnose(said: str, status: int, rule: str) -> TeeError | None:
 
 class GramineLauncher(LibosLauncher):
     title, simulation = "Gramine", "direct mode"
+    shares_tools = True
 
     @cached_property
     def installation(self) -> Installation:
@@ -85,10 +86,17 @@ class GramineLauncher(LibosLauncher):
             root, recipes = self.project.root, self.policy.tools
             image = ImageTools(needs.mounts, environment, str(folder), str(root), Store.of(root), recipes)
             return image.find(needs, self.runtime, self.lock_section()["runner"])
+        whole = self._whole_folders(environment, folder)
+        return find_tools(needs, environment, folder, self.runtime, self.policy.tools, whole)
+
+    def look_at_shared_tools(self) -> None:
+        self._whole_folders(dict(os.environ), Path.cwd()).linked_files()
+
+    def _whole_folders(self, environment: Mapping[str, str], folder: Path) -> Environments:
         whole = Environments(Store.of(self.project.root), str(self.project.root), environment)
         whole.add_system(self.runtime)
         whole.add_search_paths(environment, str(folder))
-        return find_tools(needs, environment, folder, self.runtime, self.policy.tools, whole)
+        return whole
 
     def launch(self, granted: GrantedJob, folder: Path) -> Launch:
         return self.launch_unit([granted], folder)

@@ -1,6 +1,7 @@
 """A job gets whole folders of tools, so nothing has to be guessed, and it is told what it was not given."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -210,6 +211,26 @@ def test_a_job_gets_the_tool_that_a_public_job_has_just_installed(gramine_lab):
     lab.write("Snakefile", INSTALLING)
     lab.run("--config", f"new={new}", f"folder={folders[0]}")
     assert (lab.unseal("first"), lab.unseal("out")) == (b"old\n", b"new\n")
+
+
+@pytest.mark.parametrize(("priority", "first"), [(0, "1"), (1, "2")])
+def test_public_work_goes_first_while_the_tools_are_looked_at(gramine_lab, priority, first):
+    gramine_lab.seal("in", "b\na\n")
+    gramine_lab.write(
+        "Snakefile",
+        f"""
+        rule secret:
+            input: "in"
+            output: "out"
+            priority: {priority}
+            shell: "sort in > out"
+        rule public:
+            output: "note"
+            shell: "echo > note"
+        """,
+    )
+    assert re.findall(r"Execute (\d+) jobs", gramine_lab.run("secret", "public"))[0] == first
+    assert gramine_lab.unseal("out") == b"a\nb\n"
 
 
 def test_a_missing_file_is_named_with_a_line_that_adds_it(gramine_lab):
