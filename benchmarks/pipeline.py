@@ -21,7 +21,7 @@ WAYS = {
 SNAKEMAKE = "from snakemake.cli import main; main()"
 # A run that takes turns sees the clock go twice as fast, and would look for changed tools twice as often.
 CLOCK_SPEED = 2 if TURN_SECONDS < 10 else 1
-SAME_PACE = f"from snakemake_tee.toolset import trees; trees._FRESH_SECONDS *= {CLOCK_SPEED}"
+SAME_PACE = f"from snakemake_tee.toolset import trees; trees.FRESH_SECONDS *= {CLOCK_SPEED}"
 PLAIN = [sys.executable, "-Pc", SNAKEMAKE, "--forceall", "--cores", "all"]
 OURS = [sys.executable, "-Pc", f"{SAME_PACE}; {SNAKEMAKE}", "--forceall"]
 chosen = sys.argv[1:] or ["sandbox"]

@@ -71,3 +71,7 @@ def awaited_by(job: Any) -> str | None:
     if checkpoint := awaited_checkpoint(job):
         return f"the checkpoint {checkpoint.rule.name}"
     return "its queue of inputs" if job.has_unfinished_queue_input() else None
+
+
+def has_any(workflow: Any) -> bool:
+    return any(rule.is_checkpoint for rule in workflow.rules)

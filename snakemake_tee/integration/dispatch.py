@@ -114,8 +114,11 @@ class Planner:
     def _share(self) -> Sharing:
         if self._keyless:
             self._keyless.follow(self.plan)
-        keyless = (job for job in self.plan.reasons if job in (self._keyless or ()))
+        keyless = filter(self._is_keyless, self.plan.reasons)
         return Sharing(self, [*self.plan.confidential, *keyless], self._approved_units)
+
+    def _is_keyless(self, job: Job) -> bool:
+        return self._keyless is not None and job in self._keyless
 
     def permitted_units(self) -> list[list[Job]]:
         return self.sharing.permitted()
@@ -171,10 +174,8 @@ class Planner:
 
     def _watch_start(self, watch: StartWatch) -> None:
         pending = {one: job for one, job in self.described.items() if job.pending}
-        keyless = self._keyless or ()
-        watch.begin(
-            pending, [one for one, job in pending.items() if self.plan.reasons[job] or job in keyless]
-        )
+        protected = [one for one, job in pending.items() if self.plan.reasons[job] or self._is_keyless(job)]
+        watch.begin(pending, protected)
         self._start_watch = watch
 
     def _join_run(self, say: Callable[[str], None]) -> Recorder:
@@ -191,7 +192,7 @@ class Planner:
         confidential = sum(job.pending for job in self.plan.confidential)
         where, whose = (" on Slurm", "a node's") if self._settings.slurm else ("", "this machine's")
         notes = [f"{confidential} of {pending} jobs are confidential, under {self.model.name}{where}."]
-        if keyless := sum(job.pending and job in (self._keyless or ()) for job in self.plan.reasons):
+        if keyless := sum(job.pending and self._is_keyless(job) for job in self.plan.reasons):
             notes.append(f"Public jobs that run attested there, with no key: {keyless}.")
         if units := self.sharing.units:
             members = sum(job in self.sharing.graph.confidential for unit in units for job in unit.jobs)
@@ -224,9 +225,9 @@ class Planner:
         confidential, described = self.plan.reasons[planned] is not None, self._as_it_reads(job, described)
         if self._keyless:
             self._keyless.follow(self.plan)
-            if any(rule.is_checkpoint for rule in self.workflow.rules):
+            if checkpoints.has_any(self.workflow):
                 self._keyless.ask_when_due(planned)
-        is_keyless = planned in (self._keyless or ())
+        is_keyless = self._is_keyless(planned)
         if self._start_watch and (confidential or is_keyless):
             self._raise_blockers(*self._start_watch.refusals([job]))
         if is_keyless:

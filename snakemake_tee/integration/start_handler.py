@@ -39,8 +39,12 @@ BY_THE_OWNER = "the owner's broker builds its jobs without running that"
 
 def foreseen_refusals(workflow: Any, jobs: Iterable[Any]) -> Iterator[TeeError]:
     if has_handler(workflow) and (changed := _changed_by(_reached(workflow, [workflow._onstart]))):
-        one_each = {job.rule.name: job for job in jobs}
-        yield from refusals({rule: uses_of(job) for rule, job in one_each.items()}, changed, BY_THE_OWNER)
+        uses = {job.rule.name: uses_of(job) for job in one_of_each_rule(jobs)}
+        yield from refusals(uses, changed, BY_THE_OWNER)
+
+
+def one_of_each_rule(jobs: Iterable[Any]) -> Collection[Any]:
+    return {job.rule.name: job for job in jobs}.values()
 
 
 def has_handler(workflow: Any) -> bool:

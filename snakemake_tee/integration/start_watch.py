@@ -8,9 +8,9 @@ from typing import Any
 from snakemake.exceptions import WorkflowError
 
 from snakemake_tee.core.errors import TeeError, combined
-from snakemake_tee.integration import shell_settings, start_handler
+from snakemake_tee.integration import checkpoints, shell_settings, start_handler
 from snakemake_tee.integration.inline import pickle_of
-from snakemake_tee.integration.start_handler import ENVIRONMENT, SHELL, Value, fixed_params
+from snakemake_tee.integration.start_handler import ENVIRONMENT, SHELL, Value, fixed_params, one_of_each_rule
 
 _SPAWNED = "a plain run builds a job with `shadow:` or `run:` anew, without running that"
 
@@ -34,8 +34,8 @@ class StartWatch:
         workflow, handler = self._workflow, self._workflow._onstart
         if not start_handler.has_handler(workflow):
             return
-        used = {value.name for job in _one_each(pending) for value in self._uses_of(job)}
-        may_grow = any(rule.is_checkpoint for rule in workflow.rules)
+        used = {value.name for job in one_of_each_rule(pending) for value in self._uses_of(job)}
+        may_grow = checkpoints.has_any(workflow)
         spaces = {id(known): known for known in map(_globals_of, workflow.rules)}
 
         def states() -> dict[int, set[tuple[Value, object]]]:
@@ -55,16 +55,12 @@ class StartWatch:
 
     def refusals(self, jobs: Iterable[Any]) -> list[TeeError]:
         found: list[TeeError] = []
-        one_each = _one_each(jobs)
+        one_each = one_of_each_rule(jobs)
         for key, changed in self._changed.items():
             own = (job for job in one_each if changed and id(_globals_of(job.rule)) == key)
             uses = {job.rule.name: self._uses_of(job) for job in own}
             found += start_handler.refusals(uses, changed, self._reason)
         return found
-
-
-def _one_each(jobs: Iterable[Any]) -> Collection[Any]:
-    return {job.rule.name: job for job in jobs}.values()
 
 
 def _globals_of(rule: Any) -> dict[str, Any]:

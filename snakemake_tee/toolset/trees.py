@@ -19,7 +19,7 @@ from snakemake_tee.core.tools import Tree
 from snakemake_tee.toolset.changes import Watch
 from snakemake_tee.toolset.listings import Listing, is_intact
 
-_FRESH_SECONDS = 60
+FRESH_SECONDS = 60
 _TOO_LARGE_SECONDS = 600
 _UNUSED_SECONDS = 30 * 24 * 3600
 
@@ -57,7 +57,7 @@ class _Recent(NamedTuple):
 
     @property
     def is_fresh(self) -> bool:
-        return self.began > _doubted[self.look.exposure] and time.monotonic() - self.ended <= _FRESH_SECONDS
+        return self.began > _doubted[self.look.exposure] and time.monotonic() - self.ended <= FRESH_SECONDS
 
 
 _recent: dict[tuple[Path, Scope, int], _Recent] = {}
