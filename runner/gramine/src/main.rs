@@ -25,6 +25,7 @@ fn main() -> ExitCode {
     match &argv[..] {
         // A third argument marks a unit of several jobs.
         [name, description] | [name, description, _] if name == FIRST_PROCESS => {
+            end_at_any_fault();
             lightening::make_cheap_to_copy();
             let Err(fault) = unit::run(description, argv.len() == 2) else {
                 return ExitCode::SUCCESS;
@@ -33,5 +34,13 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
         _ => shell::stand_in(&argv).into(),
+    }
+}
+
+/// Rust's own handler makes system calls, which on a shell's thread would enter the layer while it is running.
+fn end_at_any_fault() {
+    for signal in [libc::SIGSEGV, libc::SIGBUS] {
+        // SAFETY: no handler is installed.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
     }
 }

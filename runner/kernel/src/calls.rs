@@ -121,10 +121,7 @@ impl Kernel {
                 self.process(pid).ignores_children = request.word(0) != 0;
                 done(0)
             }
-            call::DOUBTFUL_FAULT => {
-                self.process(pid).had_doubtful_fault = true;
-                done(0)
-            }
+            call::DOUBTFUL_FAULT => self.note_doubtful_fault(pid),
             SYS_kill => self.kill(request),
             SYS_wait4 => self.wait_for_pid(request),
             SYS_waitid => self.wait_for_id(request),

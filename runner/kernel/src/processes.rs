@@ -169,6 +169,16 @@ impl Kernel {
         Ok(answer)
     }
 
+    /// A child of `vfork` may be the first to call after a fault in another of its parent's threads.
+    pub(crate) fn note_doubtful_fault(&mut self, pid: u32) -> Outcome {
+        let process = self.process(pid);
+        process.had_doubtful_fault = true;
+        if let Process { stage: Stage::Borrowed, parent, .. } = *process {
+            self.process(parent).had_doubtful_fault = true;
+        }
+        done(0)
+    }
+
     pub(crate) fn exit(&mut self, request: &Request) -> Outcome {
         if request.int(0) == NOT_FOUND {
             self.judge_status_127(request.pid);

@@ -6,6 +6,7 @@
 use core::arch::x86_64::__cpuid_count;
 use core::arch::{asm, global_asm};
 use core::mem::offset_of;
+use core::ops::Range;
 
 use crate::calls;
 use crate::sync::gate;
@@ -171,6 +172,15 @@ pub fn unhook() {
     unsafe { asm!("mov gs:24, {}", in(reg) sys::gramine(), options(nostack)) };
 }
 
+/// As much of this thread's control block as tools and the hook read.
+pub fn control_block() -> Range<u64> {
+    let start;
+    // SAFETY: the block's first word is its own address.
+    unsafe { asm!("mov {}, gs:0", out(reg) start, options(nostack, readonly)) };
+    start..start + 128
+}
+
+/// Null on a thread that is not hooked.
 pub fn current_thread() -> *mut Thread {
     let thread;
     // SAFETY: the word is always readable.

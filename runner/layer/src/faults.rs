@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use libc::*;
 
-use crate::entry::Frame;
+use crate::entry::{self, Frame};
 use crate::processes::abort;
 use crate::threads::Thread;
 use crate::wire::{Message, call};
@@ -28,7 +28,10 @@ pub fn is_spurious(signal: i32, information: &siginfo_t, interrupted: &Frame) ->
         abort();
     }
     // SAFETY: both signals come with an address.
-    sys::allows(unsafe { information.si_addr() } as u64, 1, interrupted.error_code & WAS_WRITE != 0)
+    let address = unsafe { information.si_addr() } as u64;
+    // What can be written can be read too. Each system call reads the control block, which is in no mapping.
+    let may_read = || sys::allows(address, 1, false) || entry::control_block().contains(&address);
+    sys::allows(address, 1, true) || interrupted.error_code & WAS_WRITE == 0 && may_read()
 }
 
 /// For a fault that is not spurious. Only a page fault that the processor recorded is surely the tool's own.

@@ -202,11 +202,15 @@ extern "C" fn first_handler() {
 extern "C" fn on_signal(signal: i32, information: &siginfo_t, interrupted: &mut Frame) -> usize {
     let thread = entry::current_thread();
     let is_fault = FAULTS & bit(signal) != 0 && information.si_code > 0;
-    // SAFETY: only hooked threads take signals, and these two fields are atomic.
-    let (is_inside, caught) = unsafe { (&(*thread).is_inside, &(*thread).caught) };
     if is_fault && faults::is_spurious(signal, information, interrupted) {
         return 0;
     }
+    // The helper blocks all signals, but a fault reaches it all the same.
+    if thread.is_null() {
+        processes::abort();
+    }
+    // SAFETY: the thread is hooked, and these two fields are atomic.
+    let (is_inside, caught) = unsafe { (&(*thread).is_inside, &(*thread).caught) };
     if is_inside.load(Relaxed) {
         if is_fault {
             processes::abort();

@@ -73,6 +73,12 @@ def test_a_fault_that_the_host_sends_fails_the_job(twin, tool, number, ending):
     assert not (twin.project / "out").exists()
 
 
+def test_a_fault_in_the_runners_shell_ends_the_runner(twin):
+    with pytest.raises(TeeError), twin.started("while :; do :; done") as step:
+        threading.Thread(target=send_when_busy, args=[step, signal.SIGSEGV]).start()
+        step.finish()
+
+
 def test_a_bad_instruction_fails_the_job_since_the_host_can_turn_instructions_off(twin, tool):
     assert "a tool crashed" in twin.failure(f"{tool} instruction exit || echo $? > out")
 
