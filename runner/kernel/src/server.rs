@@ -75,7 +75,16 @@ struct Jobs {
     /// What all jobs rely on has failed, so later ones fail too.
     fault: Option<Fault>,
     are_more_to_come: bool,
-    has_spare: bool,
+    spare: Spare,
+}
+
+/// A process that is started ahead of need. There is none until a job has needed one.
+#[derive(Default, PartialEq)]
+enum Spare {
+    #[default]
+    Unwanted,
+    Wanted,
+    Ordered,
 }
 
 pub struct Server {
@@ -103,18 +112,21 @@ impl Jobs {
     fn next_spawn(&mut self) -> Option<(Peer, Message)> {
         let mut running = self.kernels.iter_mut().filter(|(_, kernel)| kernel.fault.is_none());
         let (job, (pid, image)) = running.find_map(|(&job, kernel)| Some((job, kernel.next_spawn()?)))?;
+        self.spare = Spare::Wanted;
         Some((Peer::Program { job, pid, image }, Message::new(0, &[pid.into(), 0, image])))
     }
 
     /// A spare is made only while no tool runs, and the next tool takes it, so it needs no memory of its own.
     fn order_for_spawner(&mut self) -> Option<Message> {
-        if self.has_spare {
+        if self.spare == Spare::Ordered {
             return None;
         }
         self.next_spawn().map(|(_, order)| order).or_else(|| {
             let is_idle = !self.kernels.values().any(Kernel::has_tools);
-            self.has_spare = is_idle && self.are_more_to_come && self.fault.is_none();
-            self.has_spare.then(|| Message::new(0, &[SPARE_PID.into()]))
+            (self.spare == Spare::Wanted && is_idle && self.are_more_to_come).then(|| {
+                self.spare = Spare::Ordered;
+                Message::new(0, &[SPARE_PID.into()])
+            })
         })
     }
 
@@ -250,6 +262,8 @@ impl Server {
             match self.clients.remove(index).peer {
                 // Whoever made it either was about to end, or has another connection whose end is noticed.
                 Peer::Unknown => {}
+                // It held nothing. Perhaps there was no room for it yet.
+                Peer::Spare => jobs.spare = Spare::Unwanted,
                 peer => jobs.stop(peer, lost_process()),
             }
             return;
@@ -302,7 +316,7 @@ impl Server {
         let spare = self.clients.iter_mut().find(|client| matches!(client.peer, Peer::Spare));
         let Some(spare) = spare else { return false };
         let Some((peer, order)) = self.jobs.next_spawn() else { return false };
-        (spare.peer, self.jobs.has_spare) = (peer, false);
+        spare.peer = peer;
         spare.reply(&order, &mut self.jobs);
         true
     }

@@ -5,6 +5,7 @@ import random
 import re
 import shutil
 import subprocess
+import time
 from dataclasses import replace
 from functools import partial
 from hashlib import md5
@@ -301,23 +302,34 @@ def test_a_stream_whose_writer_the_host_kills_is_not_taken_for_whole(lab, unit, 
     assert not (lab.project / "out").exists()
 
 
+def settled_with_a_spare(host):
+    """The runner, the spawner and the spare, once the last tool has gone."""
+
+    def settled():
+        found = sorted(gramines(host), key=lambda process: process.pid)
+        time.sleep(0.5)
+        return len(found) == 3 and set(found) == set(gramines(host)) and found
+
+    return wait_until(settled)
+
+
 def test_the_next_tool_takes_the_spare_process_and_no_other_is_kept_beside_it(unit):
     endless = """awk 'BEGIN { print > "/tmp/sign"; close("/tmp/sign"); while (1); }'"""
-    host = unit(Part("true"), Part(endless), Part("true"))
+    host = unit(Part("sort /dev/null"), Part(endless), Part("true"))
     assert host.run(0) == [0]
-    wait_until(lambda: len(gramines(host)) == 3, 20)
-    before = set(gramines(host))
+    before = settled_with_a_spare(host)
     host.start(1)
     wait_until(host.leftovers)
-    assert set(gramines(host)) == before
+    assert set(gramines(host)) == set(before)
 
 
-def test_a_job_fails_if_the_host_has_killed_the_spare_process(lab, unit):
-    host = unit(Part("true"), Part("sort /dev/null > out || true", ("out",)))
+def test_the_loss_of_the_spare_process_costs_no_job(lab, unit):
+    host = unit(Part("sort /dev/null"), Part("true"), Part("seq 2 | tac > out", ("out",)))
     assert host.run(0) == [0]
-    wait_until(lambda: len(gramines(host)) == 3, 20)
-    max(gramines(host), key=lambda process: process.pid).kill()
-    assert host.run(1) == ["lost_process"] and not (lab.project / "out").exists()
+    *_, spare = settled_with_a_spare(host)
+    spare.kill()
+    wait_until(lambda: spare not in gramines(host))
+    assert host.run(1) == host.run(2) == [0] and lab.unseal("out") == b"2\n1\n"
 
 
 def test_a_feed_arrives_whole_although_the_job_lists_its_folder_and_opens_it_twice(lab, unit):
