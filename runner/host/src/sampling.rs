@@ -42,11 +42,12 @@ impl Sampler {
 
     pub fn sample(&mut self, processes: impl Iterator<Item = Process>) {
         let (mut threads, mut memory, mut addresses, mut living) = (0, 0, 0, 0);
-        let (mut cpu, known) = (Duration::ZERO, self.ticks.len());
+        let (mut cpu, known, mut most_resident) = (Duration::ZERO, self.ticks.len(), 0);
         for stat in processes.filter_map(|process| process.stat().ok()) {
             threads += stat.num_threads as u64;
             memory += stat.rss_bytes().get();
-            addresses = addresses.max(most_mapped(&stat));
+            let (mapped, resident) = own_peaks(&stat);
+            (addresses, most_resident) = (addresses.max(mapped), most_resident.max(resident));
             living += usize::from(stat.vsize > 0);
             if let Ok(used) = clock_getcpuclockid(Pid::from_raw(stat.pid)).and_then(|clock| clock.now()) {
                 let earlier = self.cpu.insert(stat.pid, used.into());
@@ -62,7 +63,7 @@ impl Sampler {
         }
         for usage in [&mut self.whole, &mut self.lap].into_iter().filter(|_| threads > 0) {
             usage.cpu_seconds += cpu.as_secs_f64();
-            usage.peak_memory_bytes = usage.peak_memory_bytes.max(memory);
+            usage.peak_memory_bytes = usage.peak_memory_bytes.max(memory).max(most_resident);
             usage.peak_address_bytes = usage.peak_address_bytes.max(Some(addresses));
             usage.peak_threads = usage.peak_threads.max(Some(threads));
             usage.processes = Some(usage.processes.unwrap_or(0) + self.ticks.len() - known);
@@ -71,8 +72,9 @@ impl Sampler {
     }
 }
 
-/// Linux remembers this, so a peak between two samples counts too.
-fn most_mapped(stat: &Stat) -> u64 {
+/// The most bytes mapped, and resident. Linux remembers these, so a peak between two samples counts too.
+fn own_peaks(stat: &Stat) -> (u64, u64) {
     let status = Process::new(stat.pid).and_then(|process| process.status());
-    status.ok().and_then(|status| status.vmpeak).map_or(stat.vsize, |kibibytes| kibibytes << 10)
+    let peaks = status.ok().and_then(|status| status.vmpeak.zip(status.vmhwm));
+    peaks.map_or((stat.vsize, 0), |(mapped, resident)| (mapped << 10, resident << 10))
 }

@@ -31,6 +31,8 @@ use crate::{During, forsaken};
 const FIRST_SAMPLE: Duration = Duration::from_millis(2);
 const SETTLING: Duration = Duration::from_millis(50);
 const SLOWEST_SAMPLING: Duration = Duration::from_millis(100);
+/// For a job in which no process has started for long.
+const QUIET_SAMPLING: Duration = Duration::from_millis(500);
 const FASTEST_SAMPLING: Duration = Duration::from_millis(5);
 /// A process that nobody waits for loses its CPU time since the last sample: at most this part of its life.
 const SAMPLES_IN_A_LIFE: u32 = 20;
@@ -243,10 +245,9 @@ fn watch(job: Processes, patience: Duration, unaccounted: bool, laps: Option<Lap
         if exit_status.is_some() && sampler.last_activity.elapsed() >= patience {
             break true;
         }
-        pause = (pause * 3 / 2).min(SLOWEST_SAMPLING);
-        if unaccounted {
-            pause = pause.min((sampler.last_birth.elapsed() / SAMPLES_IN_A_LIFE).max(FASTEST_SAMPLING));
-        }
+        let by_age =
+            (sampler.last_birth.elapsed() / SAMPLES_IN_A_LIFE).clamp(FASTEST_SAMPLING, QUIET_SAMPLING);
+        pause = (pause * 3 / 2).min(if unaccounted { by_age } else { SLOWEST_SAMPLING });
     };
 
     end_lap(&mut sampler);
