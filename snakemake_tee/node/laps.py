@@ -24,7 +24,7 @@ class Laps:
         self._received = b""
         self._running: set[int] = set()
         self._alone: int | None = None
-        self._has_begun, self._unread = False, 0
+        self._has_begun, self._is_behind, self._unread = False, False, 0
 
     def popen_options(self) -> dict[str, Any]:
         number = self._theirs.fileno()
@@ -36,6 +36,10 @@ class Laps:
     def note_start(self, members: Collection[int]) -> None:
         self._running.update(members)
         self._alone = min(members) if len(self._running) == 1 else None
+        if self._is_behind:
+            self._last_answer()
+            # The watcher ends a lap when it answers, so a late answer would take some of this job's usage.
+            self._alone = None if self._is_behind else self._alone
         # The first job bears the runner's start.
         if self._has_begun and self._alone is not None:
             self._end_lap()
@@ -48,13 +52,17 @@ class Laps:
         if not was_alone:
             return None
         self._end_lap()
-        # Answers that come too late for this job are skipped at the end of a later one.
+        return self._last_answer()
+
+    def _last_answer(self) -> Any:
+        """None if it does not come in time."""
         with suppress(OSError):
             while self._received.count(b"\n") < self._unread and (more := self._ours.recv(1 << 16)):
                 self._received += more
         *answers, self._received = self._received.split(b"\n", self._unread)
         self._unread -= len(answers)
-        return None if self._unread else json.loads(answers[-1])
+        self._is_behind = self._unread > 0
+        return None if self._is_behind else json.loads(answers[-1])
 
     def _end_lap(self) -> None:
         self._unread += 1

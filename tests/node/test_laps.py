@@ -17,8 +17,11 @@ def test_a_late_answer_is_not_given_to_another_job_and_later_jobs_get_theirs(mon
         watcher.sendall(b'"fir')
         assert unit.usage_at_end(0) is None
         unit.note_start([1])
-        watcher.sendall(b'st"\n"between"\n"second"\n')
-        assert unit.usage_at_end(1) == "second"
+        watcher.sendall(b'st"\n')
+        assert unit.usage_at_end(1) is None
         unit.note_start([2])
+        watcher.sendall(b'"between"\n"third"\n')
+        assert unit.usage_at_end(2) == "third"
+        unit.note_start([3])
         watcher.close()
-        assert unit.usage_at_end(2) is None
+        assert unit.usage_at_end(3) is None
