@@ -1,5 +1,6 @@
 """Gives the cores to public jobs while the run takes its first look at the tools, which may last minutes."""
 
+import os
 import threading
 from collections.abc import Collection
 from contextlib import suppress
@@ -8,6 +9,9 @@ from typing import Any
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.integration.dispatch import Planner
 from snakemake_tee.integration.pipes import jobs_of
+
+# The look takes what the public jobs leave idle.
+_NICENESS = 10
 
 
 class FirstLook:
@@ -21,9 +25,9 @@ class FirstLook:
         """Without the jobs that would only wait for the look, as long as there is other work."""
         if self._is_over or not (waiting := self._waiting(ready)):
             return ready
-        others = [item for item in ready if item not in waiting]
         most_urgent = max(item.priority for item in waiting)
-        if not any(item.priority >= most_urgent for item in others):
+        others = [item for item in ready if item not in waiting and item.priority >= most_urgent]
+        if not others:
             # The first of them to start looks by itself.
             self._is_over = True
             return ready
@@ -37,12 +41,14 @@ class FirstLook:
 
         def waits(job: Any) -> bool:
             described = sharing.described.get(job)
-            return described in sharing.graph.confidential and not described.container
+            return bool(described and described in sharing.graph.confidential and not described.container)
 
         return {item for item in ready if any(map(waits, jobs_of(item)))}
 
     def _look(self) -> None:
         try:
+            # Linux applies this to one thread, and to the programs that it starts.
+            os.nice(_NICENESS)
             # The first job meets the same fault, and says so.
             with suppress(TeeError, OSError):
                 self._planner.launcher.look_at_shared_tools()
