@@ -28,7 +28,8 @@ class Contender:
 
     def __init__(self, command: Sequence[str | Path], folder: Path) -> None:
         self._command, self._folder, self._log = command, folder, folder.with_suffix(".log")
-        self._processes: list[psutil.Process] = []
+        self._processes: dict[psutil.Process, int] = {}
+        """Each with its pidfd. psutil signals so slowly that a run with more processes would lose by it."""
         self.seconds, self.has_ended = 0.0, False
 
     def take_turn(self, seconds: float) -> None:
@@ -41,7 +42,7 @@ class Contender:
         if not self._processes:
             self._start()
         self.signal(signal.SIGCONT)
-        self.has_ended = bool(select.select([self._ending], [], [], seconds)[0])
+        self.has_ended = bool(select.select([self._processes[self._first]], [], [], seconds)[0])
         self.signal(signal.SIGSTOP)
         ended = time.perf_counter()
         if self.has_ended:
@@ -51,32 +52,35 @@ class Contender:
         self.seconds += ended - began
 
     def signal(self, number: int) -> None:
-        for process in self._processes:
-            with suppress(psutil.NoSuchProcess):
-                process.send_signal(number)
+        for descriptor in self._processes.values():
+            with suppress(ProcessLookupError):
+                signal.pidfd_send_signal(descriptor, number)
 
     def _start(self) -> None:
         with self._log.open("wb") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
             self._first = psutil.Popen(self._command, cwd=self._folder, **streams)
-        self._ending, self._processes = os.pidfd_open(self._first.pid), [self._first]
+        self._processes[self._first] = os.pidfd_open(self._first.pid)
 
     def _stop_new_processes(self) -> bool:
         """Whether there were any, which have run until now."""
-        known = set(self._processes)
-        while set(found := [self._first, *self._first.children(recursive=True)]) != set(self._processes):
-            self._processes = found
+        known = len(self._processes)
+        while new := set(self._first.children(recursive=True)) - self._processes.keys():
+            for process in new:
+                with suppress(ProcessLookupError):
+                    self._processes[process] = os.pidfd_open(process.pid)
             self.signal(signal.SIGSTOP)
-        return not known.issuperset(self._processes)
+        return len(self._processes) > known
 
     def _check_pause(self) -> None:
-        for process in self._processes:
+        for process in filter(psutil.Process.is_running, self._processes):
             with suppress(psutil.NoSuchProcess):
                 if process.status() in (psutil.STATUS_RUNNING, psutil.STATUS_SLEEPING):
                     sys.exit(f"{process.name()} ran on between its turns. Set TURN_SECONDS=3600.")
 
     def _finish(self) -> None:
-        os.close(self._ending)
+        while self._processes:
+            os.close(self._processes.popitem()[1])
         if self._first.wait():
             sys.exit(f"{shlex.join(map(str, self._command))} failed:\n{self._log.read_text()[-3000:]}")
 
