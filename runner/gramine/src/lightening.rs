@@ -6,6 +6,7 @@ const PAGE: usize = 4096;
 
 /// Only the first process may call this, at its start.
 pub fn make_cheap_to_copy() {
+    tee_layer::use_blanks();
     // SAFETY: the runner needs no more.
     unsafe { tee_layer::shrink_stack(512 << 10) };
     // SAFETY: the callback leaves each segment as it found it.

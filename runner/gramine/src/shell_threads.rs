@@ -8,10 +8,12 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use tee_layer::{ShellThread, between_copies};
+use tee_layer::{ShellThread, between_copies, blank_stack};
 
 /// A new process may be a copy of the runner at first, stacks included. The shell's limits fit in this.
 const STACK: usize = 1280 << 10;
+/// More than a new thread has used of that, with its thread-local storage.
+const FIRST_FRAMES: usize = 32 << 10;
 
 /// A process's number, and what it does.
 type Order = (u32, Box<dyn FnOnce() -> u8 + Send>);
@@ -44,6 +46,8 @@ impl ShellThreads {
     fn add_thread(&self) -> io::Result<()> {
         let (shared, (ready, readiness)) = (self.shared.clone(), channel::<()>());
         thread::Builder::new().stack_size(STACK).spawn(move || {
+            // SAFETY: the thread has just begun, and the runner handles no signal.
+            unsafe { blank_stack((STACK - FIRST_FRAMES) as u64) };
             let mut own = ShellThread::take();
             drop(ready);
             let next = || shared.orders.lock().expect("a panic aborts").recv();

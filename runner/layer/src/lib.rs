@@ -8,6 +8,7 @@
 
 extern crate alloc;
 
+mod blanks;
 mod calls;
 pub mod checked;
 pub mod elf;
@@ -37,9 +38,10 @@ mod transfer;
 pub mod traps;
 pub mod wire;
 
+pub use blanks::use_blanks;
 pub use heap::Heap;
 pub use loader::start_program;
 pub use processes::abort;
 pub use shells::{ShellThread, between_copies};
 pub use spawner::{await_spawners_process, start_spawner};
-pub use stacks::shrink_stack;
+pub use stacks::{blank_stack, shrink_stack};

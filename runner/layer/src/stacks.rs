@@ -2,6 +2,7 @@
 
 use libc::*;
 
+use crate::blanks;
 use crate::sys::{self, PAGE, Result, gramine_call};
 
 /// As in the manifest.
@@ -42,7 +43,7 @@ pub fn top_for_program(own: u64) -> Result {
     Ok(guard + PAGE + USUAL)
 }
 
-/// Gramine copies a stack page by page. The manifest's 8 MiB are for the tools, so most are given up here.
+/// Gramine copies the whole of a stack. The manifest's 8 MiB are for the tools, so most are given up here.
 ///
 /// # Safety
 /// Only a program that has just started may call this, and it must need no more than `kept` bytes of stack.
@@ -54,5 +55,20 @@ pub unsafe fn shrink_stack(kept: u64) {
     unsafe {
         _ = gramine_call!(SYS_munmap, end - given_up, given_up - GUARD);
         _ = gramine_call!(SYS_mprotect, end - GUARD, GUARD, PROT_NONE);
+        blank_stack(kept);
     }
+}
+
+/// Makes the unused part of this thread's stack quick to copy.
+///
+/// # Safety
+/// The stack must reach `length` bytes below the caller's frame, and the thread must have no signal handler.
+#[inline(never)]
+pub unsafe fn blank_stack(length: u64) {
+    /// Far more than the calls from here need.
+    const IN_USE: u64 = 4 * PAGE;
+    let marker = 0u8;
+    let here = &raw const marker as u64 & !(PAGE - 1);
+    // SAFETY: the caller's promise, with a page to spare for this frame and another for the rounding.
+    unsafe { blanks::replace(here - length + 2 * PAGE..here - IN_USE) }
 }

@@ -7,6 +7,7 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use libc::*;
 use tee_format::{Error, Storage};
 
+use crate::blanks;
 use crate::sync::{Lock, gate};
 use crate::wire::Stream;
 
@@ -60,7 +61,7 @@ macro_rules! gramine_call {
 pub(crate) use gramine_call;
 
 /// Gramine cannot copy a process while another of its threads maps memory.
-static MEMORY_MAP: Lock<()> = Lock::new(());
+pub static MEMORY_MAP: Lock<()> = Lock::new(());
 
 /// # Safety
 /// As for `clone` without `CLONE_VM`. The child's thread is not hooked.
@@ -73,7 +74,10 @@ pub unsafe fn copy_process(clone: &[u64]) -> Result {
 }
 
 pub fn allocate(length: u64) -> Result {
-    allocate_with(length, 0)
+    let start = allocate_with(length, 0)?;
+    // SAFETY: the pages are new.
+    unsafe { blanks::replace(start..start + length.next_multiple_of(PAGE)) };
+    Ok(start)
 }
 
 pub fn allocate_with(length: u64, flags: c_int) -> Result {
