@@ -4,7 +4,9 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use libc::{EM_X86_64, ET_DYN, ET_EXEC};
+use libc::*;
+
+use crate::sys::PAGE;
 
 pub const SEGMENT_SIZE: usize = 56;
 const SECTION_SIZE: usize = 64;
@@ -19,6 +21,19 @@ pub struct Segment {
     pub address: u64,
     pub file_size: u64,
     pub memory_size: u64,
+}
+
+impl Segment {
+    /// Where it lies once `bias` is added to each address in the file.
+    pub fn pages(&self, bias: u64) -> Range<u64> {
+        let start = bias.wrapping_add(self.address);
+        start & !(PAGE - 1)..(start + self.memory_size).next_multiple_of(PAGE)
+    }
+
+    pub fn protection(&self) -> i32 {
+        let rights = [(PF_R, PROT_READ), (PF_W, PROT_WRITE), (PF_X, PROT_EXEC)];
+        rights.iter().filter(|(flag, _)| self.flags & flag != 0).map(|right| right.1).sum()
+    }
 }
 
 pub struct Program {
@@ -62,7 +77,7 @@ impl Program {
             let [offset, address, file_size, memory_size] = [8, 16, 32, 40].map(|at| number(row, at, 8));
             let (kind, flags) = (number(row, 0, 4) as u32, number(row, 4, 4) as u32);
             let is_sound = (offset | address | file_size | memory_size | entry) < ADDRESS_SPACE
-                && (kind != libc::PT_LOAD || file_size <= memory_size);
+                && (kind != PT_LOAD || file_size <= memory_size);
             is_sound.then_some(Segment { kind, flags, offset, address, file_size, memory_size })
         };
         let segments = table.chunks(SEGMENT_SIZE).map(segment).collect::<Option<_>>()?;

@@ -1,6 +1,7 @@
 //! Starts a program, as Linux would. Gramine starts only the layer, so the manifest need list no tool.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use libc::*;
 
@@ -33,11 +34,11 @@ pub unsafe fn start_program(stack: u64) -> ! {
     _ = unsafe { gramine_call!(SYS_arch_prctl, ARCH_SET_FS, NO_TLS.as_ptr()) };
     let word = |index: usize| Address(stack).plus(index * 8).read::<u64>().unwrap_or(0);
     let arguments = Address(word(2)).text().ok().and_then(Arguments::parse);
-    let (Some((pid, mut connection)), Ok(thread)) = (arguments, Thread::take(Registers::initial())) else {
+    let (Some((mut pid, mut connection)), Ok(thread)) = (arguments, Thread::take(Registers::initial())) else {
         abort()
     };
     if pid == spawner::PID {
-        spawner::run_apart(connection);
+        (pid, connection) = Arguments::parse(spawner::run_apart(connection).text()).unwrap_or_else(|| abort());
     }
     thread.registers.frame.mask = !0;
     entry::hook(thread);
@@ -72,6 +73,10 @@ pub unsafe fn start_program(stack: u64) -> ! {
     ];
     facts.retain(|[kind, _]| *kind != AT_EXECFN && own.iter().all(|[replaced, _]| kind != replaced));
     facts.extend(own);
+    for [_, seed] in facts.iter().filter(|[kind, _]| *kind == AT_RANDOM) {
+        // SAFETY: it names 16 bytes of the first stack, which a copy of the spawner has in common with the others.
+        unsafe { gramine_call!(SYS_getrandom, *seed, 16) }.unwrap_or_else(|_| abort());
+    }
 
     let frame = &mut thread.registers.frame;
     frame.rsp = build_stack(top, &start, facts);
@@ -117,13 +122,9 @@ fn load(thread: &Thread, descriptor: u64) -> Option<Loaded> {
         mappings::note_copy(address..address + segment.file_size);
     }
     for segment in loaded() {
-        let rights = [(PF_R, PROT_READ), (PF_W, PROT_WRITE), (PF_X, PROT_EXEC)];
-        let protection: i32 =
-            rights.iter().filter(|(flag, _)| segment.flags & flag != 0).map(|right| right.1).sum();
-        let address = bias.wrapping_add(segment.address);
-        let length = address % PAGE + segment.memory_size;
+        let Range { start, end } = segment.pages(bias);
         // SAFETY: the range lies in the new mapping.
-        unsafe { gramine_call!(SYS_mprotect, address & !(PAGE - 1), length, protection) }.ok()?;
+        unsafe { gramine_call!(SYS_mprotect, start, end - start, segment.protection()) }.ok()?;
     }
     let interpreter = program.segments.iter().find(|segment| segment.kind == PT_INTERP).map(|segment| {
         let mut path = alloc::vec![0; segment.file_size.clamp(1, PATH_MAX as u64) as usize - 1];

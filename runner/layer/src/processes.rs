@@ -129,6 +129,10 @@ impl Arguments {
         Self(format!("{pid} {}\0", connection.0))
     }
 
+    pub fn text(&self) -> &[u8] {
+        self.0.trim_end_matches('\0').as_bytes()
+    }
+
     pub fn parse(text: &[u8]) -> Option<(u32, Descriptor)> {
         let (pid, connection) = str::from_utf8(text).ok()?.split_once(' ')?;
         Some((pid.parse().ok()?, Descriptor(connection.parse().ok()?)))

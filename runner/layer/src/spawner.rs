@@ -5,7 +5,9 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 
 use libc::*;
 
+use crate::elf::Program;
 use crate::entry::Registers;
+use crate::memory::Address;
 use crate::processes::{Arguments, abort};
 use crate::sync::gate;
 use crate::sys::{self, Descriptor, gramine_call};
@@ -27,10 +29,11 @@ static PROCESS: AtomicU32 = AtomicU32::new(AWAITED);
 /// The kernel must be listening, and must not have accepted a connection yet.
 pub fn start_spawner(apart: bool) {
     extern "C" fn as_thread(_: &'static mut Thread) -> ! {
-        serve(connect())
+        start_layer(serve(connect()))
     }
     extern "C" fn as_process(_: &'static mut Thread) -> ! {
-        PROCESS.store(if start_layer(PID, connect()).is_ok() { COPIED } else { FAILED }, Release);
+        let copied = copy(PID, connect()).map(|child| child.map(start_layer));
+        PROCESS.store(if copied.is_ok() { COPIED } else { FAILED }, Release);
         // SAFETY: the word is static.
         _ = unsafe { gramine_call!(SYS_futex, PROCESS.as_ptr(), FUTEX_WAKE | FUTEX_PRIVATE_FLAG, 1) };
         sys::rest()
@@ -51,10 +54,33 @@ pub fn await_spawners_process() -> bool {
     PROCESS.load(Acquire) == COPIED
 }
 
-pub fn run_apart(kernel: Descriptor) -> ! {
-    kernel.keep_on_exec(false);
+/// Returns in each new process, which is a layer already, and has loaded no program.
+pub fn run_apart(kernel: Descriptor) -> Arguments {
+    mark_as_changed();
     gate::enter();
-    serve(kernel)
+    let child = serve(kernel);
+    gate::leave();
+    child
+}
+
+/// A copy hashes again, slowly, all that is mapped from files. What was once writable is sent to it instead.
+fn mark_as_changed() {
+    unsafe extern "C" {
+        static __ehdr_start: Elf64_Ehdr;
+    }
+    let start = &raw const __ehdr_start as u64;
+    let own = Program::read(|bytes, at| {
+        bytes.copy_from_slice(Address(start + at).bytes(bytes.len()).ok()?);
+        Some(bytes.len())
+    });
+    let segments = own.into_iter().flat_map(|own| own.segments);
+    for segment in segments.filter(|segment| segment.kind == PT_LOAD && segment.flags & PF_W == 0) {
+        let (pages, protection) = (segment.pages(start), segment.protection());
+        for protection in [protection | PROT_WRITE, protection] {
+            // SAFETY: the segment stays readable and executable throughout.
+            _ = unsafe { gramine_call!(SYS_mprotect, pages.start, pages.end - pages.start, protection) };
+        }
+    }
 }
 
 fn connect() -> Descriptor {
@@ -68,12 +94,16 @@ fn connect() -> Descriptor {
     link::connect(PID, 0, role::COMMON)
 }
 
-fn serve(mut kernel: Descriptor) -> ! {
+/// Returns in each new process.
+fn serve(mut kernel: Descriptor) -> Arguments {
     loop {
         link::or_end(Message::new(call::NEXT_SPAWN, &[]).send(&mut kernel));
         let (pid, image) = await_order(&mut kernel);
-        if start_layer(pid, link::connect(pid, image, role::CALLS)).is_err() {
-            link::exchange(&mut kernel, &Message { pid, ..Message::new(call::FAIL, &[failure::NO_PROCESS]) });
+        let failed = Message { pid, ..Message::new(call::FAIL, &[failure::NO_PROCESS]) };
+        match copy(pid, link::connect(pid, image, role::CALLS)) {
+            Ok(Some(child)) => return child,
+            Ok(None) => {}
+            Err(_) => drop(link::exchange(&mut kernel, &failed)),
         }
     }
 }
@@ -85,14 +115,16 @@ pub fn await_order(kernel: &mut Descriptor) -> (u32, u64) {
     (pid as u32, image)
 }
 
-fn start_layer(pid: u32, connection: Descriptor) -> sys::Result {
+/// Gives the arguments to the child, which keeps the connection.
+fn copy(pid: u32, connection: Descriptor) -> sys::Result<Option<Arguments>> {
     let arguments = Arguments::new(pid, &connection);
-    // SAFETY: the child only starts the layer.
-    match unsafe { sys::copy_process(&[]) } {
-        Ok(0) => {
-            stacks::ask_for_small();
-            arguments.start_layer()
-        }
-        copied => copied,
-    }
+    // SAFETY: a child of the runner only starts the layer, and the spawner's own process has one thread.
+    let is_child = unsafe { sys::copy_process(&[]) }? == 0;
+    Ok(is_child.then(|| core::mem::forget(connection)).and(Some(arguments)))
+}
+
+/// In a copy of the runner, whose memory no tool may have.
+fn start_layer(arguments: Arguments) -> ! {
+    stacks::ask_for_small();
+    arguments.start_layer()
 }
