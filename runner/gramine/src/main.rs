@@ -2,7 +2,6 @@
 
 mod feeds;
 mod job;
-mod lightening;
 mod measured;
 mod shell;
 mod shell_threads;
@@ -13,12 +12,10 @@ use std::process::ExitCode;
 
 use serde_json::json;
 use tee_enclave::Transport;
+use tee_layer::FIRST_PROCESS;
 
 #[global_allocator]
 static HEAP: tee_layer::Heap = tee_layer::Heap;
-
-/// The manifest's `argv[0]`, which the host cannot change.
-const FIRST_PROCESS: &str = "snakemake-tee-runner";
 
 fn main() -> ExitCode {
     let argv: Vec<OsString> = std::env::args_os().collect();
@@ -26,7 +23,9 @@ fn main() -> ExitCode {
         // A third argument marks a unit of several jobs.
         [name, description] | [name, description, _] if name == FIRST_PROCESS => {
             end_at_any_fault();
-            lightening::make_cheap_to_copy();
+            tee_layer::use_blanks();
+            // SAFETY: the runner has just started, and needs no more.
+            unsafe { tee_layer::shrink_stack(512 << 10) };
             let Err(fault) = unit::run(description, argv.len() == 2) else {
                 return ExitCode::SUCCESS;
             };

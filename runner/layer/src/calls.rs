@@ -9,7 +9,7 @@ use crate::memory::Address;
 use crate::sys::{self, Errno, Result};
 use crate::threads::{self, Thread};
 use crate::wire::{call, failure};
-use crate::{faults, forwarding, link, mappings, polling, processes, signals, transfer};
+use crate::{boot, faults, forwarding, link, mappings, polling, processes, signals, transfer};
 
 /// The calls that go straight to Gramine. None names a file, a descriptor or a process.
 pub static PASSED: [bool; 512] = {
@@ -45,6 +45,8 @@ fn dispatch(thread: &mut Thread, number: i64) -> Result {
     let arguments = thread.arguments();
     let [first, second, third, fourth, ..] = arguments;
     match number {
+        _ if boot::is_under_way() => boot::answer(number, arguments),
+
         SYS_read | SYS_pread64 | SYS_readv | SYS_preadv | SYS_recvfrom | SYS_recvmsg => {
             transfer::read(thread, number)
         }

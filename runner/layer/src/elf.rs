@@ -8,7 +8,7 @@ use libc::*;
 
 use crate::sys::PAGE;
 
-pub const SEGMENT_SIZE: usize = 56;
+const SEGMENT_SIZE: usize = 56;
 const SECTION_SIZE: usize = 64;
 const IS_CODE: u64 = 4;
 /// No address or length in a program reaches this, so their sums cannot overflow.
@@ -82,6 +82,15 @@ impl Program {
         };
         let segments = table.chunks(SEGMENT_SIZE).map(segment).collect::<Option<_>>()?;
         Some(Self { is_movable: number(&header, 16, 2) as u16 == ET_DYN, entry, segments_offset, segments })
+    }
+
+    pub fn loaded(&self) -> impl Iterator<Item = &Segment> {
+        self.segments.iter().filter(|segment| segment.kind == PT_LOAD)
+    }
+
+    /// The dynamic loader maps a library's whole span from the file, but uses only the first segment of that.
+    pub fn used_of_span(&self) -> Option<u64> {
+        self.loaded().next().map(|first| (first.offset + first.file_size).next_multiple_of(PAGE))
     }
 }
 

@@ -8,15 +8,18 @@
 
 extern crate alloc;
 
-mod blanks;
+mod boot;
 mod calls;
 pub mod checked;
+mod copying;
 pub mod elf;
 mod entry;
 mod faults;
+mod first_stack;
 mod forwarding;
 mod heap;
 mod helper;
+mod image;
 mod leases;
 mod link;
 mod loader;
@@ -38,7 +41,8 @@ mod transfer;
 pub mod traps;
 pub mod wire;
 
-pub use blanks::use_blanks;
+pub use boot::FIRST_PROCESS;
+pub use copying::use_blanks;
 pub use heap::Heap;
 pub use loader::start_program;
 pub use processes::abort;

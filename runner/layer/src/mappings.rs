@@ -108,7 +108,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub fn read_code(&mut self, code: &mut [u8], offset: u64) -> Result<()> {
+    pub fn read_code(&mut self, code: &mut [u8], offset: u64) -> Result<usize> {
         let count = self.read_at(code, offset)?;
         let mut found = traps::find(&code[..count]);
         if !found.is_empty() {
@@ -118,14 +118,7 @@ impl<'a> Reader<'a> {
             });
         }
         found.into_iter().for_each(|at| code[at..at + 2].copy_from_slice(&traps::TRAP));
-        Ok(())
-    }
-
-    /// The dynamic loader maps a library's whole span from the file, but uses only the first segment of that.
-    fn used_of_library(&mut self) -> Option<u64> {
-        let program = elf::Program::read(|bytes, offset| self.read_at(bytes, offset).ok())?;
-        let first = program.segments.iter().find(|segment| segment.kind == PT_LOAD)?;
-        Some(pages(first.offset, first.file_size).end)
+        Ok(count)
     }
 }
 
@@ -174,7 +167,8 @@ fn place(thread: &Thread) -> Result {
     let range = pages(start, length);
     let mut used = range.end - start;
     if has(MAP_DENYWRITE) && !has(MAP_FIXED) && offset == 0 {
-        used = used.min(file.used_of_library().unwrap_or(used));
+        let library = elf::Program::read(|bytes, offset| file.read_at(bytes, offset).ok());
+        used = used.min(library.and_then(|library| library.used_of_span()).unwrap_or(used));
     }
     let memory = Address(start).room(used as usize)?;
     let kind = if file.answer.hints(hint::SHARE) {
@@ -184,9 +178,9 @@ fn place(thread: &Thread) -> Result {
         Kind::SharedFile { is_writable }
     } else {
         match protection as i32 & PROT_EXEC {
-            0 => drop(file.read_at(memory, offset)?),
+            0 => file.read_at(memory, offset)?,
             _ => file.read_code(memory, offset)?,
-        }
+        };
         to_gramine(SYS_mprotect, &[start, length, protection])?;
         Kind::Copy
     };

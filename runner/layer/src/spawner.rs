@@ -5,15 +5,13 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 
 use libc::*;
 
-use crate::elf::Program;
 use crate::entry::Registers;
-use crate::memory::Address;
 use crate::processes::{Arguments, abort};
 use crate::sync::gate;
 use crate::sys::{self, Descriptor, gramine_call};
 use crate::threads::{OWN_THREAD, Thread};
 use crate::wire::{Message, call, failure, role};
-use crate::{link, stacks};
+use crate::{copying, link, stacks};
 
 /// Tells a new layer that it is the spawner.
 pub const PID: u32 = 0;
@@ -56,31 +54,11 @@ pub fn await_spawners_process() -> bool {
 
 /// Returns in each new process, which is a layer already, and has loaded no program.
 pub fn run_apart(kernel: Descriptor) -> Arguments {
-    mark_as_changed();
+    copying::keep_own_image();
     gate::enter();
     let child = serve(kernel);
     gate::leave();
     child
-}
-
-/// A copy hashes again, slowly, all that is mapped from files. What was once writable is sent to it instead.
-fn mark_as_changed() {
-    unsafe extern "C" {
-        static __ehdr_start: Elf64_Ehdr;
-    }
-    let start = &raw const __ehdr_start as u64;
-    let own = Program::read(|bytes, at| {
-        bytes.copy_from_slice(Address(start + at).bytes(bytes.len()).ok()?);
-        Some(bytes.len())
-    });
-    let segments = own.into_iter().flat_map(|own| own.segments);
-    for segment in segments.filter(|segment| segment.kind == PT_LOAD && segment.flags & PF_W == 0) {
-        let (pages, protection) = (segment.pages(start), segment.protection());
-        for protection in [protection | PROT_WRITE, protection] {
-            // SAFETY: the segment stays readable and executable throughout.
-            _ = unsafe { gramine_call!(SYS_mprotect, pages.start, pages.end - pages.start, protection) };
-        }
-    }
 }
 
 fn connect() -> Descriptor {

@@ -2,7 +2,7 @@
 
 use libc::*;
 
-use crate::blanks;
+use crate::copying;
 use crate::sys::{self, PAGE, Result, gramine_call};
 
 /// As in the manifest.
@@ -70,5 +70,5 @@ pub unsafe fn blank_stack(length: u64) {
     let marker = 0u8;
     let here = &raw const marker as u64 & !(PAGE - 1);
     // SAFETY: the caller's promise, with a page to spare for this frame and another for the rounding.
-    unsafe { blanks::replace(here - length + 2 * PAGE..here - IN_USE) }
+    unsafe { copying::make_blank(here - length + 2 * PAGE..here - IN_USE) }
 }

@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use libc::*;
 use tee_format::{Error, Storage};
 
-use crate::blanks;
+use crate::copying;
 use crate::sync::{Lock, gate};
 use crate::wire::Stream;
 
@@ -76,7 +76,7 @@ pub unsafe fn copy_process(clone: &[u64]) -> Result {
 pub fn allocate(length: u64) -> Result {
     let start = allocate_with(length, 0)?;
     // SAFETY: the pages are new.
-    unsafe { blanks::replace(start..start + length.next_multiple_of(PAGE)) };
+    unsafe { copying::make_blank(start..start + length.next_multiple_of(PAGE)) };
     Ok(start)
 }
 

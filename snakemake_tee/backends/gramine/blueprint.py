@@ -31,9 +31,9 @@ from snakemake_tee.toolset.elf import parse_elf
 
 RUNNER = "snakemake-tee-runner"
 RAW = "/.tee/raw"
-_LIBRARIES = "/.tee/lib"
+_LAYER, _LIBRARIES = "/.tee/layer", "/.tee/lib"
 # Gramine checks nothing in these. The layer and the kernel check all that they read there.
-# The host's root needs another name than `/`, or Gramine would not check the trusted files either.
+# The host's root needs another name than `/`, or Gramine would not check the layer either.
 _UNCHECKED = {RAW: "../raw", "/.tee/host": "/proc/self/root"}
 _MOST_DESCRIPTORS = 32768
 # What the runner may hold open for each further job: files, and its processes' connections.
@@ -81,20 +81,20 @@ def _library(tools: ToolSet, name: str) -> ToolFile:
 def _manifest(jobs: Sequence[EnclaveJob], sizing: Sizing, description: str) -> dict[str, Any]:
     """The same for both profiles, apart from the settings that only SGX has."""
     specs, own = [job.described for job in jobs], jobs[0].site.files
-    trusted = {f"/.tee/{role}": (own[role].path, own[role].sha256) for role in ("runner", "layer")}
-    for name in runners_libraries():
-        library = _library(jobs[0].tools, name)
-        trusted[f"{_LIBRARIES}/{name}"] = library.source, library.sha256
-    mounts = {path: source for path, (source, _) in trusted.items()} | _UNCHECKED
+    layer, libraries = own["layer"], {name: _library(jobs[0].tools, name) for name in runners_libraries()}
+    # The layer checks these, and starts the runner.
+    pins = {name: f"{libraries[name].sha256} {libraries[name].source}" for name in sorted(libraries)}
+    pins[RUNNER] = f"{own['runner'].sha256} {own['runner'].path}"
+    mounts = {_LAYER: layer.path} | _UNCHECKED
     allowed = [f"file:{folder}{end}" for folder in _UNCHECKED.values() for end in ("", "/")]
 
     manifest = tomllib.loads((data_folder("manifests") / "gramine.toml").read_text())
-    manifest["libos"] = {"entrypoint": "/.tee/runner"}
+    manifest["libos"] = {"entrypoint": _LAYER}
     manifest["loader"] |= {
         "entrypoint": {"uri": f"file:{own['libsysdb'].path}", "sha256": own["libsysdb"].sha256},
-        "argv": ["snakemake-tee-runner", description, *(["unit"] if len(jobs) > 1 else [])],
+        "argv": [RUNNER, description, *(["unit"] if len(jobs) > 1 else [])],
         # The job's own environment comes in its ticket. Spawning is fragile with more arenas.
-        "env": {"LD_LIBRARY_PATH": _LIBRARIES, "MALLOC_ARENA_MAX": "1"},
+        "env": {"LD_LIBRARY_PATH": _LIBRARIES, "MALLOC_ARENA_MAX": "1", **pins},
     }
     # A joint call opens all its inputs. Some programs close every possible descriptor, so no more than that.
     # The upper half is the layer's.
@@ -103,9 +103,7 @@ def _manifest(jobs: Sequence[EnclaveJob], sizing: Sizing, description: str) -> d
     manifest["sys"]["fds"] = {"limit": 2 * min(descriptors, _MOST_DESCRIPTORS)}
     manifest["fs"]["mounts"] = [{"path": path, "uri": f"file:{mounts[path]}"} for path in sorted(mounts)]
     manifest["sgx"]["allowed_files"] = allowed
-    manifest["sgx"]["trusted_files"] = [
-        {"uri": f"file:{source}", "sha256": known} for source, known in sorted(trusted.values())
-    ]
+    manifest["sgx"]["trusted_files"] = [{"uri": f"file:{layer.path}", "sha256": layer.sha256}]
     if jobs[0].site.for_sgx:
         manifest["sgx"] |= tomllib.loads((data_folder("manifests") / "gramine-sgx.toml").read_text())["sgx"]
         manifest["sgx"] |= {

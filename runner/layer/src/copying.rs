@@ -1,6 +1,7 @@
-//! Memory that is quick to copy, for the runner, of which new processes begin as copies.
+//! Makes a process quick to copy. Each of a job's processes begins as a copy of the runner, or of the spawner.
 //!
 //! Gramine sends a new process anonymous memory page by page, but a private mapping of a file in one piece.
+//! So their memory is made of *blanks*: such mappings of a file of zeros.
 
 use core::ffi::CStr;
 use core::ops::Range;
@@ -8,6 +9,8 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use libc::*;
 
+use crate::elf::Program;
+use crate::memory::Address;
 use crate::processes::abort;
 use crate::sys::{Descriptor, MEMORY_MAP, Result, gramine_call};
 
@@ -27,7 +30,7 @@ pub fn use_blanks() {
 
 /// # Safety
 /// The pages must be the caller's own, and hold nothing that it needs.
-pub unsafe fn replace(pages: Range<u64>) {
+pub unsafe fn make_blank(pages: Range<u64>) {
     let (protection, flags) = (PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED);
     let map = |file: Descriptor| {
         pages.clone().step_by(SIZE as usize).try_for_each(|start| {
@@ -46,4 +49,23 @@ pub unsafe fn replace(pages: Range<u64>) {
 fn open(flags: c_int) -> Result<Descriptor> {
     // SAFETY: the path ends in a NUL.
     unsafe { gramine_call!(SYS_open, FILE.as_ptr(), flags, 0o600) }.map(Descriptor)
+}
+
+/// A copy hashes again, slowly, all that is mapped from files. What was once writable is sent to it instead.
+pub fn keep_own_image() {
+    unsafe extern "C" {
+        static __ehdr_start: Elf64_Ehdr;
+    }
+    let start = &raw const __ehdr_start as u64;
+    let own = Program::read(|bytes, at| {
+        bytes.copy_from_slice(Address(start + at).bytes(bytes.len()).ok()?);
+        Some(bytes.len())
+    });
+    for segment in own.iter().flat_map(Program::loaded).filter(|segment| segment.flags & PF_W == 0) {
+        let (pages, protection) = (segment.pages(start), segment.protection());
+        for protection in [protection | PROT_WRITE, protection] {
+            // SAFETY: the segment stays readable and executable throughout.
+            _ = unsafe { gramine_call!(SYS_mprotect, pages.start, pages.end - pages.start, protection) };
+        }
+    }
 }
