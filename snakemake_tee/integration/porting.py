@@ -156,7 +156,7 @@ def _units(planner: Planner) -> Iterator[UnitReport]:
     for unit in sharing.units:
         saved, each = (
             sum(job in sharing.graph.confidential for job in unit.jobs) - 1,
-            sharing.costs.start_seconds,
+            sharing.costs.times().start_seconds,
         )
         streams = [name for job in unit.jobs for name in job.piped]
         seconds = None if each is None else round(saved * each, 3)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -118,8 +118,8 @@ class Sharing:
     def costs(self) -> fusing.Costs:
         planner = self._planner
         has_limit = planner.limits.enclaves_mb or self._workflow.global_resources.get("mem_mb").value
-        times = fusing.times_in(records.read_all(planner.project)[0], planner.model.name)
-        return fusing.Costs(planner.submits, bool(planner.submits or has_limit), *times)
+        times = cache(lambda: fusing.times_in(records.read_all(planner.project)[0], planner.model.name))
+        return fusing.Costs(planner.submits, bool(planner.submits or has_limit), times)
 
     @cached_property
     def _unit_by_job(self) -> dict[Job | None, Unit]:

@@ -1,9 +1,10 @@
 """`--tee-fuse`: the chains of jobs that `temp()` files join, and which of them pay to run as one unit."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
+from typing import NamedTuple
 
 from snakemake_tee.core.records import Record
 from snakemake_tee.planning.units import MOST_TIES, Graph, Tie
@@ -43,6 +44,13 @@ def _is_link(graph: Graph, maker: Tie, reader: Tie) -> bool:
     )
 
 
+class Times(NamedTuple):
+    run_seconds: Mapping[str, float]
+    """By rule."""
+    start_seconds: float | None
+    """What a job waits for its place in the queue, its runner and its keys."""
+
+
 @dataclass(frozen=True)
 class Costs:
     """What a unit holds while it runs, and what earlier records say of the times."""
@@ -51,21 +59,22 @@ class Costs:
     """An allocation of Slurm's stays as large as it began. A local run only gathers cores for a wider job."""
     is_short_of_memory: bool
     """Whether memory that a unit holds is lost to other jobs."""
-    run_seconds: Mapping[str, float]
-    """By rule."""
-    start_seconds: float | None
-    """What a job waits for its place in the queue, its runner and its keys."""
+    times: Callable[[], Times]
+    """Asked only where there is something to weigh, since a project may have many records."""
 
     def pays_to_add(self, chain: Sequence[Tie], tie: Tie) -> bool:
         before, after = [*self._idle_shares(chain), 0.0], self._idle_shares([*chain, tie])
         more = {
             one: new - old for one, new, old in zip([*chain, tie], after, before, strict=True) if new > old
         }
-        if self.start_seconds is None or any(job.rule not in self.run_seconds for one in more for job in one):
+        if not more:
+            return True
+        run_seconds, start_seconds = self.times()
+        if start_seconds is None or any(job.rule not in run_seconds for one in more for job in one):
             # With no times to go by, no job is made to hold cores for a later one.
             return _threads(tie) <= _threads(chain[0]) and max(after) <= _MOST_IDLE_SHARE
-        seconds = {one: max(self.run_seconds[job.rule] for job in one) for one in more}
-        return sum(share * seconds[one] for one, share in more.items()) <= self.start_seconds
+        seconds = {one: max(run_seconds[job.rule] for job in one) for one in more}
+        return sum(share * seconds[one] for one, share in more.items()) <= start_seconds
 
     def _idle_shares(self, chain: Sequence[Tie]) -> list[float]:
         """For each tie, how much of what the unit holds lies idle while it runs."""
@@ -87,7 +96,7 @@ def _memory(tie: Tie) -> int:
     return sum(job.mem_mb or _USUAL_MB for job in tie)
 
 
-def times_in(records: Iterable[Record], backend: str) -> tuple[dict[str, float], float | None]:
+def times_in(records: Iterable[Record], backend: str) -> Times:
     """The median run of each rule, and the median start of a job that had to wait for one."""
     runs, starts = defaultdict(list), []
     for record in records:
@@ -96,7 +105,7 @@ def times_in(records: Iterable[Record], backend: str) -> tuple[dict[str, float],
             runs[record.rule].append(seconds.run or 0)
             if seconds.start:
                 starts.append(seconds.start + (seconds.keys or 0) + (seconds.queue or 0))
-    return {rule: median(found) for rule, found in runs.items()}, median(starts) if starts else None
+    return Times({rule: median(found) for rule, found in runs.items()}, median(starts) if starts else None)
 
 
 def worthwhile(graph: Graph, chain: Sequence[Tie], costs: Costs) -> Iterator[tuple[Tie, ...]]:

@@ -21,7 +21,7 @@ def graph(jobs, public=(), wanted=(), groups=None, **policy):
 
 
 def fused(found, slurm=False, run=None, start=None):
-    costs = fusing.Costs(slurm, slurm, run or {}, start)
+    costs = fusing.Costs(slurm, slurm, lambda: fusing.Times(run or {}, start))
     parts = (part for chain in fusing.chains(found) for part in fusing.worthwhile(found, chain, costs))
     return ["".join(tie[0].rule for tie in part) for part in parts if len(part) > 1]
 
@@ -74,3 +74,10 @@ def test_the_order_that_an_owner_signs_does_not_follow_that_of_the_jobs():
     jobs = [*map(job, "abcdef"), job("g", *"abcdef"), job("h", "g", "a")]
     orders = {tuple(graph(random.Random(seed).sample(jobs, len(jobs))).before) for seed in range(5)}
     assert orders == {tuple((one,) for one in jobs)}
+
+
+def test_no_records_are_read_for_a_chain_that_leaves_nothing_idle():
+    found = graph([job("a", threads=2), job("b", "a"), job("c", "b")])
+    [chain] = fusing.chains(found)
+    costs = fusing.Costs(False, False, lambda: pytest.fail("the records were read"))
+    assert list(fusing.worthwhile(found, chain, costs)) == [tuple(chain)]

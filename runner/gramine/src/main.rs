@@ -23,10 +23,14 @@ fn main() -> ExitCode {
         // A third argument marks a unit of several jobs.
         [name, description] | [name, description, _] if name == FIRST_PROCESS => {
             end_at_any_fault();
-            tee_layer::use_blanks();
+            let is_alone = argv.len() == 2;
+            // A unit's runner is copied only once.
+            if is_alone {
+                tee_layer::use_blanks();
+            }
             // SAFETY: the runner has just started, and needs no more.
             unsafe { tee_layer::shrink_stack(512 << 10) };
-            let Err(fault) = unit::run(description, argv.len() == 2) else {
+            let Err(fault) = unit::run(description, is_alone) else {
                 return ExitCode::SUCCESS;
             };
             _ = Transport::send(&json!({ "fault": fault }));
