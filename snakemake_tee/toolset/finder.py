@@ -6,7 +6,7 @@ import os
 import re
 import sysconfig
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from snakemake_tee.core.containers import Mounts
@@ -30,7 +30,7 @@ from snakemake_tee.toolset.scripts import (
     commands_passed_on,
     shebang_commands,
 )
-from snakemake_tee.toolset.setup import loads_modules
+from snakemake_tee.toolset.setup import VARIABLE, loads_modules
 
 _RESOLVES_ITSELF = re.compile(r"readlink|realpath|abs_path|RealBin|\.resolve\(")
 _JAR = re.compile(r"(?<![\w.})])/[\w./+-]+\.jar\b")
@@ -55,6 +55,12 @@ class Needs:
     """Its shell statements that may change where tools are looked for."""
     files: tuple[str, ...] = ()
     """The scripts outside the project that those read."""
+
+
+def narrowed_for_whole_folders(needs: Needs) -> Needs:
+    """With those, only the variables and jars that the text names make a difference."""
+    words = {*(f"${name}" for name in VARIABLE.findall(needs.text)), *_JAR.findall(needs.text)}
+    return replace(needs, text="\n".join(sorted(words)))
 
 
 def find_tools(

@@ -23,7 +23,7 @@ from snakemake_tee.core.tools import ToolSet
 from snakemake_tee.toolset import image_glibc
 from snakemake_tee.toolset.apptainer import Inside
 from snakemake_tee.toolset.environments import Environments
-from snakemake_tee.toolset.finder import Needs, find_tools
+from snakemake_tee.toolset.finder import Needs, find_tools, narrowed_for_whole_folders
 from snakemake_tee.toolset.image_tools import ImageTools, system_of
 from snakemake_tee.toolset.trees import Store
 
@@ -80,6 +80,9 @@ class GramineLauncher(LibosLauncher):
         image_glibc.check(inside.mounts, inside.shell, inside.environment, self.runtime)
         system_of(inside.mounts, Store.of(root), str(root))
         return inside
+
+    def narrowed(self, needs: Needs) -> Needs:
+        return needs if needs.mounts else narrowed_for_whole_folders(needs)
 
     def find_tools(self, needs: Needs, environment: Mapping[str, str], folder: Path) -> ToolSet:
         if needs.mounts:

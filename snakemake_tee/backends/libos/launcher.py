@@ -84,9 +84,17 @@ class LibosLauncher(Launcher):
         """Each command is analysed for its tools, and as the rule gives it for its number of processes."""
         raw = (spec.job.command for spec in specs if spec.job.command and not self.model.shares_enclave)
         analyse_ahead([*(spec.payload.without_activation for spec in specs), *raw])
-        return super().prepare_unit(specs)
+        found: dict[str, ToolSet] = {}
+        return [self._prepare(spec, found) for spec in specs]
 
     def prepare(self, spec: DescribedJob) -> PreparedJob:
+        return self._prepare(spec, {})
+
+    def narrowed(self, needs: Needs) -> Needs:
+        """Without what has no bearing on the tools, so that more of a unit's jobs share one search."""
+        return needs
+
+    def _prepare(self, spec: DescribedJob, found: dict[str, ToolSet]) -> PreparedJob:
         """An enclave has neither conda nor `module`, so the job arrives activated."""
         project, payload, folder = self.project, spec.payload, self.project.path(spec.job.folder)
         needs = for_job.needs_of(spec.job.rule, payload, folder, self.model.shell)
@@ -94,8 +102,10 @@ class LibosLauncher(Launcher):
         site = self.model.site(str(project.root), project.owner, self.lock_section(), self.model.hardware)
         needs, search = rehearsed(needs, environment, project, spec.job.folder)
         self.check_tools(needs.required, search, folder)
-        needs = replace(needs, required=(site.files["runner"].path, *needs.required))
-        tools = self.find_tools(needs, search, folder)
+        needs = self.narrowed(replace(needs, required=(site.files["runner"].path, *needs.required)))
+        if (question := repr((needs, search, folder))) not in found:
+            found[question] = self.find_tools(needs, search, folder)
+        tools = found[question]
         names = dict.fromkeys((*spec.public_inputs, *map(project.name, for_job.python_modules(payload))))
         if mounts := payload.mounts:
             # A command may name a file of its image that the host has too.
