@@ -50,6 +50,7 @@ unsafe extern "C" {
 }
 
 pub fn start_runner(stack: FirstStack) -> ! {
+    copying::make_file();
     copying::use_blanks();
     copying::keep_own_image();
     PINS.with(|pins| pins.extend(stack.environment()));
@@ -130,7 +131,7 @@ impl Pinned {
 
     fn map(&mut self, address: u64, length: u64, protection: u64, flags: u64, offset: u64) -> Result {
         let (fixed, writable) = (flags as i32 & MAP_FIXED, PROT_READ | PROT_WRITE);
-        let private = fixed | MAP_PRIVATE | MAP_ANONYMOUS;
+        let private = fixed | MAP_PRIVATE | MAP_ANONYMOUS | copying::placeholder_flag();
         // SAFETY: the loader asked for this change to its own memory.
         let start = unsafe { gramine_call!(SYS_mmap, address, length, writable, private, -1i64) }?;
         let mut used = length.next_multiple_of(PAGE);

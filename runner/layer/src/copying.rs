@@ -21,11 +21,21 @@ const SIZE: u64 = 128 << 10;
 
 static IS_IN_USE: AtomicBool = AtomicBool::new(false);
 
-/// From now on, and until this process starts another program.
-pub fn use_blanks() {
+/// Only once, since Gramine goes through all of a file's mappings when its size is set.
+pub fn make_file() {
     // SAFETY: it takes no pointer.
     let made = open(O_RDWR | O_CREAT).and_then(|file| unsafe { gramine_call!(SYS_ftruncate, file.0, SIZE) });
-    made.map_or_else(|_| abort(), |_| IS_IN_USE.store(true, Relaxed));
+    made.unwrap_or_else(|_| abort());
+}
+
+/// From now on, and until this process starts another program. Only the first process has the file.
+pub fn use_blanks() {
+    IS_IN_USE.store(true, Relaxed);
+}
+
+/// For a mapping that `make_blank` is about to replace. With EDMM its pages would otherwise be added twice.
+pub fn placeholder_flag() -> c_int {
+    if IS_IN_USE.load(Relaxed) { MAP_NORESERVE } else { 0 }
 }
 
 /// # Safety

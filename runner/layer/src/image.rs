@@ -35,7 +35,7 @@ pub fn load(mut read: impl FnMut(&mut [u8], u64, bool) -> Option<usize>) -> Opti
     let low = program.loaded().map(|segment| segment.address).min()? & !(PAGE - 1);
     let span = program.loaded().map(|segment| segment.address + segment.memory_size).max()? - low;
     let (place, fixed) = if program.is_movable { (0, 0) } else { (low, MAP_FIXED_NOREPLACE) };
-    let flags = MAP_PRIVATE | MAP_ANONYMOUS | fixed;
+    let flags = MAP_PRIVATE | MAP_ANONYMOUS | fixed | copying::placeholder_flag();
     // SAFETY: it replaces nothing.
     let start = unsafe { gramine_call!(SYS_mmap, place, span, PROT_READ | PROT_WRITE, flags, -1i64) }.ok()?;
     // SAFETY: the pages are new.

@@ -21,7 +21,7 @@ pub static NO_TLS: [u64; 8] = [0; 8];
 const ARCH_SET_FS: u64 = 0x1002;
 
 /// # Safety
-/// `stack` must be the stack pointer that the process began with, and all signals must be blocked.
+/// `stack` must be the stack pointer that the process began with, and no signal may have a handler.
 pub unsafe fn start_program(stack: u64) -> ! {
     // SAFETY: nothing uses thread-local storage yet.
     _ = unsafe { gramine_call!(SYS_arch_prctl, ARCH_SET_FS, NO_TLS.as_ptr()) };

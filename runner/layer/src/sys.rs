@@ -74,7 +74,7 @@ pub unsafe fn copy_process(clone: &[u64]) -> Result {
 }
 
 pub fn allocate(length: u64) -> Result {
-    let start = allocate_with(length, 0)?;
+    let start = allocate_with(length, copying::placeholder_flag())?;
     // SAFETY: the pages are new.
     unsafe { copying::make_blank(start..start + length.next_multiple_of(PAGE)) };
     Ok(start)

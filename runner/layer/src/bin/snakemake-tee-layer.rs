@@ -13,7 +13,7 @@ fn panic(_: &core::panic::PanicInfo) -> ! {
 }
 
 unsafe extern "C" fn main(stack: u64) -> ! {
-    // SAFETY: `_start` passes the first stack pointer, and whoever starts the layer blocks all signals.
+    // SAFETY: `_start` passes the first stack pointer, and a new program has no signal handler.
     unsafe { tee_layer::start_program(stack) }
 }
 
