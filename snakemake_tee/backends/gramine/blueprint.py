@@ -1,6 +1,6 @@
 """One unit's manifest, and the description whose hash the manifest holds.
 
-The manifest lists only the runner, the layer and the runner's libraries. All else is in each job's index.
+The manifest pins only the runner, the layer and the runner's libraries. All else is in each job's index.
 """
 
 import json

@@ -1,5 +1,6 @@
 """Starts Gramine on a job's blueprint."""
 
+import json
 import os
 import signal
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from snakemake_tee.backends import namespaces
-from snakemake_tee.backends.gramine import blueprint, confinement, jobfolder, signing
+from snakemake_tee.backends.gramine import blueprint, confinement, jobfolder, reach, sharing, signing
 from snakemake_tee.backends.gramine.installation import Installation, find_gramine
 from snakemake_tee.backends.launcher import Launch
 from snakemake_tee.backends.libos.launcher import LibosLauncher, known_cause
@@ -74,6 +75,8 @@ class GramineLauncher(LibosLauncher):
         # Only its SGX half reserves that much.
         if self.model.hardware and not (room := probe_address_space()).ok:
             raise TeeError(room.finding, room.remedy)
+        if self.model.hardware:
+            reach.check([f"{self.project.root}/", str(program(blueprint.RUNNER))])
 
     def check_container(self, container: Container) -> Inside:
         inside, root = super().check_container(container), self.project.root
@@ -109,6 +112,7 @@ class GramineLauncher(LibosLauncher):
         jobfolder.build(drawn, folder, Store.of(self.project.root))
         details: dict[str, object] = {"gramine": self.installation.version, "enclave": asdict(drawn.sizing)}
         if self.model.hardware:
+            reach.check(reach.sources(sharing.indexes_with_files(json.loads(drawn.description))))
             details["mrenclave"] = signing.sign(
                 drawn.manifest.encode(), folder / "job", self.installation
             ).hex()

@@ -289,6 +289,29 @@ def test_a_jobs_sgx_manifest_is_accepted_and_measured_as_gramine_does(tmp_path, 
     assert keystore.load(project).file_key((lab.project / name).read_bytes()[4064:4096]).hex() not in text
 
 
+@needs_commands("gramine-sgx-sign")
+@pytest.mark.parametrize("folder", ["project/data", "project/reference", "tools"])
+def test_under_sgx_a_folder_that_cannot_be_listed_is_named_before_the_job(tmp_path, monkeypatch, folder):
+    lab = Lab(tmp_path, "gramine")
+    lab.tee("init")
+    lab.seal("data/in", "ACGT")
+    lab.write("reference/genome", "ACGT")
+    lab.write("tools/one/bin/tool", "#!/bin/sh", tmp_path).chmod(0o755)
+    for variable in ("XDG_CONFIG_HOME", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(variable, lab.env[variable])
+    project, job = Project(lab.project), Job("a", {}, ("data/in", "reference/genome"), (Output("out"),))
+    payload = Payload("/bin/bash", "tool > out", {"PATH": f"{tmp_path}/tools/one/bin:/usr/bin"})
+    spec = DescribedJob(job, payload, {"data/in": True}, ("reference/genome",), frozenset(), STEP)
+    sgx = launcher_for("gramine-sgx", project, Policy())
+    [granted] = local_broker(project).begin_unit([spec], sgx)
+    # Root may list any folder.
+    closed, access = (str(tmp_path / folder), os.R_OK), os.access
+    monkeypatch.setattr(os, "access", lambda *asked, **how: asked != closed and access(*asked, **how))
+    (work := tmp_path / "work").mkdir()
+    with pytest.raises(TeeError, match=f"may not list the folder {tmp_path / folder}"):
+        sgx.launch(granted, work)
+
+
 def draw(spec, files, public):
     own = dict.fromkeys(
         ("libsysdb", "runner", "layer", "preload"), ToolFile("/opt/file", "/opt/file", "0" * 64)
