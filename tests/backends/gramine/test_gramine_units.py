@@ -415,3 +415,17 @@ def test_how_many_jobs_may_run_at_once():
     assert width([], [Handover(0)], [Handover(1), Handover(0)]) == 1
     assert width([], [Handover(0)], [Handover(0)], [Handover(1), Handover(2)]) == 2
     assert width([], [stream(0)], [stream(1)], [FEED]) == 4
+
+
+def test_jobs_with_the_same_tools_get_only_the_folders_that_their_own_commands_name(lab, unit, monkeypatch):
+    folders = {name: str(lab.write(f"{name}/table", name, lab.root).parent) for name in ("ONE", "TWO")}
+    for name, folder in folders.items():
+        monkeypatch.setenv(name, folder)
+    host = unit(
+        *(Part(f"sort ${name}/table > {name}", (name,), environment=folders) for name in folders),
+        Part(f"cd {lab.root}; sort ON?/table > {lab.project}/none", ("none",), environment=folders),
+    )
+    assert [host.run(number) for number in range(2)] == [[0], [0]]
+    assert [lab.unseal(name) for name in folders] == [b"ONE\n", b"TWO\n"]
+    host.start(2)
+    assert not host.receipt(2).succeeded
