@@ -13,6 +13,7 @@ from snakemake_tee.backends.launcher import launcher_for
 from snakemake_tee.backends.libos.launcher import LibosLauncher
 from snakemake_tee.core import native
 from snakemake_tee.core.errors import TeeError
+from snakemake_tee.core.project import Project
 from snakemake_tee.core.resources import program
 
 
@@ -91,14 +92,23 @@ def test_small_epc(root):
     assert probes.probe_epc(root).finding == "only 94 MiB"
 
 
-def test_a_limit_on_address_space_is_named_before_a_job_starts(monkeypatch):
-    launcher = launcher_for("gramine-sgx", None, None)
+def test_a_limit_on_address_space_is_named_before_a_job_starts(monkeypatch, tmp_path):
+    launcher = launcher_for("gramine-sgx", Project(tmp_path), None)
     monkeypatch.setattr(LibosLauncher, "check", lambda _: None)
     monkeypatch.setattr("resource.getrlimit", lambda _: (resource.RLIM_INFINITY,) * 2)
     launcher.check()
     monkeypatch.setattr("resource.getrlimit", lambda _: (64 << 30,) * 2)
     with pytest.raises(TeeError, match=r"(?s)only 65,536 MiB.*ulimit -v.*VSizeFactor"):
         launcher.check()
+
+
+def test_a_folder_above_the_project_that_sgx_could_not_list_is_named_at_once(monkeypatch, tmp_path):
+    monkeypatch.setattr(LibosLauncher, "check", lambda _: None)
+    monkeypatch.setattr("resource.getrlimit", lambda _: (resource.RLIM_INFINITY,) * 2)
+    monkeypatch.setattr("os.access", lambda *asked: asked != (str(tmp_path), os.R_OK))
+    launcher_for("gramine-direct", Project(tmp_path / "study"), None).check()
+    with pytest.raises(TeeError, match=f"may not list the folder {tmp_path}"):
+        launcher_for("gramine-sgx", Project(tmp_path / "study"), None).check()
 
 
 def test_the_loader_of_a_libos_gets_the_library_path_and_no_other_variable():

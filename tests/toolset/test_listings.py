@@ -71,11 +71,11 @@ def test_a_scope_can_choose_entries_leave_out_private_ones_and_set_limits(store,
     assert surveyed(store, root, limits=(100, 10)) is None
 
 
-def test_a_file_that_has_not_changed_is_not_read_again(store):
-    """The system's files are old enough to be remembered."""
-    root = "/usr/share/misc" if os.path.isdir("/usr/share/misc") else "/usr/lib/locale"
+def test_a_file_that_has_not_changed_is_not_read_again(store, root):
     before = surveyed(store, root)
     [memory] = store.folder.glob("*.memory")
+    # Only files that have settled are remembered.
+    wait_until(lambda: surveyed(store, root) and any(memory.read_bytes()[:32]))
     pairs = memory.read_bytes()
     memory.write_bytes(bytes(64) + pairs[64:96] + b"\7" * 32 + pairs[128:])
     planted = surveyed(store, root)
