@@ -12,11 +12,9 @@ use ring::digest::{SHA256, digest};
 use tee_enclave::{Fault, JobFolder, Kind, Result};
 use tee_format::{Error, Identity};
 use tee_layer::checked::Table;
-use tee_layer::store::{Proof, Source, Store};
+use tee_layer::store::{HOST, Proof, Source, Store};
 use tee_layer::wire::CHUNK;
 
-/// Where Gramine shows the host's files, unchecked.
-pub const HOST: &str = "/.tee/host";
 /// The runner's memory is copied into each new process, so it keeps few files open.
 const MOST_OPEN: usize = 24;
 

@@ -9,9 +9,9 @@ use std::rc::Rc;
 
 use serde::Deserialize;
 use tee_format::{Error, RawHeader};
+use tee_layer::store::HOST;
 
 use crate::Kernel;
-use crate::content::HOST;
 use crate::inode::{Inode, Name, Node};
 
 #[derive(Deserialize)]

@@ -7,9 +7,9 @@ use std::path::PathBuf;
 
 use libc::AT_FDCWD;
 use tee_enclave::{Fault, Kind, Result};
+use tee_layer::store::HOST;
 
 use crate::Kernel;
-use crate::content::HOST;
 use crate::inode::Inode;
 use crate::paths::At;
 

@@ -12,21 +12,20 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use libc::*;
 
 use crate::checked::{CheckedFile, Table};
-use crate::elf::Program;
 use crate::first_stack::FirstStack;
 use crate::memory::Address;
 use crate::processes::abort;
+use crate::store::HOST;
 use crate::sync::Lock;
 use crate::sys::{self, Descriptor, Errno, GRAMINE, PAGE, Result, gramine_call};
 use crate::threads::Thread;
-use crate::{copying, entry, image};
+use crate::{copying, elf, entry, image};
 
 /// The manifest's `argv[0]`, which the host cannot change.
 pub const FIRST_PROCESS: &str = "snakemake-tee-runner";
 const LOADER: &[u8] = b"ld-linux-x86-64.so.2";
 /// The manifest's `LD_LIBRARY_PATH`. Gramine has no such folder, so nothing can load from it unchecked.
 const LIBRARIES: &[u8] = b"/.tee/lib/";
-const HOST: &[u8] = b"/.tee/host";
 /// Gramine's descriptors never get this far.
 const LIBRARY: u64 = 1 << 20;
 
@@ -110,7 +109,7 @@ impl Pinned {
         let (digits, path) = pin.split_at_checked(64)?;
         let (path, mut sha256) = (path.strip_prefix(b" ")?, [0; 32]);
         hex::decode_to_slice(digits, &mut sha256).ok()?;
-        let file = Descriptor::open(&[HOST, path].concat(), O_RDONLY);
+        let file = Descriptor::open(&[HOST.as_bytes(), path].concat(), O_RDONLY);
         let file = file.unwrap_or_else(|_| refuse(path, "cannot be opened"));
         let table = Table::derive(&file, &sha256).unwrap_or_else(|_| refuse(path, "has changed"));
         Some(Self { path, content: CheckedFile::new(file, table), position: 0 })
@@ -136,8 +135,8 @@ impl Pinned {
         let start = unsafe { gramine_call!(SYS_mmap, address, length, writable, private, -1i64) }?;
         let mut used = length.next_multiple_of(PAGE);
         if fixed == 0 {
-            let library = Program::read(|bytes, offset| Some(self.read_at(bytes, offset)));
-            used = used.min(library.and_then(|library| library.used_of_span()).unwrap_or(used));
+            used = used
+                .min(elf::used_of_library(|bytes, offset| Some(self.read_at(bytes, offset))).unwrap_or(used));
         }
         // SAFETY: the pages are new.
         unsafe { copying::make_blank(start..start + used) };

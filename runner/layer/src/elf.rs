@@ -87,11 +87,11 @@ impl Program {
     pub fn loaded(&self) -> impl Iterator<Item = &Segment> {
         self.segments.iter().filter(|segment| segment.kind == PT_LOAD)
     }
+}
 
-    /// The dynamic loader maps a library's whole span from the file, but uses only the first segment of that.
-    pub fn used_of_span(&self) -> Option<u64> {
-        self.loaded().next().map(|first| (first.offset + first.file_size).next_multiple_of(PAGE))
-    }
+/// The dynamic loader maps a library's whole span from the file, but uses only the first segment of that.
+pub fn used_of_library(read: impl ReadAt) -> Option<u64> {
+    Program::read(read)?.loaded().next().map(|first| (first.offset + first.file_size).next_multiple_of(PAGE))
 }
 
 /// Where the file holds instructions, if it says. An executable segment may hold constants too.

@@ -167,8 +167,8 @@ fn place(thread: &Thread) -> Result {
     let range = pages(start, length);
     let mut used = range.end - start;
     if has(MAP_DENYWRITE) && !has(MAP_FIXED) && offset == 0 {
-        let library = elf::Program::read(|bytes, offset| file.read_at(bytes, offset).ok());
-        used = used.min(library.and_then(|library| library.used_of_span()).unwrap_or(used));
+        used =
+            used.min(elf::used_of_library(|bytes, offset| file.read_at(bytes, offset).ok()).unwrap_or(used));
     }
     let memory = Address(start).room(used as usize)?;
     let kind = if file.answer.hints(hint::SHARE) {

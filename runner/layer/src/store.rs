@@ -9,6 +9,9 @@ use zeroize::Zeroize;
 use crate::checked::{CheckedFile, Table};
 use crate::wire::Message;
 
+/// Where Gramine shows the host's files, unchecked.
+pub const HOST: &str = "/.tee/host";
+
 #[derive(Clone)]
 pub enum Proof {
     Sealed(Key, Identity),

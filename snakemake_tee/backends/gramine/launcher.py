@@ -72,10 +72,10 @@ class GramineLauncher(LibosLauncher):
 
     def check(self) -> None:
         super().check()
-        # Only its SGX half reserves that much.
-        if self.model.hardware and not (room := probe_address_space()).ok:
-            raise TeeError(room.finding, room.remedy)
+        # Only its SGX half reserves that much, and opens each folder on a path.
         if self.model.hardware:
+            if not (room := probe_address_space()).ok:
+                raise TeeError(room.finding, room.remedy)
             reach.check([f"{self.project.root}/", str(program(blueprint.RUNNER))])
 
     def check_container(self, container: Container) -> Inside:
