@@ -49,6 +49,8 @@ class Contender:
             self._finish()
         elif self._stop_new_processes():
             ended = time.perf_counter()
+        # Gramine wakes its own threads with SIGCONT, which now and then undoes the first stop.
+        self.signal(signal.SIGSTOP)
         self.seconds += ended - began
 
     def signal(self, number: int) -> None:
