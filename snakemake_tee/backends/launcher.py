@@ -95,7 +95,7 @@ class Launcher(ABC):
         return for_job.programs_only(needs, environment, folder)
 
     def look_at_shared_tools(self) -> None:  # noqa: B027 - only a launcher that `shares_tools` has any.
-        """Does now what the first job would."""
+        """Does now, beside other jobs, what the first of its own would."""
 
     def prepare_unit(self, specs: Sequence[DescribedJob]) -> list[PreparedJob]:
         return list(map(self.prepare, specs))

@@ -89,6 +89,8 @@ def forget() -> None:
 @dataclass(frozen=True)
 class Store:
     folder: Path
+    is_beside_jobs: bool = False
+    """Its looks leave cores to the jobs."""
 
     @classmethod
     def of(cls, project: Path) -> "Store":
@@ -147,7 +149,7 @@ class Store:
         with suppress(FileNotFoundError):
             if time.time() - too_large.stat().st_mtime < _TOO_LARGE_SECONDS:
                 return Look()
-        question = [asdict(scope), self.folder, memory, _watch and asdict(_watch)]
+        question = [asdict(scope), self.folder, memory, _watch and asdict(_watch), self.is_beside_jobs]
         ask = partial(native.ask, "survey", question, None, (_watch.descriptor,) if _watch else ())
         if (answer := ask()) and not self.has(answer[0]):
             (self.folder / answer[0]).unlink(missing_ok=True)

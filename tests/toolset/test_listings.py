@@ -50,6 +50,10 @@ def sha256(text):
     return hashlib.sha256(text.encode()).digest()
 
 
+def test_a_survey_beside_jobs_finds_the_same(store, root):
+    assert surveyed(replace(store, is_beside_jobs=True), root) == surveyed(store, root) != {}
+
+
 def test_a_survey_lists_files_and_links_as_they_are(store, root):
     os.mkfifo(root / "pipe")
     (root / "sealed").write_bytes(b"GRAFS_PF" + bytes(4088))

@@ -4,7 +4,7 @@ import json
 import os
 import signal
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -92,14 +92,15 @@ class GramineLauncher(LibosLauncher):
             root, recipes = self.project.root, self.policy.tools
             image = ImageTools(needs.mounts, environment, str(folder), str(root), Store.of(root), recipes)
             return image.find(needs, self.runtime, self.lock_section()["runner"])
-        whole = self._whole_folders(environment, folder)
+        whole = self._whole_folders(Store.of(self.project.root), environment, folder)
         return find_tools(needs, environment, folder, self.runtime, self.policy.tools, whole)
 
     def look_at_shared_tools(self) -> None:
-        self._whole_folders(dict(os.environ), Path.cwd()).linked_files()
+        store = replace(Store.of(self.project.root), is_beside_jobs=True)
+        self._whole_folders(store, dict(os.environ), Path.cwd()).linked_files()
 
-    def _whole_folders(self, environment: Mapping[str, str], folder: Path) -> Environments:
-        whole = Environments(Store.of(self.project.root), str(self.project.root), environment)
+    def _whole_folders(self, store: Store, environment: Mapping[str, str], folder: Path) -> Environments:
+        whole = Environments(store, str(self.project.root), environment)
         whole.add_system(self.runtime)
         whole.add_search_paths(environment, str(folder))
         return whole

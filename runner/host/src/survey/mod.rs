@@ -10,15 +10,19 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::thread::available_parallelism;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use changes::{Changes, Watch};
 use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 use ring::digest::{Context, SHA256};
 use tee_enclave::listing::{Entry, FIRST_ENTRY, Part, TITLE};
 use tee_enclave::{At, Result, Transport};
 use tee_format::{Error, RawHeader};
 use walk::{Folder, Found, Scope, Status};
+
+use crate::During;
 
 type Digest = [u8; 32];
 /// A file changed this recently could change again without getting a new time stamp.
@@ -28,10 +32,13 @@ const SETTLING: Duration = Duration::from_secs(2);
 /// the scope, and how a change would be noticed; or with null.
 ///
 /// `memory` holds pairs of digests: first that of all stamps with the listing's, then each file's.
-pub fn survey((scope, store, memory, watch): (Scope, PathBuf, PathBuf, Option<Watch>)) -> Result<()> {
+pub fn survey(request: (Scope, PathBuf, PathBuf, Option<Watch>, bool)) -> Result<()> {
+    let (scope, store, memory, watch, is_beside_jobs) = request;
     let settled = (SystemTime::now() - SETTLING).duration_since(UNIX_EPOCH).unwrap_or_default();
     let changes = Changes::new(&scope.root, watch);
-    let Some(top) = walk::walk(&scope, &changes)? else { return Transport::send(&None::<()>) };
+    let walk = || walk::walk(&scope, &changes);
+    let top = if is_beside_jobs { half_of_the_cores()?.install(walk) } else { walk() };
+    let Some(top) = top? else { return Transport::send(&None::<()>) };
     let mut links = Vec::new();
     scope.links_that_leave(&top, &scope.root, &mut links);
     let answer = |digest: Digest| Transport::send(&(hex::encode(digest), links, changes.exposure()));
@@ -67,6 +74,12 @@ pub fn survey((scope, store, memory, watch): (Scope, PathBuf, PathBuf, Option<Wa
     let lasting: Vec<_> = [[whole, digest]].into_iter().chain(lasting).collect();
     replace(&memory, lasting.as_flattened().as_flattened()).at(&store)?;
     answer(digest)
+}
+
+/// With as many threads as cores, however nice, Linux leaves a job's threads to share one core for a while.
+fn half_of_the_cores() -> Result<ThreadPool> {
+    let half = available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+    ThreadPoolBuilder::new().num_threads(half).build().during("start threads")
 }
 
 fn gather<'a>(folder: &'a Folder, path: &Path, files: &mut Vec<(PathBuf, &'a Status)>) {
