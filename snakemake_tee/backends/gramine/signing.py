@@ -11,7 +11,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any, cast
 
-from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from snakemake_tee.backends.gramine.installation import Installation
@@ -50,6 +50,9 @@ def sigstruct(sgx: Mapping[str, Any], measured: bytes, pem: bytes, day: date) ->
     flags, (features, fixed) = _64_BIT | _DEBUG * sgx["debug"], _features(sgx["cpu_features"])
     body = struct.pack("<II20xQQQQ", sgx["use_exinfo"], 0xFFFFFFFF, flags, features, _ALL, fixed)
     body += struct.pack("<32s32xHH", measured, sgx["isvprodid"], sgx["isvsvn"])
+
+    # Imported here, since it brings SSH's formats along and only a run on SGX signs.
+    from cryptography.hazmat.primitives import serialization
 
     # Checking a key takes many times as long as signing with it.
     loaded = serialization.load_pem_private_key(pem, None, unsafe_skip_rsa_key_validation=True)

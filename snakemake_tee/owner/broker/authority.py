@@ -4,17 +4,19 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 from snakemake_tee.backends.model import Blueprint
 from snakemake_tee.core.errors import TeeError
 from snakemake_tee.core.jobs import DescribedJob
 from snakemake_tee.evidence.assurance import Assurance
-from snakemake_tee.owner.broker.later_jobs import LaterJobs
 from snakemake_tee.owner.broker.ledger import Attempt, Inputs, Ledger
 from snakemake_tee.protocol.approval import Approval
 from snakemake_tee.protocol.messages import BrokerPlace, Evidence, Staging
 from snakemake_tee.protocol.wire import Begin, Terms
+
+if TYPE_CHECKING:
+    from snakemake_tee.owner.broker.later_jobs import LaterJobs
 
 Claim = TypeVar("Claim")
 
@@ -33,7 +35,7 @@ class Authority(ABC):
     place: ClassVar[BrokerPlace]
     repeats_tickets: ClassVar[bool] = True
     """Whether a reply can be lost on its way, so that the same evidence must get the same ticket again."""
-    later: LaterJobs | None = None
+    later: "LaterJobs | None" = None
 
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
