@@ -28,8 +28,8 @@ fn main() -> ExitCode {
             if is_alone {
                 tee_layer::use_blanks();
             }
-            // SAFETY: the runner has just started, and needs no more.
-            unsafe { tee_layer::shrink_stack(512 << 10) };
+            // SAFETY: the manifest gives the runner more, and it has just started.
+            unsafe { tee_layer::blank_stack(512 << 10) };
             let Err(fault) = unit::run(description, is_alone) else {
                 return ExitCode::SUCCESS;
             };

@@ -190,7 +190,7 @@ impl Kernel {
         answer: Message,
     ) -> Message {
         // With half of the pipe each, both ends can work at once.
-        let size = (queue.capacity.get().min(CHUNK) / 2).saturating_sub(count).min(queue.length.get());
+        let size = (queue.capacity.get() / 2).min(CHUNK).saturating_sub(count).min(queue.length.get());
         self.lend(request, false, count.max(1)..=size, answer)
     }
 

@@ -48,4 +48,4 @@ pub use loader::start_program;
 pub use processes::abort;
 pub use shells::{ShellThread, between_copies};
 pub use spawner::{await_spawners_process, start_spawner};
-pub use stacks::{blank_stack, shrink_stack};
+pub use stacks::blank_stack;

@@ -21,6 +21,8 @@ const LONGEST_SLEEP: i64 = 900_000_000;
 pub static PID: AtomicU32 = AtomicU32::new(0);
 /// Counts this process's programs, so that the kernel can tell the connections that `exec` closes.
 pub static IMAGE: AtomicU64 = AtomicU64::new(0);
+/// Counts the kernel's answers. While it stands, each descriptor names the same file.
+pub static ANSWERS: AtomicU64 = AtomicU64::new(0);
 
 /// Each connection's descriptor, and whether a thread is using it.
 static POOL: Lock<Vec<(u64, bool)>> = Lock::new(Vec::new());
@@ -135,6 +137,7 @@ pub fn ask_on(connection: &mut Descriptor, thread: &Thread, mut request: Message
         await_message(connection);
     }
     let answer = or_end(Message::receive(connection));
+    ANSWERS.fetch_add(1, Relaxed);
     if answer.hints(hint::START_HELPER) {
         helper::start();
     }
@@ -160,7 +163,8 @@ fn await_answer(connection: &Descriptor, thread: &Thread) -> bool {
         if gate::outside(|| is_readable(connection, slice, mask)) {
             return true;
         }
-        slice = (slice * 2).min(200_000_000);
+        // Later slices matter only for a signal that falls between two, and each end of one takes a core.
+        slice = (slice * 20).min(200_000_000);
     }
     false
 }

@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
 
 use libc::*;
 
@@ -22,8 +23,15 @@ enum Kind {
 
 /// The ranges that are not the plain memory that Gramine takes them for.
 static RANGES: Lock<Vec<(Range<u64>, Kind)>> = Lock::new(Vec::new());
-/// The last file that was mapped, by its location. A library is mapped in several parts.
-static RECENT: Lock<Option<(Vec<u8>, Store<Descriptor>)>> = Lock::new(None);
+/// The last file that was mapped. A library is mapped in several parts.
+static RECENT: Lock<Option<Opened>> = Lock::new(None);
+
+struct Opened {
+    location: Vec<u8>,
+    store: Store<Descriptor>,
+    /// The descriptor that named it, and `link::ANSWERS` just after the kernel had said so.
+    named: (u64, u64),
+}
 
 fn pages(address: u64, length: u64) -> Range<u64> {
     address..address.saturating_add(length).saturating_add(PAGE - 1) & !(PAGE - 1)
@@ -84,25 +92,34 @@ pub struct Reader<'a> {
     descriptor: u64,
     answer: Message,
     /// Present if the file cannot have changed since the job began.
-    store: Option<(Vec<u8>, Store<Descriptor>)>,
+    opened: Option<Opened>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(thread: &'a Thread, descriptor: u64, is_shared: bool, is_writable: bool) -> Result<Self> {
+        let named = (descriptor, link::ANSWERS.load(Relaxed) + 1);
         let mut answer =
             link::ask(thread, Message::new(call::MAP, &[descriptor, is_shared.into(), is_writable.into()]))?;
-        let store = Source::take_from(&mut answer).and_then(|Source { location, proof }| {
-            RECENT.with(Option::take).filter(|(recent, _)| *recent == location).or_else(|| {
-                let store = Store::open(Descriptor::open(&location, O_RDONLY).ok()?, proof).ok()?;
-                Some((location, store))
-            })
+        let opened = Source::take_from(&mut answer).and_then(|Source { location, proof }| {
+            let store = match RECENT.with(Option::take).filter(|recent| recent.location == location) {
+                Some(recent) => recent.store,
+                None => Store::open(Descriptor::open(&location, O_RDONLY).ok()?, proof).ok()?,
+            };
+            Some(Opened { location, store, named })
         });
-        Ok(Self { thread, descriptor, answer, store })
+        Ok(Self { thread, descriptor, answer, opened })
+    }
+
+    /// For a library's later segments, which the dynamic loader maps straight after its first.
+    fn continued(thread: &'a Thread, descriptor: u64) -> Option<Self> {
+        let is_same = |recent: &mut Opened| recent.named == (descriptor, link::ANSWERS.load(Relaxed));
+        let opened = RECENT.with(|recent| recent.take_if(is_same))?;
+        Some(Self { thread, descriptor, answer: Message::answer(0), opened: Some(opened) })
     }
 
     /// The count is short only at the end. If the host's bytes are wrong, the kernel finds out and says why.
     pub fn read_at(&mut self, bytes: &mut [u8], offset: u64) -> Result<usize> {
-        match self.store.as_mut().map(|(_, store)| store.read_at(bytes, offset)) {
+        match self.opened.as_mut().map(|opened| opened.store.read_at(bytes, offset)) {
             Some(Ok(count)) => Ok(count),
             _ => transfer::read_at(self.thread, self.descriptor, bytes, offset).map(|count| count as usize),
         }
@@ -124,7 +141,7 @@ impl<'a> Reader<'a> {
 
 impl Drop for Reader<'_> {
     fn drop(&mut self) {
-        RECENT.with(|recent| *recent = self.store.take());
+        RECENT.with(|recent| *recent = self.opened.take());
     }
 }
 
@@ -142,6 +159,10 @@ fn place(thread: &Thread) -> Result {
     let follows_file = has(MAP_SHARED) || protection as i32 == PROT_READ && !has(MAP_DENYWRITE);
     let file = match has(MAP_ANONYMOUS) {
         false if offset % PAGE != 0 => return Err(Errno(EINVAL)),
+        false if !follows_file && has(MAP_DENYWRITE) => {
+            let continued = Reader::continued(thread, descriptor);
+            Some(continued.map_or_else(|| Reader::new(thread, descriptor, false, is_writable), Ok)?)
+        }
         false => Some(Reader::new(thread, descriptor, follows_file, is_writable)?),
         true => None,
     };
@@ -172,7 +193,7 @@ fn place(thread: &Thread) -> Result {
     }
     let memory = Address(start).room(used as usize)?;
     let kind = if file.answer.hints(hint::SHARE) {
-        let is_filled = file.store.is_some() && file.read_at(memory, offset).is_ok();
+        let is_filled = file.opened.is_some() && file.read_at(memory, offset).is_ok();
         let words = [descriptor, start, used, offset, is_writable.into(), is_filled.into()];
         link::ask(thread, Message::new(call::SHARE, &words))?;
         Kind::SharedFile { is_writable }

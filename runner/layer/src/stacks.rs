@@ -5,7 +5,7 @@ use libc::*;
 use crate::copying;
 use crate::sys::{self, PAGE, Result, gramine_call};
 
-/// As in the manifest.
+/// Linux's. Many tools need that much, and glibc gives each thread the same.
 const USUAL: u64 = 8 << 20;
 /// Enough for the spawner, and for a layer that loads a program. No tool would choose this very size.
 const SMALL: u64 = 33 * PAGE;
@@ -41,22 +41,6 @@ pub fn top_for_program(own: u64) -> Result {
     // SAFETY: the page lies in the new mapping.
     unsafe { gramine_call!(SYS_mprotect, guard, PAGE, PROT_NONE) }?;
     Ok(guard + PAGE + USUAL)
-}
-
-/// Gramine copies the whole of a stack. The manifest's 8 MiB are for the tools, so most are given up here.
-///
-/// # Safety
-/// Only a program that has just started may call this, and it must need no more than `kept` bytes of stack.
-pub unsafe fn shrink_stack(kept: u64) {
-    const GUARD: u64 = 4 * PAGE;
-    let (given_up, marker) = (USUAL - kept - (64 << 10), 0u8);
-    let end = (&raw const marker as u64 - kept) & !(PAGE - 1);
-    // SAFETY: at the start, the range is unused stack.
-    unsafe {
-        _ = gramine_call!(SYS_munmap, end - given_up, given_up - GUARD);
-        _ = gramine_call!(SYS_mprotect, end - GUARD, GUARD, PROT_NONE);
-        blank_stack(kept);
-    }
 }
 
 /// Makes the unused part of this thread's stack quick to copy.

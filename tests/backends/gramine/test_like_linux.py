@@ -208,6 +208,17 @@ def test_a_program_can_load_a_library_that_asks_for_an_executable_stack(twin, tm
     assert twin.compare(f"{tmp_path}/tool > out") == b"42"
 
 
+def test_mapping_as_the_dynamic_loader_does_follows_the_descriptor(twin):
+    code = """
+import ctypes, mmap, os
+libc = ctypes.CDLL(None); libc.mmap.restype = ctypes.c_void_p
+def mapped(): return libc.mmap(None, 4, mmap.PROT_READ, mmap.MAP_PRIVATE | mmap.MAP_DENYWRITE, 9, None)
+for file in [os.open(name, os.O_RDONLY) for name in ("in", "Starts.java", "file_calls.py")]:
+    os.dup2(file, 9); print(*(ctypes.string_at(place, 4) for place in [mapped(), mapped()]))
+"""
+    assert len(set(twin.compare(python(code)).splitlines())) == 3
+
+
 @needs_commands("cc")
 def test_a_signal_interrupts_a_static_programs_wait(twin, tmp_path):
     assert (
