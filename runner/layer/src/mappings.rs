@@ -12,7 +12,7 @@ use crate::sync::Lock;
 use crate::sys::{self, Descriptor, Errno, PAGE, Result};
 use crate::threads::Thread;
 use crate::wire::{Message, call, failure, hint};
-use crate::{elf, link, processes, stowing, transfer, traps};
+use crate::{elf, link, processes, stacks, stowing, transfer, traps};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -147,7 +147,10 @@ impl Drop for Reader<'_> {
 
 pub fn map(thread: &Thread) -> Result {
     let [_, length, _, flags, ..] = thread.arguments();
-    place(thread).inspect(|&start| stowing::note(pages(start, length), flags as i32))
+    place(thread).inspect(|&start| {
+        stowing::note(pages(start, length), flags as i32);
+        stacks::note(pages(start, length), flags as i32);
+    })
 }
 
 fn place(thread: &Thread) -> Result {
@@ -214,6 +217,7 @@ pub fn unmap(thread: &Thread) -> Result {
     if address % PAGE == 0 {
         forget(thread, pages(address, length))?;
         stowing::forget(&pages(address, length));
+        stacks::forget(&pages(address, length));
     }
     to_gramine(SYS_munmap, &[address, length])
 }
@@ -245,6 +249,7 @@ pub fn advise(thread: &Thread) -> Result {
         is_inside && (*kind != Kind::Copy || !sys::allows(address, 1, true))
     };
     match &overlapping(&range)[..] {
+        [] if advice as i32 == MADV_DONTNEED && stacks::is_unused_part(thread, &range) => Ok(0),
         [] => to_gramine(SYS_madvise, &[address, length, advice]),
         _ if !matches!(advice as i32, MADV_DONTNEED | MADV_REMOVE) => Ok(0),
         [only] if advice as i32 == MADV_DONTNEED && keeps_its_bytes(only) => Ok(0),

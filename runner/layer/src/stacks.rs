@@ -1,9 +1,14 @@
-//! The first stack of a program. Gramine clears all of it at each `execve`, which takes milliseconds.
+//! Stacks. Gramine clears all of one at each `execve` and at a thread's end, which takes milliseconds.
+
+use alloc::vec::Vec;
+use core::ops::Range;
 
 use libc::*;
 
 use crate::copying;
+use crate::sync::Lock;
 use crate::sys::{self, PAGE, Result, gramine_call};
+use crate::threads::Thread;
 
 /// Linux's. Many tools need that much, and glibc gives each thread the same.
 const USUAL: u64 = 8 << 20;
@@ -11,6 +16,30 @@ const USUAL: u64 = 8 << 20;
 const SMALL: u64 = 33 * PAGE;
 /// Room for the layer's own frames above the program's stack.
 const OWN_FRAMES: u64 = 32 << 10;
+/// glibc spares 16 KiB below a thread's last frame, and rounds down to a page.
+const SPARED: Range<u64> = 3 * PAGE..6 * PAGE;
+
+/// The mappings that the tool has made for its threads' stacks.
+static OF_THREADS: Lock<Vec<Range<u64>>> = Lock::new(Vec::new());
+
+pub fn note(mapped: Range<u64>, flags: i32) {
+    if flags & MAP_FIXED != 0 {
+        forget(&mapped);
+    } else if flags & MAP_STACK != 0 {
+        OF_THREADS.with(|all| all.push(mapped));
+    }
+}
+
+pub fn forget(gone: &Range<u64>) {
+    OF_THREADS.with(|all| all.retain(|stack| stack.end <= gone.start || gone.end <= stack.start));
+}
+
+/// Whether it is all of the caller's stack below its frames. A thread discards that as it ends.
+pub fn is_unused_part(thread: &Thread, range: &Range<u64>) -> bool {
+    let frame = thread.registers.frame.rsp;
+    SPARED.contains(&frame.saturating_sub(range.end))
+        && OF_THREADS.with(|all| all.iter().any(|stack| stack.start == range.start && stack.contains(&frame)))
+}
 
 fn limits() -> [u64; 2] {
     let mut limits = [0; 2];

@@ -65,6 +65,24 @@ int main(void) {
     printf("%d %d\n", deep[0], limit.rlim_cur >= 8 << 20);
 }
 """
+# The threads are not joined, so all their stacks stay mapped.
+THREADS_SOURCE = r"""
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+void *discard(void *unused) {
+    char *other = mmap(0, 1 << 16, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+    other[0] = 1;
+    madvise(other, 1 << 16, MADV_DONTNEED);
+    putchar('0' + other[0]);
+    return unused;
+}
+int main(void) {
+    pthread_t thread;
+    for (int count = 0; count < 24; count++) pthread_create(&thread, 0, discard, 0), usleep(50000);
+}
+"""
 GO_SOURCE = """
 package main
 import ("fmt"; "os"; "os/exec"; "sync")
@@ -195,6 +213,14 @@ def test_a_signal_at_a_system_call_keeps_the_whole_vector_registers(twin, tmp_pa
 @needs_commands("cc")
 def test_a_program_and_its_child_have_the_usual_stack(twin, tmp_path):
     assert twin.compare(f"{compiled(STACK_SOURCE, '-static', tmp_path)} > out") == b"7 1\n7 1\n"
+
+
+@needs_commands("cc")
+def test_a_thread_that_ends_leaves_its_stack_untouched_but_other_memory_is_discarded(twin, tmp_path):
+    with twin.started(f"{compiled(THREADS_SOURCE, '-pthread', tmp_path)} > out") as step:
+        step.finish()
+    assert twin.unseal("out") == b"0" * 24
+    assert step.record.peak_memory_bytes < 24 * (8 << 20) / 2
 
 
 @needs_commands("cc")
