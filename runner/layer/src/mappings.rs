@@ -29,8 +29,8 @@ static RECENT: Lock<Option<Opened>> = Lock::new(None);
 struct Opened {
     location: Vec<u8>,
     store: Store<Descriptor>,
-    /// The descriptor that named it, and `link::ANSWERS` just after the kernel had said so.
-    named: (u64, u64),
+    /// The process and the descriptor that named it, and `link::ANSWERS` just after the kernel had said so.
+    named: (u32, u64, u64),
 }
 
 fn pages(address: u64, length: u64) -> Range<u64> {
@@ -97,7 +97,7 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(thread: &'a Thread, descriptor: u64, is_shared: bool, is_writable: bool) -> Result<Self> {
-        let named = (descriptor, link::ANSWERS.load(Relaxed) + 1);
+        let named = (link::pid(thread), descriptor, link::ANSWERS.load(Relaxed) + 1);
         let mut answer =
             link::ask(thread, Message::new(call::MAP, &[descriptor, is_shared.into(), is_writable.into()]))?;
         let opened = Source::take_from(&mut answer).and_then(|Source { location, proof }| {
@@ -112,8 +112,8 @@ impl<'a> Reader<'a> {
 
     /// For a library's later segments, which the dynamic loader maps straight after its first.
     fn continued(thread: &'a Thread, descriptor: u64) -> Option<Self> {
-        let is_same = |recent: &mut Opened| recent.named == (descriptor, link::ANSWERS.load(Relaxed));
-        let opened = RECENT.with(|recent| recent.take_if(is_same))?;
+        let named = (link::pid(thread), descriptor, link::ANSWERS.load(Relaxed));
+        let opened = RECENT.with(|recent| recent.take_if(|recent| recent.named == named))?;
         Some(Self { thread, descriptor, answer: Message::answer(0), opened: Some(opened) })
     }
 

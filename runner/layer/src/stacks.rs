@@ -37,7 +37,9 @@ pub fn forget(gone: &Range<u64>) {
 /// Whether it is all of the caller's stack below its frames. A thread discards that as it ends.
 pub fn is_unused_part(thread: &Thread, range: &Range<u64>) -> bool {
     let frame = thread.registers.frame.rsp;
-    SPARED.contains(&frame.saturating_sub(range.end))
+    let is_outermost = thread.first_frame.wrapping_sub(frame) < PAGE;
+    is_outermost
+        && SPARED.contains(&frame.saturating_sub(range.end))
         && OF_THREADS.with(|all| all.iter().any(|stack| stack.start == range.start && stack.contains(&frame)))
 }
 

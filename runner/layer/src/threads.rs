@@ -30,6 +30,8 @@ pub struct Thread {
     pub borrowed: Option<Box<Borrowed>>,
     /// In the runner, the first process of the job for which this thread works.
     pub shell: Option<u32>,
+    /// The stack pointer that the tool gave to `clone`.
+    pub first_frame: u64,
     is_taken: AtomicBool,
 }
 
@@ -65,6 +67,7 @@ impl Thread {
                 mask_after_handler: None,
                 borrowed: None,
                 shell: None,
+                first_frame: 0,
                 is_taken: true.into(),
             });
             Ok(&mut *thread)
@@ -118,7 +121,7 @@ pub fn clone(thread: &Thread) -> Result {
     // The host can make this fail, and a tool might go on without the thread.
     let child = Thread::take(thread.registers).unwrap_or_else(|_| fail(thread, failure::NO_THREAD));
     (child.registers.frame.rax, child.registers.frame.rsp) = (0, stack);
-    child.shell = thread.shell;
+    (child.shell, child.first_frame) = (thread.shell, stack);
     RUNNING.fetch_add(1, Relaxed);
     let started = child.start([flags, stack, parent_tid, child_tid, tls], main);
     started.map_err(|_| fail(thread, failure::NO_THREAD))

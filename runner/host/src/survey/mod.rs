@@ -77,6 +77,7 @@ pub fn survey(request: (Scope, PathBuf, PathBuf, Option<Watch>, bool)) -> Result
 }
 
 /// With as many threads as cores, however nice, Linux leaves a job's threads to share one core for a while.
+/// Hashing still takes all, since it may outlast those jobs by minutes.
 fn half_of_the_cores() -> Result<ThreadPool> {
     let half = available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
     ThreadPoolBuilder::new().num_threads(half).build().during("start threads")
