@@ -85,8 +85,10 @@ class Host:
     def cut_gramines_own_pipe(self):
         """Gramine may then wait for ever. A host can always stall a job, so the user ends it."""
         self._cut_socket(of_kernel=False)
-        if psutil.wait_procs(self.launcher.children(), timeout=20)[1]:
-            self.launcher.kill()
+        # The cut counts, even if it has already ended the job.
+        with suppress(psutil.NoSuchProcess):
+            if psutil.wait_procs(self.launcher.children(), timeout=20)[1]:
+                self.launcher.kill()
 
     def _cut_socket(self, of_kernel):
         pid = self.process().pid
